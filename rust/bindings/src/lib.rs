@@ -1,0 +1,47 @@
+//! `netbench._core`: converts arguments and releases the GIL. `_core.pyi` describes it.
+
+mod native;
+mod session;
+
+use pyo3::exceptions::PyException;
+use pyo3::prelude::*;
+
+pyo3::create_exception!(
+    netbench._core,
+    CoreError,
+    PyException,
+    "Its arguments are a kind and a message."
+);
+
+fn raise(error: netbench_core::Error) -> PyErr {
+    CoreError::new_err((error.kind(), error.to_string()))
+}
+
+/// The standard library has no `getifaddrs`.
+#[pyfunction]
+fn interface_addresses() -> PyResult<Vec<(String, String, u8)>> {
+    let describe = |interface: if_addrs::Interface| {
+        let prefix = match &interface.addr {
+            if_addrs::IfAddr::V4(address) => address.prefixlen,
+            if_addrs::IfAddr::V6(address) => address.prefixlen,
+        };
+        let address = interface.ip().to_string();
+        (interface.name, address, prefix)
+    };
+    Ok(if_addrs::get_if_addrs()?.into_iter().map(describe).collect())
+}
+
+#[pymodule]
+mod _core {
+    #[pymodule_export]
+    use super::native::{
+        Flow, TcpConnections, TcpListener, allow_descendants_of, open_cma, open_shm,
+    };
+    #[pymodule_export]
+    use super::session::Session;
+    #[pymodule_export]
+    use super::{CoreError, interface_addresses};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,164 @@
+//! The transports that netbench implements itself.
+
+use std::fs::File;
+use std::net::IpAddr;
+use std::os::fd::{BorrowedFd, RawFd};
+use std::time::Duration;
+
+use netbench_core::data::{Buffer, Buffers};
+use netbench_core::measure::{self, Tick};
+use netbench_core::transport::tcp::{self, TcpLink, TcpProbe, Token};
+use netbench_core::transport::{Link, Mesh, shm};
+use netbench_core::{Error, Result};
+use pyo3::prelude::*;
+
+use crate::raise;
+use crate::session::{Session, Setup};
+
+fn used_up() -> PyErr {
+    raise(Error::Invalid("this object can be used only once".into()))
+}
+
+fn mesh<L: Link>(setup: &Setup, links: Vec<(usize, L)>) -> Result<Vec<Mesh<L>>> {
+    let buffers = Buffers::new(setup.capacity)?;
+    Ok(vec![Mesh::new(setup.place, links, buffers, setup.patience())?])
+}
+
+fn duplicate(fd: RawFd) -> PyResult<File> {
+    // SAFETY: the caller passes an open file, and holds the GIL so that nothing closes it meanwhile.
+    let borrowed = unsafe { BorrowedFd::borrow_raw(fd) };
+    Ok(borrowed.try_clone_to_owned()?.into())
+}
+
+#[pyfunction]
+pub fn open_shm(py: Python, setup: Setup, fd: RawFd) -> PyResult<Session> {
+    let file = duplicate(fd)?;
+    Session::open(py, &setup, || mesh(&setup, shm::connect(&file, setup.place, &setup.peers())?))
+}
+
+#[pyfunction]
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+pub fn allow_descendants_of(pid: i32) {
+    #[cfg(target_os = "linux")]
+    netbench_core::transport::cma::allow_descendants_of(pid);
+}
+
+#[pyfunction]
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+pub fn open_cma(py: Python, setup: Setup, fd: RawFd, pids: Vec<i32>) -> PyResult<Session> {
+    let file = duplicate(fd)?;
+    #[cfg(target_os = "linux")]
+    return Session::open(py, &setup, || {
+        use netbench_core::transport::cma::connect;
+        mesh(&setup, connect(&file, setup.place, &setup.peers(), &pids, setup.patience())?)
+    });
+    #[cfg(not(target_os = "linux"))]
+    Err(raise(Error::Unsupported("CMA needs Linux".into())))
+}
+
+#[pyclass(module = "netbench._core")]
+pub struct TcpListener(Option<tcp::Listener>);
+
+#[pymethods]
+impl TcpListener {
+    #[new]
+    fn new(address: &str, device: &str) -> PyResult<Self> {
+        let listener = tcp::Listener::bind(address.parse()?, device).map_err(raise)?;
+        Ok(Self(Some(listener)))
+    }
+
+    #[getter]
+    fn port(&self) -> PyResult<u16> {
+        self.0.as_ref().ok_or_else(used_up)?.port().map_err(raise)
+    }
+
+    fn connect(
+        &mut self,
+        py: Python,
+        setup: Setup,
+        endpoints: Vec<(String, u16)>,
+        token: Token,
+        timeout: f64,
+    ) -> PyResult<TcpConnections> {
+        let listener = self.0.take().ok_or_else(used_up)?;
+        let endpoint = |peer: usize| -> PyResult<(usize, (IpAddr, u16))> {
+            Ok((peer, (endpoints[peer].0.parse()?, endpoints[peer].1)))
+        };
+        let peers = setup.peers().into_iter().map(endpoint).collect::<PyResult<_>>()?;
+        let timeout = Duration::from_secs_f64(timeout);
+        let connect =
+            || listener.connect(setup.place.rank, &peers, setup.cpus.len(), token, timeout);
+        let streams = py.detach(connect).map_err(raise)?;
+        Ok(TcpConnections {
+            probes: streams.iter().flatten().map(|(_, link)| link.probe()).collect(),
+            streams,
+            setup,
+        })
+    }
+}
+
+#[pyclass(module = "netbench._core")]
+pub struct TcpConnections {
+    setup: Setup,
+    streams: Vec<Vec<(usize, TcpLink)>>,
+    probes: Vec<TcpProbe>,
+}
+
+/// Makes a stream's source, and has its links send from it without copying if that is wanted.
+fn source_for(links: &mut [(usize, TcpLink)], len: usize, zerocopy: bool) -> Result<Buffer> {
+    let source = if zerocopy { Buffer::file_backed(len)? } else { Buffer::new(len)? };
+    for (_, link) in links {
+        link.send_without_copying(source.file_range());
+    }
+    Ok(source)
+}
+
+#[pymethods]
+impl TcpConnections {
+    fn session(&mut self, py: Python, zerocopy: bool) -> PyResult<Session> {
+        let (setup, streams) = (&self.setup, std::mem::take(&mut self.streams));
+        let mesh = |mut links: Vec<_>| {
+            let buffers = Buffers {
+                source: source_for(&mut links, setup.capacity, zerocopy)?,
+                sink: Buffer::new(setup.capacity)?,
+            };
+            Mesh::new(setup.place, links, buffers, setup.patience())
+        };
+        Session::open(py, setup, || streams.into_iter().map(mesh).collect())
+    }
+
+    /// Starts steady traffic from rank 0 to rank 1.
+    fn flow(&mut self, zerocopy: bool) -> PyResult<Flow> {
+        let sending = self.setup.place.rank == 0;
+        let stream = |(mut links, &cpu): (Vec<_>, _)| {
+            let buffer = source_for(&mut links, self.setup.capacity, zerocopy && sending)?;
+            Ok((links.swap_remove(0).1, buffer, cpu))
+        };
+        let streams: Result<_> = self.streams.drain(..).zip(&self.setup.cpus).map(stream).collect();
+        let flow = streams.and_then(|streams| measure::Flow::start(streams, sending));
+        flow.map(Flow).map_err(raise)
+    }
+
+    fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let readings: Vec<_> = self.probes.iter().map(TcpProbe::read).collect();
+        Ok(pythonize::pythonize(py, &readings)?)
+    }
+}
+
+#[pyclass(frozen, module = "netbench._core")]
+pub struct Flow(measure::Flow);
+
+#[pymethods]
+impl Flow {
+    fn now(&self) -> PyResult<Tick> {
+        self.0.now().map_err(raise)
+    }
+
+    fn take_ticks(&self) -> Vec<Tick> {
+        self.0.take_ticks()
+    }
+
+    fn check(&self, py: Python, timeout: f64) -> PyResult<()> {
+        py.detach(|| self.0.check(Duration::from_secs_f64(timeout))).map_err(raise)
+    }
+}

@@ -1,0 +1,76 @@
+use std::time::Duration;
+
+use netbench_core::data::Dtype;
+use netbench_core::measure;
+use netbench_core::pattern::Pattern;
+use netbench_core::transport::{Communicator, Patience, Place, peers_for};
+use pyo3::prelude::*;
+use serde::Deserialize;
+
+use crate::raise;
+
+/// What every transport needs to know about this rank's part in a series.
+#[derive(Deserialize)]
+pub struct Setup {
+    #[serde(flatten)]
+    pub place: Place,
+    pub pattern: Pattern,
+    pub dtype: Dtype,
+    /// The largest message, in bytes.
+    pub capacity: usize,
+    /// A processor for each stream.
+    pub cpus: Vec<Option<usize>>,
+    spin: bool,
+    stall_seconds: f64,
+}
+
+impl<'py> FromPyObject<'_, 'py> for Setup {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        Ok(pythonize::depythonize(&object)?)
+    }
+}
+
+impl Setup {
+    pub fn patience(&self) -> Patience {
+        Patience { spin: self.spin, stall: Duration::from_secs_f64(self.stall_seconds) }
+    }
+
+    pub fn peers(&self) -> Vec<usize> {
+        peers_for(self.place, self.pattern.collective())
+    }
+}
+
+#[pyclass(unsendable, module = "netbench._core")]
+pub struct Session(measure::Session);
+
+impl Session {
+    /// Starts a session on the communicators that `open` makes, one for each stream.
+    pub fn open<C: Communicator + 'static>(
+        py: Python,
+        setup: &Setup,
+        open: impl FnOnce() -> netbench_core::Result<Vec<C>> + Send,
+    ) -> PyResult<Self> {
+        let start = || {
+            let comms = open()?.into_iter().map(|comm| Box::new(comm) as Box<dyn Communicator>);
+            let streams = comms.zip(setup.cpus.iter().copied()).collect();
+            measure::Session::new(streams, setup.pattern, setup.dtype)
+        };
+        py.detach(start).map(Self).map_err(raise)
+    }
+}
+
+#[pymethods]
+impl Session {
+    fn round<'py>(
+        &mut self,
+        py: Python<'py>,
+        size: usize,
+        seconds: f64,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let session = &mut self.0;
+        let summary = py.detach(|| session.round(size, Duration::from_secs_f64(seconds)));
+        Ok(pythonize::pythonize(py, &summary.map_err(raise)?)?)
+    }
+}

@@ -1,0 +1,9 @@
+//! What is sent: the buffers, the checkable bytes in them, and their sums.
+
+mod buffer;
+mod element;
+pub mod payload;
+pub mod terms;
+
+pub use buffer::{Buffer, Buffers, FileRange};
+pub use element::Dtype;

@@ -1,0 +1,102 @@
+//! Bytes that depend on the round, the sender and their own position, so that a stale, shifted,
+//! misrouted or short buffer fails the check.
+
+use multiversion::multiversion;
+
+use crate::{Error, Result};
+
+/// Marks memory that has received nothing. No payload holds it, and it is NaN in every type.
+pub const POISON: u8 = 0xff;
+
+const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+const BLOCK: usize = 4096;
+
+/// Identifies one message's contents.
+#[derive(Clone, Copy)]
+pub struct Key(pub(super) u64);
+
+impl Key {
+    pub fn new(seed: u64, sender: usize, piece: usize) -> Self {
+        let stir = |state: u64, input: u64| {
+            let mixed = (state ^ input).wrapping_add(1).wrapping_mul(GOLDEN_RATIO);
+            mixed ^ (mixed >> 32)
+        };
+        Self(stir(stir(stir(0, seed), sender as u64), piece as u64))
+    }
+}
+
+pub fn fill(buffer: &mut [u8], key: Key) {
+    fill_from(buffer, key, 0);
+}
+
+pub fn check(buffer: &[u8], key: Key) -> Result<()> {
+    compare(buffer, |block, offset| fill_from(block, key, offset))
+}
+
+/// Compares `buffer` with what `generate(block, offset)` writes, without a second buffer.
+pub(super) fn compare(buffer: &[u8], generate: impl Fn(&mut [u8], usize)) -> Result<()> {
+    let mut aligned = [0_u64; BLOCK / 8];
+    for (index, actual) in buffer.chunks(BLOCK).enumerate() {
+        let expected = &mut bytemuck::cast_slice_mut(&mut aligned)[..actual.len()];
+        generate(expected, index * BLOCK);
+        if actual != expected {
+            let good = actual.iter().zip(&*expected).take_while(|(a, b)| a == b);
+            return Err(Error::Corrupt {
+                offset: index * BLOCK + good.count(),
+                bytes: buffer.len(),
+            });
+        }
+    }
+    Ok(())
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn fill_from(buffer: &mut [u8], key: Key, offset: usize) {
+    let mut state = GOLDEN_RATIO.wrapping_mul(offset as u64 / 8).wrapping_add(key.0);
+    let mut next = || {
+        state = state.wrapping_add(GOLDEN_RATIO);
+        ((state ^ (state >> 29)) & 0xfefe_fefe_fefe_fefe).to_le_bytes()
+    };
+    let (words, tail) = buffer.as_chunks_mut::<8>();
+    words.iter_mut().for_each(|word| *word = next());
+    tail.copy_from_slice(&next()[..tail.len()]);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filled(len: usize, key: Key) -> Vec<u8> {
+        let mut buffer = vec![0; len];
+        fill(&mut buffer, key);
+        buffer
+    }
+
+    #[test]
+    fn what_was_sent_passes_at_any_length() {
+        let key = Key::new(1, 0, 0);
+        for len in [1, 7, 8, 9, 4096, 10_001] {
+            assert!(check(&filled(len, key), key).is_ok());
+        }
+    }
+
+    #[test]
+    fn stale_misrouted_and_shifted_buffers_fail() {
+        let key = Key::new(2, 0, 0);
+        assert!(check(&filled(8, Key::new(1, 0, 0)), key).is_err());
+        assert!(check(&filled(8, Key::new(2, 1, 0)), key).is_err());
+        assert!(check(&filled(8, Key::new(2, 0, 1)), key).is_err());
+        for shift in [1, 8, 4096] {
+            assert!(check(&filled(9000, key)[shift..], key).is_err());
+        }
+    }
+
+    #[test]
+    fn a_short_buffer_fails_at_the_missing_byte() {
+        let key = Key::new(3, 0, 0);
+        let mut buffer = filled(9000, key);
+        buffer[8999] = POISON;
+        let error = check(&buffer, key).unwrap_err();
+        assert!(matches!(error, Error::Corrupt { offset: 8999, .. }));
+    }
+}

@@ -1,0 +1,51 @@
+use std::io;
+use std::time::Duration;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action}: {source}")]
+    System { action: &'static str, source: io::Error },
+    #[error("cannot connect to {address}: {source}")]
+    Connect { address: String, source: io::Error },
+    #[error("the peer closed the connection")]
+    Closed,
+    #[error("no data moved for {:.0} s", .0.as_secs_f64())]
+    Stalled(Duration),
+    #[error("the data arrived damaged: byte {offset} of {bytes} is not what was sent")]
+    Corrupt { offset: usize, bytes: usize },
+    #[error("the kernel refused {call}: {source}")]
+    CmaDenied { call: &'static str, source: io::Error },
+    #[error("{0}")]
+    Unsupported(String),
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl Error {
+    /// A stable name for callers that act on the cause.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::System { .. } => "system",
+            Self::Connect { .. } => "connect",
+            Self::Closed => "closed",
+            Self::Stalled(_) => "stalled",
+            Self::Corrupt { .. } => "corrupt",
+            Self::CmaDenied { .. } => "cma-denied",
+            Self::Unsupported(_) => "unsupported",
+            Self::Invalid(_) => "invalid",
+        }
+    }
+}
+
+pub(crate) trait Doing<T> {
+    /// Names the action that failed, as it would follow "cannot".
+    fn doing(self, action: &'static str) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Doing<T> for std::result::Result<T, E> {
+    fn doing(self, action: &'static str) -> Result<T> {
+        self.map_err(|source| Error::System { action, source: source.into() })
+    }
+}

@@ -1,0 +1,12 @@
+//! netbench's timed code.
+//!
+//! A [`transport`] moves bytes, a [`pattern`] says who sends what, and [`measure`] holds the clock.
+
+pub mod affinity;
+pub mod data;
+mod error;
+pub mod measure;
+pub mod pattern;
+pub mod transport;
+
+pub use error::{Error, Result};

@@ -1,0 +1,103 @@
+//! One stream of one rank, and the thread that drives it.
+
+use std::sync::Barrier;
+use std::time::Instant;
+
+use super::schedule::Span;
+use crate::data::payload::POISON;
+use crate::pattern::Workload;
+use crate::transport::{Communicator, Side};
+use crate::{Result, affinity};
+
+/// How much of each end of the sink is spoilt again after the lead-in has filled it.
+const SPOILT: usize = 64;
+
+pub(super) struct Lane {
+    pub comm: Box<dyn Communicator>,
+    pub workload: Box<dyn Workload>,
+    pub cpu: Option<usize>,
+    /// The start of the last span, and the end of each of its batches.
+    pub stamps: Vec<Instant>,
+}
+
+/// Runs `job` on all lanes at once. The first runs on this thread, which is already pinned.
+pub(super) fn on_each(
+    lanes: &mut [Lane],
+    job: impl Fn(usize, &mut Lane) -> Result<()> + Sync,
+) -> Result<()> {
+    let (first, others) = lanes.split_first_mut().expect("a session has a lane");
+    std::thread::scope(|scope| {
+        let job = &job;
+        let start = |(index, lane): (usize, &'_ mut Lane)| {
+            // The job runs even if pinning fails, because the other lanes may be waiting for it.
+            let pinned = affinity::pin(lane.cpu);
+            job(index + 1, lane).and(pinned)
+        };
+        let threads: Vec<_> =
+            (others.iter_mut().enumerate()).map(|lane| scope.spawn(move || start(lane))).collect();
+        let outcome = job(0, first);
+        let joined = threads.into_iter().map(|thread| thread.join().expect("a lane panicked"));
+        joined.fold(outcome, Result::and)
+    })
+}
+
+impl Lane {
+    /// Which half of a per-rank pair of values is this rank's.
+    pub fn side(&self) -> usize {
+        self.comm.place().rank.min(1)
+    }
+
+    pub fn prepare(&mut self, bytes: usize, seed: u64) -> Result<()> {
+        let buffers = self.comm.buffers();
+        self.workload.fill(&mut buffers.source[..bytes], seed);
+        buffers.sink[..bytes].fill(POISON);
+        self.comm.upload(Side::Source, 0..bytes)?;
+        self.comm.upload(Side::Sink, 0..bytes)
+    }
+
+    pub fn check(&mut self, bytes: usize, seed: u64) -> Result<()> {
+        self.comm.download(bytes)?;
+        self.workload.check(&self.comm.buffers().sink[..bytes], seed)
+    }
+
+    /// Runs `span` after `lead_in`, starting together with the other ranks and lanes.
+    pub fn time(&mut self, lead_in: Option<Span>, span: Span, lanes: &Barrier) -> Result<()> {
+        // Writing to the stamps now keeps page faults out of the span.
+        self.stamps.resize(span.samples[self.side()] as usize + 1, Instant::now());
+        let ready = self.get_ready(lead_in, span.bytes);
+        lanes.wait();
+        ready?;
+        self.run(span, self.workload.shape().sender_runs_ahead)
+    }
+
+    fn get_ready(&mut self, lead_in: Option<Span>, bytes: usize) -> Result<()> {
+        if let Some(lead_in) = lead_in {
+            // Otherwise a rank that is still filling its buffers would leave the link idle.
+            self.comm.agree([0; 2])?;
+            self.run(lead_in, false)?;
+        }
+        for end in [0..bytes.min(SPOILT), bytes.saturating_sub(SPOILT)..bytes] {
+            self.comm.buffers().sink[end.clone()].fill(POISON);
+            self.comm.upload(Side::Sink, end)?;
+        }
+        self.comm.agree([0; 2]).map(drop)
+    }
+
+    fn run(&mut self, span: Span, signal_start: bool) -> Result<()> {
+        let side = self.side();
+        let (comm, workload) = (&mut *self.comm, &mut *self.workload);
+        workload.begin(span.calls());
+        self.stamps[0] = Instant::now();
+        if signal_start {
+            // No byte is sent before the receiver's clock runs, so a rate cannot read too high.
+            comm.agree([0; 2])?;
+        }
+        for stamp in &mut self.stamps[1..=span.samples[side] as usize] {
+            workload.run(comm, span.bytes, span.batch[side])?;
+            comm.complete()?;
+            *stamp = Instant::now();
+        }
+        workload.end(comm, span.bytes)?;
+        comm.complete()
+    }
+}

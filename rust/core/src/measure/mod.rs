@@ -1,0 +1,14 @@
+//! The only code that times anything.
+//!
+//! A [`Session`] measures one message size at a time. A [`Flow`] loads a link until it is stopped.
+
+mod clock;
+mod flow;
+mod lane;
+mod schedule;
+mod session;
+mod tally;
+
+pub use flow::{Flow, Tick};
+pub use session::Session;
+pub use tally::Summary;

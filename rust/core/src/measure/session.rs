@@ -1,0 +1,143 @@
+use std::collections::BTreeMap;
+use std::sync::Barrier;
+use std::time::{Duration, Instant};
+
+use super::lane::{Lane, on_each};
+use super::schedule::{Pace, Span, calls_in};
+use super::tally::{Summary, Tally};
+use crate::data::Dtype;
+use crate::pattern::{Pattern, Shape};
+use crate::transport::Communicator;
+use crate::{Error, Result, affinity};
+
+/// A span must be at least this part of a round's time before its pace is believed.
+const CALIBRATED: f64 = 0.25;
+const MOST_CALIBRATIONS: usize = 8;
+/// Beside a call this long, the cost of first use is lost, and a warm-up would double the time.
+const NEEDS_NO_WARM_UP: f64 = 0.05;
+const LONGEST_LEAD_IN: f64 = 0.05;
+
+/// One rank's part in a series. All ranks must ask for the same rounds in the same order.
+pub struct Session {
+    lanes: Vec<Lane>,
+    shape: Shape,
+    shortest_sample: f64,
+    rounds: u64,
+    paces: BTreeMap<usize, Pace>,
+    tallies: BTreeMap<usize, Tally>,
+}
+
+impl Session {
+    /// Takes a communicator and a processor for each stream, and pins this thread to the first.
+    pub fn new(
+        streams: Vec<(Box<dyn Communicator>, Option<usize>)>,
+        pattern: Pattern,
+        dtype: Dtype,
+    ) -> Result<Self> {
+        let lane = |(comm, cpu): (Box<dyn Communicator>, _)| {
+            Ok(Lane { workload: pattern.workload(&*comm, dtype)?, comm, cpu, stamps: Vec::new() })
+        };
+        let mut lanes = streams.into_iter().map(lane).collect::<Result<Vec<_>>>()?;
+        let first = lanes.first_mut().ok_or(Error::Invalid("no streams".into()))?;
+        affinity::pin(first.cpu)?;
+        let shortest = super::clock::shortest_sample().as_nanos() as u64;
+        let [shortest, _] = first.comm.agree([shortest, 0])?;
+        let mut shape = first.workload.shape();
+        shape.pipelined |= first.comm.is_queued();
+        Ok(Self {
+            lanes,
+            shape,
+            shortest_sample: shortest as f64 / 1e9,
+            rounds: 0,
+            paces: BTreeMap::new(),
+            tallies: BTreeMap::new(),
+        })
+    }
+
+    /// Measures one size for about `time`, checks the data, and sums up that size's rounds so far.
+    pub fn round(&mut self, bytes: usize, time: Duration) -> Result<Summary> {
+        let capacity = self.lanes[0].comm.buffers().sink.len();
+        if bytes == 0 || bytes > capacity || !bytes.is_multiple_of(self.shape.granularity) {
+            return Err(Error::Invalid(format!("cannot send {bytes} bytes in this series")));
+        }
+        self.rounds += 1;
+        let seed = self.rounds << 16;
+        on_each(&mut self.lanes, |index, lane| lane.prepare(bytes, seed + index as u64))?;
+
+        let seconds = time.as_secs_f64();
+        let pace = match self.paces.get(&bytes) {
+            Some(&pace) => pace,
+            None => self.calibrate(bytes, seconds)?,
+        };
+        let lead_in = Span::lead_in(LONGEST_LEAD_IN.min(seconds / 2.0), bytes, pace, self.shape);
+        let span = Span::lasting(seconds, bytes, pace, self.shape, self.shortest_sample);
+        let pace = self.time(Some(lead_in), span)?;
+        self.paces.insert(bytes, pace);
+
+        on_each(&mut self.lanes, |index, lane| lane.check(bytes, seed + index as u64))?;
+        // A rank that returned first could close its end while another still has data to read.
+        self.lanes[0].comm.agree([0; 2])?;
+        let batch = span.batch[self.lanes[0].side()] * self.lanes.len() as u64;
+        let operations = batch * u64::from(self.shape.operations_per_call);
+        let samples = self.samples();
+        let tally = self.tallies.entry(bytes).or_default();
+        tally.add_round(samples, operations, batch == 1);
+        Ok(tally.summary())
+    }
+
+    /// Warms a new size up, and finds how long a call takes.
+    fn calibrate(&mut self, bytes: usize, seconds: f64) -> Result<Pace> {
+        // Twice the bytes take at most about twice the time, so this guess errs on the slow side.
+        let smaller = self.paces.range(..bytes).next_back();
+        let guess = smaller.map(|(&size, pace)| pace.map(|time| time * bytes as f64 / size as f64));
+        if let (Some(guess), Some((_, known))) = (guess, smaller)
+            && known[0].min(known[1]) > NEEDS_NO_WARM_UP.max(seconds) / 2.0
+        {
+            return Ok(guess);
+        }
+        // The first call may connect or register memory, so its time says nothing.
+        let first = self.time(None, Span::single_batch(bytes, [1; 2]))?;
+        let mut pace = guess.map_or(first, |guess| [0, 1].map(|rank| guess[rank].min(first[rank])));
+        if guess.is_some() && pace[0].min(pace[1]) > seconds {
+            return Ok(pace);
+        }
+        for _ in 0..MOST_CALIBRATIONS {
+            let calls = pace.map(|per_call| calls_in(2.0 * CALIBRATED * seconds, per_call));
+            pace = self.time(None, Span::single_batch(bytes, calls))?;
+            if (0..2).all(|rank| pace[rank] * calls[rank] as f64 >= CALIBRATED * seconds) {
+                break;
+            }
+        }
+        Ok(pace)
+    }
+
+    /// Runs a span on every lane, and returns the pace that all ranks agree on.
+    fn time(&mut self, lead_in: Option<Span>, span: Span) -> Result<Pace> {
+        let together = Barrier::new(self.lanes.len());
+        on_each(&mut self.lanes, |_, lane| lane.time(lead_in, span, &together))?;
+        let end = self.lanes.iter().filter_map(|lane| lane.stamps.last()).max();
+        let elapsed = end.map_or(0, |&end| (end - self.start()).as_nanos() as u64);
+        let mut own = [elapsed.max(1); 2];
+        if self.shape.paced_per_rank {
+            own[1 - self.lanes[0].side()] = 0;
+        }
+        let agreed = self.lanes[0].comm.agree(own)?;
+        Ok([0, 1].map(|rank| agreed[rank] as f64 / 1e9 / span.calls()[rank] as f64))
+    }
+
+    fn start(&self) -> Instant {
+        let starts = self.lanes.iter().map(|lane| lane.stamps[0]);
+        starts.min().expect("a session has a lane")
+    }
+
+    /// Cuts the last span, from the first start to the last end, into stretches that each hold as
+    /// many finished batches as there are lanes. Lanes are thus added up over one common window.
+    fn samples(&self) -> Vec<Duration> {
+        let mut ends: Vec<Instant> =
+            self.lanes.iter().flat_map(|lane| &lane.stamps[1..]).copied().collect();
+        ends.sort_unstable();
+        let mut previous = self.start();
+        let cuts = ends.chunks(self.lanes.len()).map(|group| group[group.len() - 1]);
+        cuts.map(|cut| cut - std::mem::replace(&mut previous, cut)).collect()
+    }
+}

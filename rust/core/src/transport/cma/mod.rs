@@ -1,0 +1,177 @@
+//! Cross-memory attach: one copy, straight from the sender's buffer to the receiver's.
+//!
+//! The sender offers an address, and the receiver reads from it. A sender with nothing else to do
+//! writes the second half of a large message itself, so that two cores copy.
+
+mod remote;
+
+use std::fs::File;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+pub use remote::allow_descendants_of;
+
+use super::shm::{Segment, Shareable, Shared};
+use super::wait::{Waiter, yield_or_nap};
+use super::{Link, Patience, Place};
+use crate::Result;
+use remote::Process;
+
+/// Below this size, asking for help costs more than it saves.
+const SHARED_COPY: usize = 32 << 10;
+
+const NO_REQUEST: u8 = 0;
+const REQUESTED: u8 = 1;
+const CLAIMED: u8 = 2;
+
+/// Written by the sender.
+#[repr(C, align(128))]
+struct Offer {
+    number: AtomicU64,
+    address: AtomicUsize,
+    len: AtomicUsize,
+}
+
+/// Written by the receiver, except that the sender claims and ends a request for help.
+#[repr(C, align(128))]
+struct Answer {
+    finished: AtomicU64,
+    help: AtomicU8,
+    offset: AtomicUsize,
+    len: AtomicUsize,
+    destination: AtomicUsize,
+}
+
+#[repr(C)]
+struct Channel {
+    offer: Offer,
+    answer: Answer,
+}
+
+// SAFETY: it is made of atomics, and zero means that nothing was offered yet.
+unsafe impl Shareable for Channel {}
+
+pub struct CmaLink {
+    peer: Process,
+    patience: Patience,
+    outgoing: Shared<Channel>,
+    incoming: Shared<Channel>,
+    offers_made: u64,
+    /// The length of the offer that the peer has yet to finish.
+    pending: Option<usize>,
+    offers_taken: u64,
+    /// How much of the peer's current offer has been read.
+    taken: usize,
+}
+
+/// Links to `peers`, whose process ids are `pids[peer]`. `file` is shared by all and starts empty.
+pub fn connect(
+    file: &File,
+    place: Place,
+    peers: &[usize],
+    pids: &[i32],
+    patience: Patience,
+) -> Result<Vec<(usize, CmaLink)>> {
+    let segment = Segment::<Channel>::map(file, place.ranks)?;
+    let link = |peer: usize| {
+        let link = CmaLink {
+            peer: Process::attach(pids[peer])?,
+            patience,
+            outgoing: segment.channel(place.rank, peer),
+            incoming: segment.channel(peer, place.rank),
+            offers_made: 0,
+            pending: None,
+            offers_taken: 0,
+            taken: 0,
+        };
+        Ok((peer, link))
+    };
+    peers.iter().copied().map(link).collect()
+}
+
+impl CmaLink {
+    fn help_if_asked(&self, data: &[u8]) -> Result<()> {
+        let answer = &self.outgoing.answer;
+        let claim = || answer.help.compare_exchange(REQUESTED, CLAIMED, Acquire, Relaxed);
+        // Loading first keeps the line shared while there is no request.
+        if answer.help.load(Relaxed) == REQUESTED && claim().is_ok() {
+            let part = &data[answer.offset.load(Relaxed)..][..answer.len.load(Relaxed)];
+            self.peer.write(part, answer.destination.load(Relaxed))?;
+            answer.help.store(NO_REQUEST, Release);
+        }
+        Ok(())
+    }
+
+    fn read_with_help(&self, address: usize, buffer: &mut [u8]) -> Result<()> {
+        let (own, theirs) = buffer.split_at_mut(buffer.len() / 2);
+        let answer = &self.incoming.answer;
+        answer.offset.store(self.taken + own.len(), Relaxed);
+        answer.len.store(theirs.len(), Relaxed);
+        let destination = theirs.as_mut_ptr().expose_provenance();
+        answer.destination.store(destination, Relaxed);
+        answer.help.store(REQUESTED, Release);
+        let own_outcome = self.peer.read(address, own);
+        let withdrawn = answer.help.compare_exchange(REQUESTED, NO_REQUEST, Relaxed, Relaxed);
+        if withdrawn.is_ok() {
+            return own_outcome.and_then(|()| self.peer.read(address + own.len(), theirs));
+        }
+        // The peer is writing into `buffer`, which must stay borrowed until it has finished.
+        let mut waiter = Waiter::new(self.patience);
+        while answer.help.load(Acquire) != NO_REQUEST {
+            waiter.pause::<Self>(None, None)?;
+        }
+        own_outcome
+    }
+}
+
+impl Link for CmaLink {
+    const SPINS: u32 = 10_000;
+    const SEGMENT: usize = 256 << 10;
+
+    /// Returns 0 until the peer has the bytes, so one message is in flight at a time.
+    fn try_send(&mut self, data: &[u8]) -> Result<usize> {
+        let Some(len) = self.pending else {
+            let offer = &self.outgoing.offer;
+            self.offers_made += 1;
+            self.pending = Some(data.len());
+            offer.address.store(data.as_ptr().expose_provenance(), Relaxed);
+            offer.len.store(data.len(), Relaxed);
+            offer.number.store(self.offers_made, Release);
+            return Ok(0);
+        };
+        if self.outgoing.answer.finished.load(Acquire) == self.offers_made {
+            self.pending = None;
+            return Ok(len);
+        }
+        self.help_if_asked(data).map(|()| 0)
+    }
+
+    fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        let offer = &self.incoming.offer;
+        if offer.number.load(Acquire) == self.offers_taken {
+            return Ok(0);
+        }
+        let len = offer.len.load(Relaxed);
+        let address = offer.address.load(Relaxed) + self.taken;
+        let count = buffer.len().min(len - self.taken);
+        if count < SHARED_COPY {
+            self.peer.read(address, &mut buffer[..count])?;
+        } else {
+            self.read_with_help(address, &mut buffer[..count])?;
+        }
+        self.taken += count;
+        if self.taken == len {
+            self.taken = 0;
+            self.offers_taken += 1;
+            let finished = &self.incoming.answer.finished;
+            finished.store(self.offers_taken, Release);
+        }
+        Ok(count)
+    }
+
+    fn sleep(_: Option<&Self>, _: Option<&Self>, idle: Duration) -> Result<()> {
+        yield_or_nap(idle);
+        Ok(())
+    }
+}

@@ -1,0 +1,81 @@
+use crate::Result;
+use crate::transport::wait::Waiter;
+use crate::transport::{Link, Patience, Place};
+
+/// A rank's links by peer, and the blocking transfers over them.
+pub(super) struct Links<L> {
+    pub place: Place,
+    pub patience: Patience,
+    by_peer: Vec<Option<L>>,
+}
+
+impl<L: Link> Links<L> {
+    pub fn new(
+        place: Place,
+        links: impl IntoIterator<Item = (usize, L)>,
+        patience: Patience,
+    ) -> Self {
+        let mut by_peer: Vec<_> = (0..place.ranks).map(|_| None).collect();
+        for (peer, link) in links {
+            by_peer[peer] = Some(link);
+        }
+        Self { place, patience, by_peer }
+    }
+
+    #[inline]
+    pub fn to(&mut self, peer: usize) -> &mut L {
+        self.by_peer[peer].as_mut().expect("peers_for lists every peer that an algorithm uses")
+    }
+
+    #[inline]
+    pub fn send(&mut self, peer: usize, data: &[u8]) -> Result<()> {
+        self.exchange(peer, data, peer, &mut [])
+    }
+
+    #[inline]
+    pub fn recv(&mut self, peer: usize, buffer: &mut [u8]) -> Result<()> {
+        self.exchange(peer, &[], peer, buffer)
+    }
+
+    /// Sends and receives at once, since two ranks that both send first could wait for ever.
+    #[inline(always)]
+    pub fn exchange(
+        &mut self,
+        to: usize,
+        data: &[u8],
+        from: usize,
+        buffer: &mut [u8],
+    ) -> Result<()> {
+        let mut waiter = Waiter::new(self.patience);
+        let (mut sent, mut received) = (0, 0);
+        while sent < data.len() || received < buffer.len() {
+            let before = sent + received;
+            let (sending, receiving) = (sent < data.len(), received < buffer.len());
+            if sending {
+                sent += self.to(to).try_send(&data[sent..])?;
+            }
+            if receiving {
+                received += self.to(from).try_recv(&mut buffer[received..])?;
+            }
+            let waited_for = (receiving.then_some(from), sending.then_some(to));
+            self.pause_unless(sent + received > before, &mut waiter, waited_for)?;
+        }
+        Ok(())
+    }
+
+    /// Ends one turn of a transfer loop, which is waiting on a peer to read from and one to write to.
+    #[inline(always)]
+    pub fn pause_unless(
+        &self,
+        moved: bool,
+        waiter: &mut Waiter,
+        (from, to): (Option<usize>, Option<usize>),
+    ) -> Result<()> {
+        if moved {
+            waiter.progressed();
+            return Ok(());
+        }
+        let link = |peer: usize| self.by_peer[peer].as_ref();
+        waiter.pause(from.and_then(link), to.and_then(link))
+    }
+}

@@ -1,0 +1,158 @@
+//! A communicator made of byte pipes: the native transports' messages and collectives.
+
+mod doubling;
+mod links;
+mod ring;
+
+use std::collections::BTreeSet;
+
+use super::wait::Waiter;
+use super::{Collective, Communicator, Link, Patience, Place};
+use crate::Result;
+use crate::data::{Buffer, Buffers, Dtype};
+use links::Links;
+
+/// Up to this size an allreduce is bound by latency, and takes the fewest steps instead of the
+/// fewest bytes.
+const SMALL_ALLREDUCE: usize = 16 << 10;
+
+pub struct Mesh<L> {
+    links: Links<L>,
+    buffers: Buffers,
+    scratch: Buffer,
+    /// How much of a message `duplex` had sent when it last returned.
+    partly_sent: usize,
+}
+
+/// The ranks that `place` needs a link to. Connecting all pairs would not scale.
+pub fn peers_for(place: Place, collective: Option<Collective>) -> Vec<usize> {
+    let mut peers: BTreeSet<usize> = doubling::partners(place).collect();
+    match collective {
+        Some(Collective::Alltoall) => peers.extend(0..place.ranks),
+        _ => peers.extend([ring::left(place), ring::right(place)]),
+    }
+    peers.remove(&place.rank);
+    peers.into_iter().collect()
+}
+
+impl<L: Link> Mesh<L> {
+    pub fn new(
+        place: Place,
+        links: impl IntoIterator<Item = (usize, L)>,
+        buffers: Buffers,
+        patience: Patience,
+    ) -> Result<Self> {
+        Ok(Self {
+            links: Links::new(place, links, patience),
+            buffers,
+            scratch: Buffer::new(SMALL_ALLREDUCE)?,
+            partly_sent: 0,
+        })
+    }
+
+    fn alltoall(&mut self, bytes: usize) -> Result<()> {
+        let Place { rank, ranks } = self.links.place;
+        let Buffers { source, sink } = &mut self.buffers;
+        let piece = |index: usize| index * (bytes / ranks)..(index + 1) * (bytes / ranks);
+        sink[piece(rank)].copy_from_slice(&source[piece(rank)]);
+        for distance in 1..ranks {
+            let (to, from) = ((rank + distance) % ranks, (rank + ranks - distance) % ranks);
+            let (data, buffer) = (&source[piece(to)], &mut sink[piece(from)]);
+            self.links.exchange(to, data, from, buffer)?;
+        }
+        Ok(())
+    }
+}
+
+impl<L: Link> Communicator for Mesh<L> {
+    fn place(&self) -> Place {
+        self.links.place
+    }
+
+    fn buffers(&mut self) -> &mut Buffers {
+        &mut self.buffers
+    }
+
+    fn send(&mut self, peer: usize, bytes: usize) -> Result<()> {
+        self.links.send(peer, &self.buffers.source[..bytes])
+    }
+
+    fn recv(&mut self, peer: usize, bytes: usize) -> Result<()> {
+        self.links.recv(peer, &mut self.buffers.sink[..bytes])
+    }
+
+    fn window(&mut self, peer: usize, bytes: usize, incoming: u64, outgoing: u64) -> Result<()> {
+        let mut unsent = outgoing;
+        self.duplex(peer, bytes, incoming, &mut unsent)?;
+        for _ in 0..unsent {
+            let rest = std::mem::take(&mut self.partly_sent)..bytes;
+            self.links.send(peer, &self.buffers.source[rest])?;
+        }
+        Ok(())
+    }
+
+    fn duplex(&mut self, peer: usize, bytes: usize, incoming: u64, unsent: &mut u64) -> Result<()> {
+        let source = &self.buffers.source[..bytes];
+        let sink = &mut self.buffers.sink[..bytes];
+        let mut waiter = Waiter::new(self.links.patience);
+        let link = self.links.to(peer);
+        for _ in 0..incoming {
+            let mut received = 0;
+            while received < bytes {
+                let mut sent = 0;
+                if *unsent > 0 {
+                    sent = link.try_send(&source[self.partly_sent..])?;
+                    self.partly_sent += sent;
+                    if self.partly_sent == bytes {
+                        self.partly_sent = 0;
+                        *unsent -= 1;
+                    }
+                }
+                let arrived = link.try_recv(&mut sink[received..])?;
+                received += arrived;
+                if sent + arrived > 0 {
+                    waiter.progressed();
+                } else {
+                    waiter.pause(Some(link), (*unsent > 0).then_some(link))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn directions_are_independent(&self) -> bool {
+        true
+    }
+
+    fn collective(&mut self, collective: Collective, bytes: usize, dtype: Dtype) -> Result<()> {
+        let links = &mut self.links;
+        let source = &self.buffers.source[..bytes];
+        let sink = &mut self.buffers.sink[..bytes];
+        match collective {
+            Collective::Allreduce if bytes <= SMALL_ALLREDUCE => {
+                let add = |total: &mut [u8], addend: &[u8]| dtype.add(total, addend);
+                doubling::allreduce(links, source, sink, &mut self.scratch[..bytes], add)
+            }
+            Collective::Allreduce => ring::allreduce(links, source, sink, dtype),
+            Collective::Allgather => ring::allgather(links, source, sink),
+            Collective::Reducescatter => ring::reducescatter(links, source, sink, dtype),
+            Collective::Broadcast => ring::broadcast(links, source, sink),
+            Collective::Alltoall => self.alltoall(bytes),
+        }
+    }
+
+    fn agree(&mut self, values: [u64; 2]) -> Result<[u64; 2]> {
+        // Big-endian bytes compare as the numbers do.
+        let own = values.map(u64::to_be_bytes);
+        let mut all = [[0; 8]; 2];
+        let keep_larger = |total: &mut [u8], other: &[u8]| {
+            let pairs = total.as_chunks_mut::<8>().0.iter_mut();
+            for (total, other) in pairs.zip(other.as_chunks::<8>().0) {
+                *total = (*total).max(*other);
+            }
+        };
+        let (source, sink) = (own.as_flattened(), all.as_flattened_mut());
+        doubling::allreduce(&mut self.links, source, sink, &mut [0; 16], keep_larger)?;
+        Ok(all.map(u64::from_be_bytes))
+    }
+}

@@ -1,0 +1,117 @@
+//! Moving bytes, with no knowledge of timing.
+//!
+//! Patterns are written against [`Communicator`]. A native transport implements only [`Link`], a
+//! byte pipe to one peer, and [`Mesh`] builds a communicator from those.
+
+#[cfg(target_os = "linux")]
+pub mod cma;
+mod mesh;
+pub mod shm;
+pub mod tcp;
+mod wait;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+pub use mesh::{Mesh, peers_for};
+pub use wait::Patience;
+
+use crate::Result;
+use crate::data::{Buffers, Dtype};
+
+/// One rank's position among all.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct Place {
+    pub rank: usize,
+    pub ranks: usize,
+}
+
+/// Sizes follow nccl-tests: `bytes` is the whole buffer, and rank `r`'s piece is its `r`th part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Collective {
+    /// Every sink gets the sum of all sources.
+    Allreduce,
+    /// Each rank's piece of its source goes to that piece of every sink.
+    Allgather,
+    /// Each rank's piece of its sink gets the sum of that piece of all sources.
+    Reducescatter,
+    /// Rank 0's source goes to every other sink.
+    Broadcast,
+    /// Piece `j` of rank `i`'s source goes to piece `i` of rank `j`'s sink.
+    Alltoall,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Source,
+    Sink,
+}
+
+/// An ordered pipe of bytes to one peer. Neither call blocks; both return how many bytes moved.
+pub trait Link: Send + Sized + 'static {
+    /// How many fruitless tries are worth making before [`Link::sleep`].
+    const SPINS: u32;
+    /// How much a collective sends to its neighbour before it needs something back.
+    const SEGMENT: usize;
+
+    /// After a return of 0, the next call must offer the same bytes first.
+    fn try_send(&mut self, data: &[u8]) -> Result<usize>;
+
+    fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize>;
+
+    /// Gives up the processor until one of the links may be ready. It may return early.
+    fn sleep(reader: Option<&Self>, writer: Option<&Self>, idle: Duration) -> Result<()>;
+}
+
+/// One rank's view of a group. Messages go from the start of its source to the start of a sink.
+pub trait Communicator: Send {
+    fn place(&self) -> Place;
+
+    fn buffers(&mut self) -> &mut Buffers;
+
+    /// Copies part of a host buffer to where the transport reads it, if that is elsewhere.
+    fn upload(&mut self, _side: Side, _range: Range<usize>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Copies the start of the sink back to its host buffer, if it is elsewhere.
+    fn download(&mut self, _bytes: usize) -> Result<()> {
+        Ok(())
+    }
+
+    fn send(&mut self, peer: usize, bytes: usize) -> Result<()>;
+
+    fn recv(&mut self, peer: usize, bytes: usize) -> Result<()>;
+
+    /// Receives `incoming` messages and sends `outgoing`, with several in flight.
+    fn window(&mut self, peer: usize, bytes: usize, incoming: u64, outgoing: u64) -> Result<()>;
+
+    /// Receives `incoming` messages, and meanwhile works off `unsent` at its own pace.
+    /// Unless [`Communicator::directions_are_independent`], that pace is one for one.
+    fn duplex(&mut self, peer: usize, bytes: usize, incoming: u64, unsent: &mut u64) -> Result<()> {
+        let outgoing = incoming.min(*unsent);
+        *unsent -= outgoing;
+        self.window(peer, bytes, incoming, outgoing)
+    }
+
+    fn directions_are_independent(&self) -> bool {
+        false
+    }
+
+    fn collective(&mut self, collective: Collective, bytes: usize, dtype: Dtype) -> Result<()>;
+
+    /// Whether operations only join a queue, and are done no sooner than [`Communicator::complete`].
+    fn is_queued(&self) -> bool {
+        false
+    }
+
+    fn complete(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The largest of all ranks' values, place by place. No rank leaves before all have entered.
+    fn agree(&mut self, values: [u64; 2]) -> Result<[u64; 2]>;
+}

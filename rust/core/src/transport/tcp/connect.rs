@@ -1,0 +1,187 @@
+//! Making the connections. The lower rank dials the higher, and opens with the series' token.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{IpAddr, SocketAddr, SocketAddrV6, TcpListener, TcpStream};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags};
+use socket2::{Domain, Socket, Type};
+
+use super::{TcpLink, wait_for};
+use crate::error::Doing;
+use crate::{Error, Result};
+
+pub type Token = [u8; 16];
+
+/// The token, the caller's rank and the stream's number.
+const GREETING: usize = 16 + 4 + 4;
+/// How many callers may be waited on for their greeting. The oldest makes room for a new one.
+const MOST_UNGREETED: usize = 512;
+
+/// A network card: its name, and its index in the kernel.
+#[derive(Clone)]
+struct Device {
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    name: String,
+    index: u32,
+}
+
+/// One rank's end: a port on one address of one device. Its outgoing connections use both too.
+pub struct Listener {
+    socket: TcpListener,
+    address: IpAddr,
+    device: Device,
+}
+
+/// Connections by peer and stream.
+type Connections = BTreeMap<(usize, usize), TcpStream>;
+
+impl Device {
+    fn named(name: &str) -> Result<Self> {
+        let text = std::ffi::CString::new(name).doing("find the interface")?;
+        // SAFETY: `text` is a C string that outlives the call.
+        match unsafe { libc::if_nametoindex(text.as_ptr()) } {
+            0 => Err(io::Error::last_os_error()).doing("find the interface"),
+            index => Ok(Self { name: name.into(), index }),
+        }
+    }
+
+    /// A link-local address means something only together with the device that it is reached by.
+    fn locate(&self, address: IpAddr, port: u16) -> SocketAddr {
+        match address {
+            IpAddr::V6(ip) if ip.is_unicast_link_local() => {
+                SocketAddrV6::new(ip, port, 0, self.index).into()
+            }
+            _ => SocketAddr::new(address, port),
+        }
+    }
+
+    /// An address alone would not do: the routing table picks the card, whatever the source is.
+    fn socket(&self, address: IpAddr) -> Result<Socket> {
+        let local = self.locate(address, 0);
+        let socket =
+            Socket::new(Domain::for_address(local), Type::STREAM, None).doing("open a socket")?;
+        #[cfg(target_os = "linux")]
+        let bound = socket.bind_device(Some(self.name.as_bytes()));
+        #[cfg(not(target_os = "linux"))]
+        let bound = match address {
+            IpAddr::V4(_) => socket.bind_device_by_index_v4(std::num::NonZero::new(self.index)),
+            IpAddr::V6(_) => socket.bind_device_by_index_v6(std::num::NonZero::new(self.index)),
+        };
+        bound.doing("bind to the interface (before Linux 5.7, this needs CAP_NET_RAW)")?;
+        socket.bind(&local.into()).doing("bind to the interface's address")?;
+        Ok(socket)
+    }
+}
+
+impl Listener {
+    pub fn bind(address: IpAddr, device: &str) -> Result<Self> {
+        let device = Device::named(device)?;
+        let socket = device.socket(address)?;
+        socket.listen(4096).doing("listen")?;
+        socket.set_nonblocking(true).doing("listen")?;
+        Ok(Self { socket: socket.into(), address, device })
+    }
+
+    pub fn port(&self) -> Result<u16> {
+        Ok(self.socket.local_addr().doing("read the port")?.port())
+    }
+
+    /// Returns, for each stream, a link to each of `peers`, and closes the port.
+    pub fn connect(
+        self,
+        rank: usize,
+        peers: &BTreeMap<usize, (IpAddr, u16)>,
+        streams: usize,
+        token: Token,
+        timeout: Duration,
+    ) -> Result<Vec<Vec<(usize, TcpLink)>>> {
+        let mut connections = Connections::new();
+        for (&peer, &(address, port)) in peers.range(rank + 1..) {
+            for stream in 0..streams {
+                let greeting =
+                    [&token[..], &(rank as u32).to_be_bytes(), &(stream as u32).to_be_bytes()]
+                        .concat();
+                connections.insert((peer, stream), self.dial(address, port, &greeting, timeout)?);
+            }
+        }
+        let is_expected =
+            |(peer, stream)| peer < rank && peers.contains_key(&peer) && stream < streams;
+        // Twice as long, so that a caller who cannot get through reports the reason first.
+        let deadline = Instant::now() + 2 * timeout;
+        let mut ungreeted = VecDeque::new();
+        while connections.len() < peers.len() * streams {
+            if Instant::now() > deadline {
+                return Err(io::Error::from(ErrorKind::TimedOut)).doing("accept a peer");
+            }
+            self.admit(&mut ungreeted)?;
+            for socket in std::mem::take(&mut ungreeted) {
+                match read_greeting(&socket, token) {
+                    Greeting::Incomplete => ungreeted.push_back(socket),
+                    Greeting::From(caller) if is_expected(caller) => {
+                        connections.entry(caller).or_insert(socket);
+                    }
+                    Greeting::From(_) | Greeting::Stray => {}
+                }
+            }
+        }
+        let mut by_stream: Vec<Vec<_>> = (0..streams).map(|_| Vec::new()).collect();
+        for ((peer, stream), socket) in connections {
+            by_stream[stream].push((peer, TcpLink::new(socket)?));
+        }
+        Ok(by_stream)
+    }
+
+    fn dial(
+        &self,
+        address: IpAddr,
+        port: u16,
+        greeting: &[u8],
+        timeout: Duration,
+    ) -> Result<TcpStream> {
+        let remote = self.device.locate(address, port);
+        let mut socket = self.device.socket(self.address)?;
+        socket
+            .connect_timeout(&remote.into(), timeout)
+            .and_then(|()| socket.write_all(greeting))
+            .map_err(|source| Error::Connect { address: address.to_string(), source })?;
+        Ok(socket.into())
+    }
+
+    /// Waits for a caller or a greeting, and takes in new callers.
+    fn admit(&self, ungreeted: &mut VecDeque<TcpStream>) -> Result<()> {
+        let callers = ungreeted.iter().map(|socket| PollFd::new(socket, PollFlags::IN));
+        let mut sockets: Vec<_> =
+            callers.chain([PollFd::new(&self.socket, PollFlags::IN)]).collect();
+        wait_for(&mut sockets)?;
+        for socket in self.socket.incoming().map_while(io::Result::ok).take(MOST_UNGREETED / 2) {
+            socket.set_nonblocking(true).doing("accept a peer")?;
+            if ungreeted.len() == MOST_UNGREETED {
+                ungreeted.pop_front();
+            }
+            ungreeted.push_back(socket);
+        }
+        Ok(())
+    }
+}
+
+enum Greeting {
+    Incomplete,
+    Stray,
+    From((usize, usize)),
+}
+
+fn read_greeting(mut socket: &TcpStream, token: Token) -> Greeting {
+    let mut bytes = [0; GREETING];
+    match socket.peek(&mut bytes) {
+        Ok(GREETING) if bytes[..16] == token && socket.read_exact(&mut bytes).is_ok() => {
+            let numbers = bytes[16..].as_chunks::<4>().0;
+            let number = |index: usize| u32::from_be_bytes(numbers[index]) as usize;
+            Greeting::From((number(0), number(1)))
+        }
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Greeting::Incomplete,
+        Ok(1..GREETING) => Greeting::Incomplete,
+        _ => Greeting::Stray,
+    }
+}

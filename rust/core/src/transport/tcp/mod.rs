@@ -1,0 +1,102 @@
+//! TCP. Buffer sizes are left to the kernel, since setting one turns its autotuning off.
+
+mod connect;
+mod info;
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+pub use connect::{Listener, Token};
+pub use info::{TcpInfo, TcpProbe};
+
+use super::Link;
+use crate::data::FileRange;
+use crate::error::Doing;
+use crate::{Error, Result};
+
+/// The longest that a waiting thread goes without looking at its deadline.
+const WAKE_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+
+pub struct TcpLink {
+    socket: Arc<TcpStream>,
+    zerocopy: Option<FileRange>,
+}
+
+impl TcpLink {
+    fn new(socket: TcpStream) -> Result<Self> {
+        socket.set_nodelay(true).doing("set TCP_NODELAY")?;
+        socket.set_nonblocking(true).doing("make a socket non-blocking")?;
+        // Closing then discards what is queued, which would otherwise load the next series' link.
+        socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO)).doing("set SO_LINGER")?;
+        Ok(Self { socket: Arc::new(socket), zerocopy: None })
+    }
+
+    /// Sends whatever lies in `source` with `sendfile`, which does not copy it.
+    pub fn send_without_copying(&mut self, source: Option<FileRange>) {
+        self.zerocopy = source;
+    }
+
+    pub fn probe(&self) -> TcpProbe {
+        TcpProbe(Arc::clone(&self.socket))
+    }
+
+    fn write(&self, data: &[u8]) -> io::Result<usize> {
+        #[cfg(target_os = "linux")]
+        if let Some(source) = &self.zerocopy
+            && let Some(mut offset) = source.offset_of(data)
+        {
+            let sent =
+                rustix::fs::sendfile(&self.socket, &source.file, Some(&mut offset), data.len());
+            return Ok(sent?);
+        }
+        (&*self.socket).write(data)
+    }
+}
+
+fn moved(outcome: io::Result<usize>, action: &'static str) -> Result<usize> {
+    match outcome {
+        Ok(0) => Err(Error::Closed),
+        Ok(count) => Ok(count),
+        Err(error) => match error.kind() {
+            ErrorKind::WouldBlock | ErrorKind::Interrupted => Ok(0),
+            ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => Err(Error::Closed),
+            _ => Err(error).doing(action),
+        },
+    }
+}
+
+fn wait_for(sockets: &mut [PollFd]) -> Result<()> {
+    match poll(sockets, Some(&WAKE_EVERY)) {
+        Err(rustix::io::Errno::INTR) => Ok(()),
+        outcome => outcome.map(drop).doing("wait for a socket"),
+    }
+}
+
+impl Link for TcpLink {
+    const SPINS: u32 = 1_000;
+    const SEGMENT: usize = 4 << 20;
+
+    #[inline]
+    fn try_send(&mut self, data: &[u8]) -> Result<usize> {
+        moved(self.write(data), "send")
+    }
+
+    #[inline]
+    fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        moved((&*self.socket).read(buffer), "receive")
+    }
+
+    fn sleep(reader: Option<&Self>, writer: Option<&Self>, _idle: Duration) -> Result<()> {
+        let reader = reader.map(|link| PollFd::new(&link.socket, PollFlags::IN));
+        let writer = writer.map(|link| PollFd::new(&link.socket, PollFlags::OUT));
+        match (reader, writer) {
+            (Some(reader), Some(writer)) => wait_for(&mut [reader, writer]),
+            (Some(only), None) | (None, Some(only)) => wait_for(&mut [only]),
+            (None, None) => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+use std::time::{Duration, Instant};
+
+use super::Link;
+use crate::{Error, Result};
+
+/// How a rank waits for its peers.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    /// Only a rank with a core of its own may spin: otherwise it holds up the one it waits for.
+    pub spin: bool,
+    /// How long nothing may move before the peer counts as lost.
+    pub stall: Duration,
+}
+
+/// One spell of waiting. It reads the clock only once spinning has failed.
+pub(crate) struct Waiter {
+    patience: Patience,
+    tries: u32,
+    idle_since: Option<Instant>,
+}
+
+impl Waiter {
+    #[inline]
+    pub fn new(patience: Patience) -> Self {
+        Self { patience, tries: 0, idle_since: None }
+    }
+
+    #[inline]
+    pub fn progressed(&mut self) {
+        self.tries = 0;
+        self.idle_since = None;
+    }
+
+    #[inline]
+    pub fn pause<L: Link>(&mut self, reader: Option<&L>, writer: Option<&L>) -> Result<()> {
+        if self.patience.spin && self.tries < L::SPINS {
+            self.tries += 1;
+            std::hint::spin_loop();
+            return Ok(());
+        }
+        let idle = self.idle_since.get_or_insert_with(Instant::now).elapsed();
+        if idle > self.patience.stall {
+            return Err(Error::Stalled(self.patience.stall));
+        }
+        L::sleep(reader, writer, idle)
+    }
+}
+
+/// Waiting for a change in shared memory, which has nothing to block on.
+pub(crate) fn yield_or_nap(idle: Duration) {
+    if idle < Duration::from_millis(100) {
+        std::thread::yield_now();
+    } else {
+        std::thread::sleep(Duration::from_micros(100));
+    }
+}

@@ -1,0 +1,226 @@
+//! Every pattern on every native transport, with a thread for each rank.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::net::{IpAddr, TcpStream};
+use std::time::Duration;
+
+use netbench_core::data::{Buffer, Buffers, Dtype};
+use netbench_core::measure::{Flow, Session, Summary};
+use netbench_core::pattern::Pattern;
+use netbench_core::transport::Collective::{
+    Allgather, Allreduce, Alltoall, Broadcast, Reducescatter,
+};
+use netbench_core::transport::tcp::{Listener, TcpLink};
+use netbench_core::transport::{Communicator, Link, Mesh, Patience, Place, peers_for, shm};
+use netbench_core::{Error, Result};
+
+const LOOPBACK: &str = if cfg!(target_os = "linux") { "lo" } else { "lo0" };
+const PATIENCE: Patience = Patience { spin: false, stall: Duration::from_secs(20) };
+const ROUND: Duration = Duration::from_micros(500);
+const TOKEN: [u8; 16] = *b"a one-time token";
+
+/// For each rank, for each stream, its links.
+type Wiring<L> = Vec<Vec<Vec<(usize, L)>>>;
+
+fn places(ranks: usize) -> impl Iterator<Item = Place> {
+    (0..ranks).map(move |rank| Place { rank, ranks })
+}
+
+fn in_parallel<T: Send, R: Send>(
+    items: impl IntoIterator<Item = T>,
+    job: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| job(item))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+fn listeners(address: IpAddr, ranks: usize) -> Vec<Listener> {
+    places(ranks).map(|_| Listener::bind(address, LOOPBACK).unwrap()).collect()
+}
+
+fn wire_tcp(
+    listeners: Vec<Listener>,
+    address: IpAddr,
+    pattern: Pattern,
+    streams: usize,
+) -> Wiring<TcpLink> {
+    let ports: Vec<_> = listeners.iter().map(|listener| listener.port().unwrap()).collect();
+    in_parallel(places(ports.len()).zip(listeners), |(place, listener)| {
+        let peers = peers_for(place, pattern.collective()).into_iter();
+        let peers: BTreeMap<_, _> = peers.map(|peer| (peer, (address, ports[peer]))).collect();
+        listener.connect(place.rank, &peers, streams, TOKEN, PATIENCE.stall).unwrap()
+    })
+}
+
+fn tcp(pattern: Pattern, ranks: usize, streams: usize) -> Wiring<TcpLink> {
+    let address = [127, 0, 0, 1].into();
+    wire_tcp(listeners(address, ranks), address, pattern, streams)
+}
+
+fn shared<L>(
+    pattern: Pattern,
+    ranks: usize,
+    connect: impl Fn(&std::fs::File, Place, &[usize]) -> Result<Vec<(usize, L)>>,
+) -> Wiring<L> {
+    let file = tempfile::tempfile().unwrap();
+    let links = |place| connect(&file, place, &peers_for(place, pattern.collective())).unwrap();
+    places(ranks).map(|place| vec![links(place)]).collect()
+}
+
+/// Each rank's summary of the last size.
+fn measure<L: Link>(
+    wiring: Wiring<L>,
+    pattern: Pattern,
+    dtype: Dtype,
+    sizes: &[usize],
+    patience: Patience,
+) -> Vec<Result<Summary>> {
+    let capacity = *sizes.iter().max().unwrap();
+    in_parallel(places(wiring.len()).zip(wiring), |(place, streams)| {
+        let stream = |links| {
+            let mesh = Mesh::new(place, links, Buffers::new(capacity).unwrap(), patience);
+            (Box::new(mesh.unwrap()) as Box<dyn Communicator>, None)
+        };
+        let mut session = Session::new(streams.into_iter().map(stream).collect(), pattern, dtype)?;
+        let summaries: Result<Vec<_>> =
+            sizes.iter().map(|&size| session.round(size, ROUND)).collect();
+        Ok(summaries?.pop().unwrap())
+    })
+}
+
+fn assert_measured(outcomes: Vec<Result<Summary>>) {
+    for outcome in outcomes {
+        let summary = outcome.unwrap();
+        assert!(0.0 < summary.min && summary.min <= summary.p50, "{summary:?}");
+        assert!(summary.p50 <= summary.p99 && summary.p99 <= summary.max, "{summary:?}");
+    }
+}
+
+fn every_pattern_delivers<L: Link>(wire: impl Fn(Pattern, usize) -> Wiring<L>) {
+    for pattern in [Pattern::Pingpong, Pattern::Stream, Pattern::Bidir] {
+        let sizes = [1, 8, 56, 57, 4097, 70_001, 3 << 20];
+        assert_measured(measure(wire(pattern, 2), pattern, Dtype::Float32, &sizes, PATIENCE));
+    }
+    for collective in [Allreduce, Allgather, Reducescatter, Broadcast, Alltoall] {
+        let pattern = Pattern::Collective(collective);
+        let cases =
+            [(2, Dtype::Float32), (3, Dtype::Float16), (4, Dtype::Bfloat16), (7, Dtype::Float32)];
+        for (ranks, dtype) in cases {
+            let uneven = if collective == Allreduce { 4 } else { 0 };
+            let sizes = [4, 1000, 20_004, 600_000].map(|piece| piece * ranks + uneven);
+            assert_measured(measure(wire(pattern, ranks), pattern, dtype, &sizes, PATIENCE));
+        }
+    }
+}
+
+#[test]
+fn tcp_delivers_every_pattern() {
+    every_pattern_delivers(|pattern, ranks| tcp(pattern, ranks, 1));
+}
+
+#[test]
+fn shm_delivers_every_pattern() {
+    every_pattern_delivers(|pattern, ranks| shared(pattern, ranks, shm::connect));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn cma_delivers_every_pattern() {
+    every_pattern_delivers(|pattern, ranks| {
+        let pids = vec![std::process::id() as i32; ranks];
+        shared(pattern, ranks, |file, place, peers| {
+            netbench_core::transport::cma::connect(file, place, peers, &pids, PATIENCE)
+        })
+    });
+}
+
+#[test]
+fn parallel_streams_each_deliver_their_own_data() {
+    for pattern in [Pattern::Stream, Pattern::Bidir] {
+        assert_measured(measure(
+            tcp(pattern, 2, 3),
+            pattern,
+            Dtype::Float32,
+            &[8, 1 << 20],
+            PATIENCE,
+        ));
+    }
+}
+
+#[test]
+fn stray_clients_do_not_spoil_a_series() {
+    let address = [127, 0, 0, 1].into();
+    let listeners = listeners(address, 2);
+    let stray = |greeting: &[u8]| {
+        let mut socket = TcpStream::connect((address, listeners[1].port().unwrap())).unwrap();
+        socket.write_all(greeting).unwrap();
+        socket
+    };
+    let wrong_rank = [&TOKEN[..], &[0xff; 8]].concat();
+    let _strays = [stray(b""), stray(b"GET /"), stray(&[0; 100]), stray(&wrong_rank)];
+    let wiring = wire_tcp(listeners, address, Pattern::Pingpong, 1);
+    assert_measured(measure(wiring, Pattern::Pingpong, Dtype::Float32, &[8], PATIENCE));
+}
+
+/// Reports large messages as received, but after the first few leaves them out of the buffer.
+struct Forgetful(shm::ShmLink, usize);
+
+impl Link for Forgetful {
+    const SPINS: u32 = 0;
+    const SEGMENT: usize = 1 << 20;
+
+    fn try_send(&mut self, data: &[u8]) -> Result<usize> {
+        self.0.try_send(data)
+    }
+
+    fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        if buffer.len() <= 16 {
+            return self.0.try_recv(buffer);
+        }
+        let count = match self.1 {
+            0 => self.0.try_recv(&mut buffer.to_vec())?,
+            _ => self.0.try_recv(buffer)?,
+        };
+        self.1 = self.1.saturating_sub(count.min(1));
+        Ok(count)
+    }
+
+    fn sleep(_: Option<&Self>, _: Option<&Self>, idle: Duration) -> Result<()> {
+        shm::ShmLink::sleep(None, None, idle)
+    }
+}
+
+#[test]
+fn data_left_over_from_the_warm_up_does_not_pass_the_check() {
+    let wiring = shared(Pattern::Stream, 2, |file, place, peers| {
+        let links = shm::connect(file, place, peers)?.into_iter();
+        Ok(links.map(|(peer, link)| (peer, Forgetful(link, 2))).collect())
+    });
+    let brief = Patience { stall: Duration::from_secs(1), ..PATIENCE };
+    let outcomes = measure(wiring, Pattern::Stream, Dtype::Float32, &[1000], brief);
+    assert!(matches!(outcomes[1], Err(Error::Corrupt { .. })), "{outcomes:?}");
+    assert!(matches!(outcomes[0], Err(Error::Stalled(_))), "{outcomes:?}");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_zerocopy_flow_counts_and_checks_what_arrives() {
+    let mut ends = tcp(Pattern::Stream, 2, 2).into_iter();
+    let mut start = |sending: bool| {
+        let stream = |mut links: Vec<(usize, TcpLink)>| {
+            let (mut link, buffer) = (links.remove(0).1, Buffer::file_backed(100_000).unwrap());
+            link.send_without_copying(buffer.file_range());
+            (link, buffer, None)
+        };
+        Flow::start(ends.next().unwrap().into_iter().map(stream).collect(), sending).unwrap()
+    };
+    let (sender, receiver) = (start(true), start(false));
+    std::thread::sleep(Duration::from_millis(100));
+    receiver.check(PATIENCE.stall).unwrap();
+    let (_, received) = receiver.now().unwrap();
+    assert!(received >= 200_000 && received % 100_000 == 0);
+    drop((sender, receiver));
+}
