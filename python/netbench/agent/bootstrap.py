@@ -1,0 +1,129 @@
+"""The first code on a host: it finds or fetches the agent, and starts it.
+
+The controller passes this file's text to `python -c`, so it can import nothing of netbench's
+beforehand. Its lines to the controller start with a marker, which sets them apart from banners.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import sys
+from typing import Any
+
+MARKER = "@netbench@"
+UNUSED_DAYS = 30
+
+
+def tell(word: str, detail: str = "") -> None:
+    os.write(1, f"\n{MARKER} {word} {' '.join(detail.split())}\n".encode())
+
+
+def receive(length: int) -> bytes:
+    data = bytearray()
+    while len(data) < length:
+        piece = os.read(0, length - len(data))
+        if not piece:
+            sys.exit(1)
+        data += piece
+    return bytes(data)
+
+
+def cache_roots() -> list[str]:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    spares = (os.environ.get("TMPDIR") or "/tmp", "/dev/shm")
+    return [f"{home}/netbench/agent", *(f"{spare}/netbench-{os.getuid()}" for spare in spares)]
+
+
+def is_private(folder: str) -> bool:
+    status = os.lstat(folder)
+    return status.st_uid == os.getuid() and status.st_mode & 0o170077 == 0o040000
+
+
+def holds(folder: str, files: dict[str, str]) -> bool:
+    for name, digest in files.items():
+        try:
+            with open(f"{folder}/{name}", "rb") as file:
+                if hashlib.sha256(file.read()).hexdigest() != digest:
+                    return False
+        except OSError:
+            return False
+    return True
+
+
+def unpack(archive: bytes, folder: str) -> None:
+    import io
+    import shutil
+    import time
+    import zipfile
+
+    for other in os.scandir(os.path.dirname(folder)):
+        if time.time() - other.stat().st_mtime > UNUSED_DAYS * 86400:
+            shutil.rmtree(other.path, ignore_errors=True)
+    with zipfile.ZipFile(io.BytesIO(archive)) as bundle:
+        for name in bundle.namelist():
+            # Hosts that share a home may be doing this at the same moment.
+            path = f"{folder}/{name}"
+            draft = f"{path}.{os.urandom(8).hex()}"
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(draft, "wb") as file:
+                file.write(bundle.read(name))
+            os.replace(draft, path)
+
+
+def install(manifest: dict[str, Any]) -> str:
+    """Returns a private folder that holds exactly the controller's agent."""
+    archive = b""
+    problems = []
+    for root in cache_roots():
+        folder = f"{root}/{manifest['digest']}"
+        try:
+            os.makedirs(root, mode=0o700, exist_ok=True)
+            if not is_private(root):
+                raise OSError("it is not private to this user")
+            if os.statvfs(root).f_flag & getattr(os, "ST_NOEXEC", 0):
+                raise OSError("it is mounted noexec")
+            if not holds(folder, manifest["files"]):
+                if not archive:
+                    tell("send")
+                    archive = receive(int(receive(16)))
+                unpack(archive, folder)
+            os.utime(folder)
+            return folder
+        except OSError as error:
+            problems.append(f"{root}: {error.strerror or error}")
+    tell("no-cache", "; ".join(problems))
+    sys.exit(1)
+
+
+def main() -> None:
+    # `python -c` looks in the working directory first, where anything might be called netbench.
+    if sys.path[0] == "":
+        del sys.path[0]
+    tell("hello")
+    manifest = json.loads(receive(int(receive(16))))
+    system = os.uname()
+    problem = f"it is {system.sysname} on {system.machine}, unlike the controller"
+    if [system.sysname, system.machine] == manifest["platform"]:
+        sys.path.insert(0, install(manifest))
+        try:
+            __import__("netbench._core")
+        except ImportError as error:
+            problem = f"the controller's build does not load there ({error})"
+            del sys.path[0]
+            sys.modules.pop("netbench", None)
+    try:
+        from netbench.agent import protocol, router
+    except ImportError:
+        tell("not-installed", f"{problem}, and {sys.executable} has no netbench")
+        sys.exit(1)
+    if manifest["protocol"] != protocol.PROTOCOL:
+        tell("not-installed", f"{problem}, and {sys.executable} has another version of netbench")
+        sys.exit(1)
+    tell("ready")
+    router.serve()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""A role for each transport, which sets it up and hands it to the timing engine."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+from netbench import _core
+
+from ..worker import Role
+
+if TYPE_CHECKING:
+    from netbench._core import Setup
+
+
+class Rank(Role, ABC):
+    """The controller calls `prepare` on all ranks, then `connect`, then `round` again and again."""
+
+    session: _core.Session
+    setup: Setup
+    settings: dict[str, Any]
+
+    def prepare(self, setup: Setup, settings: dict[str, Any]) -> Any:
+        self.setup, self.settings = setup, settings
+        return self.introduce()
+
+    def introduce(self) -> Any:
+        """What the other ranks need in order to reach this one."""
+        return None
+
+    @abstractmethod
+    def connect(self, introductions: list[Any]) -> None:
+        """Opens the session, given what every rank's `introduce` returned."""
+
+    def round(self, size: int, seconds: float) -> dict[str, Any]:
+        return self.session.round(size, seconds)
+
+    def evidence(self) -> dict[str, Any]:
+        """What the transport knows about the path that the bytes took."""
+        return {}

@@ -1,0 +1,36 @@
+"""Small collectors, each of one kind of fact. A fact that cannot be read is None, never a guess."""
+
+from __future__ import annotations
+
+import os
+
+
+def read(path: str) -> str | None:
+    try:
+        with open(path, errors="replace") as file:
+            return file.read().strip()
+    except OSError:
+        return None
+
+
+def read_int(path: str) -> int | None:
+    try:
+        return int(read(path) or "", 0)
+    except ValueError:
+        return None
+
+
+def read_table(path: str, separator: str) -> dict[str, str]:
+    rows = (line.partition(separator) for line in (read(path) or "").splitlines())
+    return {key.strip(): value.strip() for key, _, value in rows}
+
+
+def listing(path: str) -> list[str]:
+    try:
+        return sorted(os.listdir(path))
+    except OSError:
+        return []
+
+
+def link_name(path: str) -> str | None:
+    return os.path.basename(os.path.realpath(path)) if os.path.islink(path) else None

@@ -1,0 +1,32 @@
+"""The interfaces' running totals."""
+
+from __future__ import annotations
+
+from . import ethtool, read, read_int
+from .interfaces import NET
+
+GENERIC = ("statistics/rx_crc_errors", "statistics/rx_missed_errors", "carrier_changes")
+MLX5 = (
+    "rx_crc_errors_phy",
+    "rx_symbol_err_phy",
+    "link_down_events_phy",
+    "rx_pause_ctrl_phy",
+    "tx_pause_ctrl_phy",
+    "rx_discards_phy",
+    "rx_out_of_buffer",
+)
+
+
+def traffic() -> dict[str, tuple[int, int]]:
+    """The bytes that each interface has received and sent."""
+    rows = (line.rpartition(":") for line in (read("/proc/net/dev") or "").splitlines()[2:])
+    columns = {name.strip(): figures.split() for name, _, figures in rows}
+    return {name: (int(figures[0]), int(figures[8])) for name, figures in columns.items()}
+
+
+def faults(interface: str) -> dict[str, int]:
+    """The counters that stand still on a healthy link."""
+    generic = {path.rpartition("/")[2]: read_int(f"{NET}/{interface}/{path}") for path in GENERIC}
+    drivers = ethtool.statistics(interface)
+    found = {**generic, **{name: drivers.get(name) for name in MLX5}}
+    return {name: count for name, count in found.items() if count is not None}

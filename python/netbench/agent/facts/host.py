@@ -1,0 +1,61 @@
+"""The inventory: `results.inventory.Host` describes its fields."""
+
+from __future__ import annotations
+
+import os
+import platform
+import sys
+from typing import Any
+
+from . import interfaces, read, read_int, read_table, resources
+
+# Only these reach a result, by name and not by prefix, since any other could hold a secret.
+VARIABLES = """
+    CONDA_DEFAULT_ENV CUDA_VISIBLE_DEVICES GLOO_SOCKET_IFNAME LD_LIBRARY_PATH LD_PRELOAD NCCL_ALGO
+    NCCL_BUFFSIZE NCCL_CROSS_NIC NCCL_DEBUG NCCL_IB_DISABLE NCCL_IB_GID_INDEX NCCL_IB_HCA
+    NCCL_IB_MERGE_NICS NCCL_IB_QPS_PER_CONNECTION NCCL_IB_TC NCCL_IB_TIMEOUT NCCL_MAX_NCHANNELS
+    NCCL_MIN_NCHANNELS NCCL_NET NCCL_NET_GDR_LEVEL NCCL_NET_PLUGIN NCCL_NSOCKS_PERTHREAD
+    NCCL_P2P_DISABLE NCCL_P2P_LEVEL NCCL_PROTO NCCL_SHM_DISABLE NCCL_SOCKET_FAMILY
+    NCCL_SOCKET_IFNAME NCCL_SOCKET_NTHREADS OMPI_MCA_btl OMPI_MCA_btl_tcp_if_exclude
+    OMPI_MCA_btl_tcp_if_include OMPI_MCA_btl_vader_single_copy_mechanism OMPI_MCA_pml
+    OMPI_MCA_smsc OMP_NUM_THREADS UCX_NET_DEVICES UCX_TLS
+""".split()  # noqa: SIM905
+
+SYSCTLS = ("net.ipv4.tcp_congestion_control", "net.ipv4.tcp_rmem", "net.ipv4.tcp_wmem")
+
+
+def inventory() -> dict[str, Any]:
+    system = os.uname()
+    return {
+        "hostname": system.nodename,
+        "identity": _identity(system.nodename),
+        "system": system.sysname,
+        "kernel": system.release,
+        "architecture": system.machine,
+        "processor": resources.processor_name(),
+        "cores": resources.cores(),
+        "cpu_quota": resources.cpu_quota(),
+        "memory_available": resources.memory_available(),
+        "interfaces": interfaces.collect(),
+        "python": sys.executable,
+        "libraries": {"python": platform.python_version()},
+        "variables": {name: os.environ[name] for name in VARIABLES if name in os.environ},
+        "sysctls": _sysctls(),
+        "ptrace_scope": read_int("/proc/sys/kernel/yama/ptrace_scope"),
+        "seccomp": read_table("/proc/self/status", ":").get("Seccomp", "0") != "0",
+        "user_namespace": (read("/proc/self/uid_map") or "0 0 4294967295").split()
+        != ["0", "0", "4294967295"],
+    }
+
+
+def _identity(hostname: str) -> str:
+    """The same for two agents only if they share a network stack."""
+    try:
+        return f"{read('/proc/sys/kernel/random/boot_id')}/{os.stat('/proc/self/ns/net').st_ino}"
+    except OSError:
+        return hostname
+
+
+def _sysctls() -> dict[str, str]:
+    values = {name: read("/proc/sys/" + name.replace(".", "/")) for name in SYSCTLS}
+    return {name: " ".join(value.split()) for name, value in values.items() if value}

@@ -1,0 +1,69 @@
+"""The processors and memory that this process may use, a container's limits included."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from . import listing, read, read_int, read_table
+
+CPUS = "/sys/devices/system/cpu"
+CGROUPS = "/sys/fs/cgroup"
+
+
+def processor_name() -> str:
+    return read_table("/proc/cpuinfo", ":").get("model name") or os.uname().machine
+
+
+def cores() -> list[dict[str, Any]]:
+    """One allowed processor of each physical core."""
+    allowed = os.sched_getaffinity(0) if sys.platform == "linux" else range(os.cpu_count() or 1)
+    by_core: dict[str, dict[str, Any]] = {}
+    for cpu in sorted(allowed):
+        folder = f"{CPUS}/cpu{cpu}"
+        nodes = [int(name[4:]) for name in listing(folder) if name[:4] == "node"]
+        speed = read_int(f"{folder}/cpu_capacity"), read_int(f"{folder}/cpufreq/cpuinfo_max_freq")
+        by_core.setdefault(
+            read(f"{folder}/topology/thread_siblings_list") or str(cpu),
+            {"cpu": cpu, "node": min(nodes, default=None), "capacity": speed[0], "khz": speed[1]},
+        )
+    return list(by_core.values())
+
+
+def cpu_quota() -> float | None:
+    """How many cores' worth of time the control group allows."""
+    limits = [(read(f"{group}/cpu.max") or "max").split() for group in _groups("")]
+    limits += [
+        [read(f"{group}/cpu.cfs_quota_us") or "-1", read(f"{group}/cpu.cfs_period_us") or "1"]
+        for group in _groups("cpu")
+    ]
+    quotas = [int(limit[0]) / int(limit[1]) for limit in limits if limit[0].isdigit()]
+    return min(quotas, default=None)
+
+
+def memory_available() -> int:
+    kibibytes = read_table("/proc/meminfo", ":").get("MemAvailable", "").partition(" ")[0]
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    amounts = [int(kibibytes) << 10 if kibibytes else installed]
+    versions = [
+        ("", "memory.max", "memory.current", "inactive_file"),
+        ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    ]
+    for controller, limit_file, usage_file, cache_key in versions:
+        for group in _groups(controller):
+            if limit := read_int(f"{group}/{limit_file}"):
+                reclaimable = int(read_table(f"{group}/memory.stat", " ").get(cache_key, 0))
+                amounts.append(limit - (read_int(f"{group}/{usage_file}") or 0) + reclaimable)
+    return max(0, min(amounts))
+
+
+def _groups(controller: str) -> Iterator[str]:
+    """This process's control group and those above it. Version 2 has no controller's name."""
+    for line in (read("/proc/self/cgroup") or "").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controller in controllers.split(","):
+            parts = path.rstrip("/").split("/")
+            for depth in range(len(parts), 0, -1):
+                yield f"{CGROUPS}/{controller}{'/'.join(parts[:depth])}"

@@ -1,0 +1,116 @@
+"""The agent's main loop, which passes messages between the controller and the workers."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import selectors
+import signal
+import time
+from functools import partial
+
+from .processes import Worker, memory_file
+from .protocol import HEARTBEAT_SECONDS, SILENCE_SECONDS, Decoder, Message, encode, failure
+
+
+def serve() -> None:
+    """Serves the controller on standard input and output until it leaves or falls silent."""
+    # Whatever prints to descriptor 1 or reads 0 from now on cannot disturb the channel.
+    incoming, outgoing = os.dup(0), os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    router = Router(incoming, outgoing)
+    try:
+        with contextlib.suppress(EOFError, BrokenPipeError):
+            router.run()
+    finally:
+        router.end(list(router.workers))
+
+
+class Router:
+    def __init__(self, incoming: int, outgoing: int) -> None:
+        self.workers: dict[str, Worker] = {}
+        self._incoming, self._outgoing = incoming, outgoing
+        self._decoder = Decoder()
+        self._last_heard = time.monotonic()
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(incoming, selectors.EVENT_READ, self._read_controller)
+
+    def run(self) -> None:
+        while time.monotonic() - self._last_heard < SILENCE_SECONDS:
+            # A write to a silent controller could block for ever. The alarm then ends this
+            # process, and the workers' lifelines end them.
+            signal.alarm(int(SILENCE_SECONDS + 2 * HEARTBEAT_SECONDS))
+            # One event at a time, since handling one can close the descriptor of the next.
+            for key, _ in self._selector.select(HEARTBEAT_SECONDS)[:1]:
+                key.data()
+
+    def start(self, names: list[str]) -> None:
+        """Starts workers that share one memory file."""
+        with memory_file() as shared:
+            for name in names:
+                self._watch(name, Worker.fork(shared.fileno()))
+
+    def end(self, names: list[str]) -> None:
+        leaving = [self.workers.pop(name) for name in names if name in self.workers]
+        for worker in leaving:
+            worker.kill()
+        for worker in leaving:
+            self._forget(worker)
+
+    def _watch(self, name: str, worker: Worker) -> None:
+        self.workers[name] = worker
+        self._selector.register(worker.channel, selectors.EVENT_READ, partial(self._relay, name))
+        self._selector.register(worker.output, selectors.EVENT_READ, partial(self._drain, worker))
+
+    def _forget(self, worker: Worker) -> str:
+        for source in (worker.channel, worker.output):
+            with contextlib.suppress(KeyError):
+                self._selector.unregister(source)
+        return worker.close()
+
+    def _drain(self, worker: Worker) -> None:
+        if not worker.read_output():
+            self._selector.unregister(worker.output)
+
+    def _relay(self, name: str) -> None:
+        worker = self.workers[name]
+        try:
+            replies = worker.read_replies()
+        except EOFError:
+            del self.workers[name]
+            epitaph = self._forget(worker)
+            replies = [failure(waiting, "crashed", epitaph) for waiting in worker.unanswered]
+        for reply in replies:
+            self._send(reply)
+
+    def _read_controller(self) -> None:
+        data = os.read(self._incoming, 1 << 16)
+        if not data:
+            raise EOFError
+        self._last_heard = time.monotonic()
+        for request in self._decoder.feed(data):
+            self._route(request)
+
+    def _route(self, request: Message) -> None:
+        if not request:
+            self._send({})
+        elif request["worker"] is None:
+            self._obey(request)
+        elif request["worker"] in self.workers:
+            self.workers[request["worker"]].ask(request)
+        else:
+            self._send(failure(request["id"], "crashed", "the worker process has ended"))
+
+    def _obey(self, request: Message) -> None:
+        try:
+            {"start": self.start, "end": self.end}[request["op"]](**request["args"])
+        except OSError as error:
+            self._send(failure(request["id"], "system", f"cannot start a process: {error}"))
+        else:
+            self._send({"id": request["id"], "result": None})
+
+    def _send(self, message: Message) -> None:
+        data = encode(message)
+        while data:
+            data = data[os.write(self._outgoing, data) :]

@@ -1,0 +1,53 @@
+"""A worker's loop. Its first request picks a role, and the later ones call that role's methods."""
+
+from __future__ import annotations
+
+import importlib
+import socket
+import traceback
+from typing import Any
+
+from netbench import _core
+
+from .protocol import Decoder, Message, Refusal, encode, failure
+
+# A role is imported only by the worker that takes it.
+ROLES = {
+    "surveyor": ("surveyor", "Surveyor"),
+    "tcp": ("drivers.tcp", "TcpRank"),
+    "tcp-flow": ("drivers.tcp", "TcpFlow"),
+    "shm": ("drivers.local", "ShmRank"),
+    "cma": ("drivers.local", "CmaRank"),
+}
+
+
+class Role:
+    def __init__(self, shared_memory: int | None) -> None:
+        self.shared_memory = shared_memory
+
+
+def serve(channel: socket.socket, shared_memory: int | None) -> None:
+    role: Role | None = None
+
+    def perform(op: str, args: dict[str, Any]) -> Any:
+        nonlocal role
+        if op != "become":
+            return getattr(role, op)(**args)
+        module, name = ROLES[args["role"]]
+        role = getattr(importlib.import_module(f"{__package__}.{module}"), name)(shared_memory)
+        return None
+
+    def answer(request: Message) -> Message:
+        try:
+            return {"id": request["id"], "result": perform(request["op"], request["args"])}
+        except (_core.CoreError, Refusal) as error:
+            return failure(request["id"], *error.args)
+        except OSError as error:
+            return failure(request["id"], "system", str(error))
+        except Exception:
+            return failure(request["id"], "crashed", traceback.format_exc())
+
+    decoder = Decoder()
+    while data := channel.recv(1 << 16):
+        for request in decoder.feed(data):
+            channel.sendall(encode(answer(request)))

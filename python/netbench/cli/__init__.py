@@ -1,0 +1,56 @@
+"""The command line. A command imports what it needs only when it runs, to keep `--help` quick."""
+
+import io
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from ..errors import NetbenchError
+from . import report, sweep
+
+app = typer.Typer(
+    name="netbench",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(sweep.sweep)
+app.command()(report.report)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from .. import _core
+
+        print(f"netbench {_core.VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _netbench(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """What each link and transport carries, what it should carry, and why they differ."""
+
+
+def main() -> None:
+    # A job scheduler's SIGTERM, or a closed terminal, should keep what was finished as Ctrl-C does.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    try:
+        app()
+    except NetbenchError as error:
+        from ..textfile import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(error.exit_status)

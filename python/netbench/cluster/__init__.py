@@ -1,0 +1,1 @@
+"""Starting agents, talking to them, and keeping the deadlines."""

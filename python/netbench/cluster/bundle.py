@@ -1,0 +1,46 @@
+"""The agent and the extension, packed for a host that has neither."""
+
+import functools
+import hashlib
+import io
+import json
+import os
+import zipfile
+from pathlib import Path
+
+from .. import _core, agent
+from ..agent.protocol import PROTOCOL
+
+
+@functools.cache
+def _files() -> dict[str, bytes]:
+    folder = Path(agent.__file__).parent
+    paths = [*sorted(folder.rglob("*.py")), Path(_core.__file__)]
+    files = {f"netbench/{path.relative_to(folder.parent)}": path.read_bytes() for path in paths}
+    return {"netbench/__init__.py": b"", **files}
+
+
+def _framed(data: bytes) -> bytes:
+    return b"%016d" % len(data) + data
+
+
+@functools.cache
+def manifest() -> bytes:
+    digests = {name: hashlib.sha256(data).hexdigest() for name, data in _files().items()}
+    system = os.uname()
+    description = {
+        "files": digests,
+        "digest": hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:32],
+        "platform": [system.sysname, system.machine],
+        "protocol": PROTOCOL,
+    }
+    return _framed(json.dumps(description).encode())
+
+
+@functools.cache
+def archive() -> bytes:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as bundle:
+        for name, data in _files().items():
+            bundle.writestr(name, data)
+    return _framed(packed.getvalue())

@@ -1,0 +1,62 @@
+"""The shell script that finds a Python on a host and starts the agent with it.
+
+It goes to `sh` on standard input, so the host's login shell never has to parse it.
+"""
+
+import shlex
+import sys
+from pathlib import Path
+
+from ..agent import bootstrap
+
+# A non-interactive shell seldom has conda on its PATH, so its usual homes are tried by name.
+USUAL_PYTHONS = (
+    "python3",
+    "python",
+    *(f"~/{home}/bin/python" for home in ("miniconda3", "miniforge3", "anaconda3", "mambaforge")),
+    "/opt/conda/bin/python",
+    "/usr/bin/python3",
+    "/usr/local/bin/python3",
+    "/opt/homebrew/bin/python3",
+    *(f"python3.{minor}" for minor in range(14, 8, -1)),
+)
+
+
+def launch_script(python: str | None, shell_init: str | None) -> bytes:
+    if python:
+        pythons = [python]
+    elif shell_init:
+        # The point of --shell-init is the environment that it activates.
+        pythons = ["python3", "python", sys.executable, *USUAL_PYTHONS[2:]]
+    else:
+        pythons = [sys.executable, *USUAL_PYTHONS]
+    source = Path(bootstrap.__file__).read_text()
+    script = f"""
+        for netbench_python in {" ".join(map(_word, pythons))}; do
+            if "$netbench_python" -Sc 'import sys; sys.exit(sys.version_info < (3, 9))' \\
+                </dev/null >/dev/null 2>&1
+            then exec "$netbench_python" -c {shlex.quote(source)}
+            fi
+        done
+        {_tell("no-python")}"""
+    if shell_init:
+        # It is written for the user's own shell, and must not read the agent's channel.
+        script = f"""
+            eval {shlex.quote(shell_init)} </dev/null >&2 || {{ {_tell("shell-init")}; }}
+            {script}"""
+        script = f"""
+            case "${{SHELL:-}}" in
+                */bash | */zsh | */ksh) netbench_shell=$SHELL ;;
+                *) netbench_shell=$(command -v bash || echo sh) ;;
+            esac
+            exec "$netbench_shell" -c {shlex.quote(script)}"""
+    # The braces make the shell read all of this before it runs any of it.
+    return f"{{ {script}\n}}\n".encode()
+
+
+def _word(path: str) -> str:
+    return '"$HOME"/' + shlex.quote(path[2:]) if path.startswith("~/") else shlex.quote(path)
+
+
+def _tell(word: str) -> str:
+    return f"echo; echo {bootstrap.MARKER} {word}; exit 1"

@@ -1,0 +1,108 @@
+"""Reaching a host with the system's ssh, so that the user's config, keys and jump hosts apply."""
+
+import getpass
+import os
+import re
+import socket
+import subprocess
+from pathlib import Path
+
+from ..plan.hosts import HostSpec
+
+CONNECT_SECONDS = 8
+
+
+def destination(host: HostSpec) -> list[str]:
+    user = ["-l", host.user] if host.user else []
+    port = ["-p", str(host.port)] if host.port else []
+    return [*user, *port, "--", host.address]
+
+
+def command(host: HostSpec, remote: str) -> list[str]:
+    settings = (
+        "BatchMode=yes",
+        f"ConnectTimeout={CONNECT_SECONDS}",
+        # A config written for logging in may ask for these, and each would spoil the channel.
+        "RemoteCommand=none",
+        "ClearAllForwardings=yes",
+    )
+    return [
+        "ssh",
+        "-T",
+        "-x",
+        *(f"-o{setting}" for setting in settings),
+        *destination(host),
+        remote,
+    ]
+
+
+def is_this_machine(host: HostSpec) -> bool:
+    """Whether ssh would only lead back here, as the same user."""
+    settings = _settings(host)
+    elsewhere = settings.get("port", "22") != "22" or settings.keys() & {
+        "proxyjump",
+        "proxycommand",
+    }
+    if elsewhere or settings.get("user", _user()) != _user():
+        return False
+    name, own = settings["hostname"].lower(), socket.gethostname().lower()
+    if name in ("localhost", own, own.partition(".")[0], f"{own}.local"):
+        return True
+    try:
+        found = socket.getaddrinfo(name, 9, type=socket.SOCK_DGRAM)
+    except (OSError, UnicodeError):
+        return False
+    return any(_is_own(family, address) for family, _, _, _, address in found)
+
+
+def _is_own(family: int, address: tuple[object, ...]) -> bool:
+    # Only to one of its own addresses does a host send from that same address. Nothing is sent.
+    try:
+        with socket.socket(family, socket.SOCK_DGRAM) as probe:
+            probe.connect(address)
+            return bool(probe.getsockname()[0] == address[0]) or str(address[0]).startswith("127.")
+    except OSError:
+        return False
+
+
+def _user() -> str:
+    try:
+        import pwd
+
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return getpass.getuser()
+
+
+def _settings(host: HostSpec) -> dict[str, str]:
+    """What the user's ssh config makes of a host."""
+    given = {"hostname": host.address, "port": str(host.port or 22), "user": host.user or _user()}
+    try:
+        answer = subprocess.run(
+            ["ssh", "-G", *destination(host)],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=3,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return given
+    return given | dict(re.findall(r"^(\S+) (.*)$", answer.stdout, re.MULTILINE))
+
+
+def known_names() -> list[str]:
+    """Host names that this machine has heard of, to suggest in place of a misspelt one."""
+    sources = {
+        "/etc/hosts": r"^[0-9a-f.:]+\s+([^#\n]+)",
+        "~/.ssh/config": r"^\s*Host\s+([^#\n]+)",
+        "~/.ssh/known_hosts": r"^(\w\S*)",
+    }
+    names = []
+    for path, pattern in sources.items():
+        try:
+            text = Path(path).expanduser().read_text(errors="replace")
+        except (OSError, RuntimeError):
+            continue
+        for found in re.findall(pattern, text, re.MULTILINE | re.IGNORECASE):
+            names += [name for name in re.split(r"[\s,]+", found) if re.fullmatch(r"[\w.-]+", name)]
+    return names

@@ -1,0 +1,30 @@
+"""The errors that users see. Each carries the exit status that the command gives for it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class NetbenchError(Exception):
+    """Something asked for could not be done. The message names the cause."""
+
+    exit_status = 3
+
+
+class UsageError(NetbenchError):
+    """The options or an input file are wrong."""
+
+    exit_status = 2
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about a word that is none of the choices."""
+    known = list(dict.fromkeys(choices))
+    listed = ", ".join(known[:20]) + (", ..." if len(known) > 20 else "")
+    nearest = nearest_choice(word, known)
+    return (f"Did you mean '{nearest}'? " if nearest else "") + f"Choose from: {listed}."
+
+
+def nearest_choice(word: str, choices: Iterable[str]) -> str | None:
+    by_lowercase = {choice.lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(word.lower(), by_lowercase, n=1, cutoff=0.5)
+    return by_lowercase[matches[0]] if matches else None

@@ -1,0 +1,1 @@
+"""Each command's steps, in order: options, inventory, plan, measurements, judgement."""

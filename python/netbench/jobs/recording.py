@@ -1,0 +1,70 @@
+"""A run while it is being made, and its file."""
+
+import time
+from datetime import datetime
+from pathlib import Path
+from types import TracebackType
+
+from .. import _core
+from ..errors import NetbenchError, UsageError
+from ..judge import findings
+from ..plan.options import Options
+from ..results import store
+from ..results.model import Finding, Run
+
+
+class Recording:
+    """However the block ends, what was finished is judged and kept."""
+
+    def __init__(self, kind: str, options: Options) -> None:
+        self.options = options
+        self.run = Run(
+            kind=kind,
+            name=options.name,
+            started=datetime.now().astimezone().isoformat(timespec="seconds"),
+            version=_core.VERSION,
+            options=dict(options.given),
+            pass_mark=options.min,
+        )
+        #: Where the run is stored, from the first time that there is something to store.
+        self.path: Path | None = None
+        #: Findings that do not come from the rules.
+        self.observed: list[Finding] = []
+        self._began = time.monotonic()
+        if options.out:
+            store.check_destination(options.out, options.force)
+
+    def __enter__(self) -> "Recording":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> bool:
+        if isinstance(error, UsageError) or (
+            isinstance(error, KeyboardInterrupt) and not self.path
+        ):
+            return False
+        if isinstance(error, NetbenchError):
+            self.problem(str(error))
+        if not isinstance(error, KeyboardInterrupt):
+            self.run.status = "failed" if error else "complete"
+        self.run.findings = findings.diagnose(self.run, self.observed)
+        self.save()
+        return isinstance(error, NetbenchError)
+
+    def problem(self, text: str) -> None:
+        if text not in self.run.problems:
+            self.run.problems.append(text)
+
+    def save(self) -> None:
+        self.run.seconds = time.monotonic() - self._began
+        if not self.options.out:
+            return
+        try:
+            if not self.path:
+                hosts = [host.name for host in self.options.hosts or self.run.hosts]
+                self.path = store.reserve(self.run, hosts, self.options.out, self.options.force)
+            store.replace(self.path, store.encode(self.run))
+        except NetbenchError as error:
+            # A full disk must not cost the measurements, which can still be shown.
+            self.problem(str(error))

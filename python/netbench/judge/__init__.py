@@ -1,0 +1,1 @@
+"""Ceilings, verdicts and findings, worked out from recorded evidence alone."""

@@ -1,0 +1,1 @@
+"""Carrying out the plan through the agents. The timing itself is done in Rust, on the hosts."""

@@ -1,0 +1,139 @@
+"""Running one series: its ranks, its rounds over the sizes, and its points."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import units
+from ..cluster.agent import RemoteError
+from ..cluster.cluster import QUICK_SECONDS, Cluster, gather
+from ..plan import pinning
+from ..plan.series import SeriesPlan
+from ..results.model import Point, Seconds, Series
+from . import tcp_stats
+from .team import Seat, Team
+from .traffic import TrafficCheck
+
+ROUNDS = 5
+# A size whose messages alone overrun its time twice over gets no more rounds than this.
+FEWEST_ROUNDS = 3
+LONGEST_DEFAULT_MESSAGE = 0.25
+# Until a series has shown its pace, its deadlines allow for a link this slow, in bytes a second.
+SLOWEST_LINK = 1e6
+# These mean that the series cannot run here, and not that it went wrong.
+SKIPS = ("cma-denied", "unsupported")
+
+Summary = dict[str, Any]
+
+
+def run_series(cluster: Cluster, plan: SeriesPlan, report: Callable[[str], None]) -> Series:
+    """A failure is returned as a series with a reason and no figures."""
+    series = Series(
+        transport=plan.transport.name,
+        pattern=plan.pattern.name,
+        hosts=[host.name for host in plan.hosts],
+        interfaces=plan.path.interfaces if plan.path else {},
+        addresses=plan.path.addresses if plan.path else {},
+        streams=plan.streams or 1,
+        mode=plan.mode,
+        ranks=plan.ranks,
+        dtype=plan.dtype if plan.pattern.is_collective else None,
+        status="ok",
+    )
+    try:
+        traffic = TrafficCheck(cluster, plan.path) if plan.path else None
+        with Team.connected(cluster, plan.transport.role, seats_for(plan)) as team:
+            points = _sweep(team, plan, report)
+            evidence = gather(team.ask_all("evidence"), QUICK_SECONDS, "collecting evidence")
+        if traffic:
+            series.path_confirmed = traffic.confirm(*_least_traffic(plan, points))
+    except RemoteError as error:
+        series.status = "skipped" if error.fault.kind in SKIPS else "failed"
+        series.reason, series.fault = str(error), error.fault
+        return series
+    series.points = points
+    if "tcp" in evidence[0]:
+        series.tcp = tcp_stats.combine([info for rank in evidence for info in rank["tcp"]])
+    return series
+
+
+def seats_for(plan: SeriesPlan) -> list[Seat]:
+    streams, seats = plan.streams or 1, []
+    threads = streams * plan.ranks_per_host
+    for turn, host in enumerate(plan.hosts):
+        end = plan.path.ends[turn] if plan.path else None
+        cpus = pinning.choose_cpus(host, end.interface if end else None, threads, turn)
+        settings = {"interface": end.interface, "address": end.address} if end else {}
+        for local_rank in range(plan.ranks_per_host):
+            setup = {
+                "pattern": plan.pattern.name,
+                "dtype": plan.dtype,
+                "capacity": plan.sizes[-1],
+                "cpus": cpus[local_rank :: plan.ranks_per_host],
+                "spin": pinning.may_spin(host, threads),
+            }
+            seats.append(Seat(host.name, setup, {**settings, "mode": plan.mode}))
+    return seats
+
+
+def _sweep(team: Team, plan: SeriesPlan, report: Callable[[str], None]) -> list[Point]:
+    """Goes over all the sizes several times, so that drift shows as spread and not as a step."""
+    points: dict[int, Point] = {}
+    sizes = list(plan.sizes)
+    seconds = plan.seconds_per_point / ROUNDS
+    for number in range(1, ROUNDS + 1):
+        for size in list(sizes):
+            known = points.get(size) or (points[max(points)] if points else None)
+            expected = _message_seconds(plan, known, size)
+            if size not in points and known and plan.elastic and expected > LONGEST_DEFAULT_MESSAGE:
+                del sizes[sizes.index(size) :]
+                break
+            if number > FEWEST_ROUNDS and expected * FEWEST_ROUNDS > 2 * plan.seconds_per_point:
+                continue
+            report(f"round {number} of {ROUNDS}, {units.size(size)}")
+            replies = team.ask_all("round", size=size, seconds=seconds)
+            deadline = QUICK_SECONDS + 20 * (seconds + expected)
+            summaries = gather(replies, deadline, f"sending {units.size(size)} messages")
+            points[size] = _point(plan, size, summaries)
+    return list(points.values())
+
+
+def _message_seconds(plan: SeriesPlan, known: Point | None, size: int) -> float:
+    """At most about how long one message takes, from a point that is no larger."""
+    if known is None:
+        return size / SLOWEST_LINK
+    slowest = min(known.bits_per_s, known.reverse_bits_per_s or known.bits_per_s)
+    return size * 8 / slowest * (plan.streams or 1)
+
+
+def _point(plan: SeriesPlan, size: int, by_rank: Sequence[Summary]) -> Point:
+    if plan.pattern.is_collective:
+        summary = max(by_rank, key=lambda rank: float(rank["mean"]))
+    else:
+        # A stream's bytes count once its receiver has them.
+        summary = by_rank[1 if plan.pattern.streaming else 0]
+    rate = size * 8 / summary["mean"]
+    return Point(
+        bytes=size,
+        seconds=Seconds(**{key: summary[key] for key in Seconds.__struct_fields__}),
+        bits_per_s=rate,
+        bus_bits_per_s=rate * plan.pattern.bus_factor(plan.ranks)
+        if plan.pattern.bus_factor
+        else None,
+        reverse_bits_per_s=size * 8 / by_rank[0]["mean"] if plan.pattern.name == "bidir" else None,
+        rounds=summary["rounds"],
+        operations=summary["operations"],
+        batched=summary["batched"],
+    )
+
+
+def _least_traffic(
+    plan: SeriesPlan, points: list[Point]
+) -> tuple[dict[str, float], dict[str, float]]:
+    """What each host must at least have sent, and received, over its interface."""
+    payload = sum(point.bytes * (point.operations or 0) for point in points)
+    names = [host.name for host in plan.hosts]
+    if plan.pattern.streaming or plan.pattern.name == "broadcast":
+        return {names[0]: payload}, {names[-1]: payload}
+    # Half of a ping-pong goes each way, and in a collective no host moves less than that.
+    each = dict.fromkeys(names, payload / 2)
+    return each, each

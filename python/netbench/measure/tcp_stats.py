@@ -1,0 +1,25 @@
+"""Many connections' TCP_INFO as one record."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..results.evidence import TcpStats
+
+Reading = Mapping[str, Any]
+
+COUNTS = ("segments_sent", "segments_retransmitted")
+TIMES = ("busy_seconds", "receive_window_limited_seconds", "send_buffer_limited_seconds")
+
+
+def combine(after: Sequence[Reading], before: Sequence[Reading] | None = None) -> TcpStats:
+    """The totals since `before`, or since the connections were made."""
+    earlier = before or [dict.fromkeys(COUNTS + TIMES, 0)] * len(after)
+    fields: dict[str, Any] = {}
+    for key in COUNTS + TIMES:
+        if all(reading[key] is not None for reading in after):
+            changes = [new[key] - old[key] for new, old in zip(after, earlier, strict=True)]
+            # The kernel counts segments in 32 bits.
+            fields[key] = sum(change % 2**32 if key in COUNTS else change for change in changes)
+    for key in ("mss", "min_rtt_seconds"):
+        fields[key] = min((r[key] for r in after if r[key] is not None), default=None)
+    return TcpStats(**fields)

@@ -1,0 +1,80 @@
+"""The worker processes of one series or trial, taken together."""
+
+import contextlib
+import secrets
+from collections.abc import Iterator, Sequence
+from concurrent.futures import wait
+from dataclasses import dataclass
+from typing import Any
+
+from ..cluster.agent import Reply
+from ..cluster.cluster import QUICK_SECONDS, Cluster, gather
+
+# A native transport gives up on a peer that moves nothing for this long.
+STALL_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One rank: its host, `_core`'s setup for it, and its driver's own settings."""
+
+    host: str
+    setup: dict[str, Any]
+    settings: dict[str, Any]
+
+
+class Team:
+    def __init__(self, cluster: Cluster, seats: Sequence[Seat]) -> None:
+        self.cluster, self.seats = cluster, seats
+        self.label = secrets.token_hex(4)
+        self.workers = [f"{self.label}-{rank}" for rank in range(len(seats))]
+
+    @classmethod
+    @contextlib.contextmanager
+    def connected(cls, cluster: Cluster, role: str, seats: Sequence[Seat]) -> Iterator["Team"]:
+        """Fresh processes, connected to one another, which are all gone again afterwards."""
+        team = cls(cluster, seats)
+        try:
+            gather(team.tell_agents("start"), QUICK_SECONDS, "starting the ranks")
+            team.connect(role)
+            yield team
+        except KeyboardInterrupt:
+            # The agents are about to end, and take their workers along.
+            raise
+        except BaseException:
+            wait(team.tell_agents("end"), 2)
+            raise
+        else:
+            wait(team.tell_agents("end"), QUICK_SECONDS)
+
+    def ask(self, rank: int, op: str, **args: Any) -> Reply:
+        return self.cluster.agents[self.seats[rank].host].call(self.workers[rank], op, **args)
+
+    def ask_all(self, op: str, **args: Any) -> list[Reply]:
+        return [self.ask(rank, op, **args) for rank in range(len(self.seats))]
+
+    def tell_agents(self, op: str) -> list[Reply]:
+        by_host: dict[str, list[str]] = {}
+        for seat, worker in zip(self.seats, self.workers, strict=True):
+            by_host.setdefault(seat.host, []).append(worker)
+        return [self.cluster.agents[host].call(None, op, names=by_host[host]) for host in by_host]
+
+    def connect(self, role: str) -> None:
+        token = secrets.token_hex(16)
+        becoming = self.ask_all("become", role=role)
+        preparing = [
+            self.ask(
+                rank,
+                "prepare",
+                setup={
+                    "rank": rank,
+                    "ranks": len(self.seats),
+                    "stall_seconds": STALL_SECONDS,
+                    **seat.setup,
+                },
+                settings={"token": token, **seat.settings},
+            )
+            for rank, seat in enumerate(self.seats)
+        ]
+        introductions = gather(becoming + preparing, QUICK_SECONDS, "preparing")[len(becoming) :]
+        gather(self.ask_all("connect", introductions=introductions), QUICK_SECONDS, "connecting")

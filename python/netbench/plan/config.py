@@ -1,0 +1,36 @@
+"""Options from a TOML file, or from a preset that ships with netbench."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from .. import textfile
+from ..errors import UsageError, suggestion
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+PRESETS = Path(__file__).parent.parent / "bench_configs"
+
+
+def locate(name: str) -> Path:
+    presets = {path.stem: path for path in sorted(PRESETS.glob("*.toml"))}
+    path = Path(name).expanduser()
+    if name in presets and not path.is_file():
+        return presets[name]
+    if path.exists() or path.suffix or len(path.parts) > 1:
+        return path
+    raise UsageError(f"--config: '{name}' is no file or preset. {suggestion(name, presets)}")
+
+
+def read(path: Path) -> dict[str, Any]:
+    text = "\n".join(textfile.read_lines(path, "config file", textfile.SMALL_FILE_LIMIT))
+    try:
+        settings = tomllib.loads(text + "\n")
+    except (ValueError, RecursionError) as error:
+        raise UsageError(
+            f'{path} is not valid TOML: {error}. Text needs quotes, as in sizes = "8:64M".'
+        ) from None
+    return {key.replace("-", "_"): value for key, value in settings.items()}

@@ -1,0 +1,135 @@
+"""Host names, ranges and host files."""
+
+import ipaddress
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import textfile
+from ..errors import UsageError
+
+MOST_HOSTS = 1024
+# In a host file, `name:N` is MPICH's process count, unless N is too large to be one.
+FIRST_PORT_IN_A_FILE = 1024
+
+# Nothing that passes this can be taken for an ssh option, or mean anything to a shell.
+_SPEC = re.compile(
+    r"(?:(?P<user>\w[\w.@-]*)@)?"
+    r"(?:\[(?P<bracketed>[0-9a-f:.]+(?:%\w[\w.-]*)?)\]|(?P<name>\w[\w.-]*))"
+    r"(?::(?P<port>\d{1,5}))?",
+    re.ASCII | re.IGNORECASE,
+)
+_RANGE = re.compile(r"\[([\d,/-]*)\]")
+
+
+@dataclass(frozen=True)
+class HostSpec:
+    address: str
+    user: str | None = None
+    port: int | None = None
+
+    @property
+    def name(self) -> str:
+        """What the run calls this host."""
+        if self.port is None:
+            return self.address
+        return (
+            f"[{self.address}]:{self.port}"
+            if ":" in self.address
+            else f"{self.address}:{self.port}"
+        )
+
+
+def parse_hosts(items: Iterable[str]) -> tuple[HostSpec, ...]:
+    hosts: dict[str, HostSpec] = {}
+    for item in items:
+        for host in map(_parse_one, _expand(item)):
+            if host.name in hosts:
+                raise UsageError(f"The host '{host.name}' is named twice.")
+            hosts[host.name] = host
+        _check_count(len(hosts))
+    return tuple(hosts.values())
+
+
+def read_hostfile(path: Path) -> tuple[HostSpec, ...]:
+    """Reads Open MPI's `a slots=4`, MPICH's `a:4` and DGL's `10.0.0.1 30050`."""
+    hosts: dict[str, HostSpec] = {}
+    for number, line in enumerate(
+        textfile.read_lines(path, "host file", textfile.SMALL_FILE_LIMIT), 1
+    ):
+        try:
+            for host in _hosts_on(line.partition("#")[0]):
+                # Launchers' files repeat a host for each of its processes.
+                hosts.setdefault(host.name, host)
+            _check_count(len(hosts))
+        except UsageError as error:
+            raise UsageError(f"{path}, line {number}: {error}") from None
+    if not hosts:
+        raise UsageError(f"{path} names no host.")
+    return tuple(hosts.values())
+
+
+def _hosts_on(line: str) -> list[HostSpec]:
+    words = re.sub(r"\s*=\s*", "=", line).split()
+    if not words:
+        return []
+    first, *rest = words
+    if stray := [word for word in rest if not re.fullmatch(r"\d+|[\w-]+=\S+", word)]:
+        raise UsageError(f"'{stray[0]}' follows '{first}'. Write one host on each line.")
+    settings = dict(word.split("=", 1) for word in rest if "=" in word)
+    counted = re.fullmatch(r"([^:@]+):(\d{1,4})", first)
+    if counted and int(counted[2]) < FIRST_PORT_IN_A_FILE:
+        first = counted[1]
+    if user := settings.get("user") or settings.get("username"):
+        first = f"{user}@{first}"
+    if port := settings.get("port"):
+        first = f"{first}:{port}"
+    return [_parse_one(name) for name in _expand(first)]
+
+
+def _check_count(count: int) -> None:
+    if count > MOST_HOSTS:
+        raise UsageError(f"There are more hosts than the limit of {MOST_HOSTS:,}.")
+
+
+def _expand(item: str) -> list[str]:
+    ranges = _RANGE.findall(item)
+    if not ranges:
+        return [item]
+    # Counted first, since expanding a huge range would take all the memory there is.
+    _check_count(math.prod(sum(map(_span, numbers.split(","))) for numbers in ranges))
+    _parse_one(_RANGE.sub("0", item))
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+    try:
+        return list(NodeSet(item, resolver=RESOLVER_NOGROUP))
+    except NodeSetException:
+        raise UsageError(f"'{item}' is not a range of hosts. Write it like node[01-16].") from None
+
+
+def _span(numbers: str) -> int:
+    match = re.match(r"(\d{1,30})\d*-(\d{1,30})", numbers)
+    return abs(int(match[2]) - int(match[1])) + 1 if match else 1
+
+
+def _parse_one(text: str) -> HostSpec:
+    user, at, address = text.rpartition("@")
+    match = _SPEC.fullmatch(f"{user}{at}[{address}]" if _is_ipv6(address) else text)
+    if not match or len(text) > 255:
+        raise UsageError(
+            f"'{text}' is not a host. Write a name, an address, user@host:port or node[01-16]."
+        )
+    port = int(match["port"]) if match["port"] else None
+    if port is not None and not 0 < port < 65536:
+        raise UsageError(f"The port in '{text}' is not from 1 to 65535.")
+    return HostSpec(match["bracketed"] or match["name"], match["user"], port)
+
+
+def _is_ipv6(text: str) -> bool:
+    try:
+        ipaddress.IPv6Address(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,211 @@
+"""Which card of one host is cabled to which card of another.
+
+Addresses only suggest pairs, since several cards may share a subnet. A pair is a link once a call
+bound to both cards has got through.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+from ..results.inventory import Host, Interface
+from .selection import Address, Selector, addresses_of, selected, usable_addresses
+
+
+@dataclass(frozen=True)
+class End:
+    host: str
+    interface: str
+    address: str
+
+    @property
+    def port(self) -> tuple[str, str]:
+        return self.host, self.interface
+
+
+@dataclass(frozen=True)
+class Path:
+    """An interface on each of some hosts, through which they all reach one another."""
+
+    ends: tuple[End, ...]
+
+    @cached_property
+    def hosts(self) -> list[str]:
+        return [end.host for end in self.ends]
+
+    @property
+    def interfaces(self) -> dict[str, list[str]]:
+        return {end.host: [end.interface] for end in self.ends}
+
+    @property
+    def addresses(self) -> dict[str, str]:
+        return {end.host: end.address for end in self.ends}
+
+    @property
+    def is_ipv6(self) -> bool:
+        return ":" in self.ends[0].address
+
+    def reversed(self) -> "Path":
+        return Path(self.ends[::-1])
+
+
+class Route(IntEnum):
+    """How two addresses might reach each other, the way that programs would prefer first."""
+
+    IPV4_SUBNET = 0
+    IPV6_SUBNET = 1
+    ROUTED = 2
+    LINK_LOCAL = 3
+
+
+@dataclass(frozen=True)
+class Candidate:
+    path: Path
+    route: Route
+
+    @property
+    def on_shared_subnet(self) -> bool:
+        return self.route <= Route.IPV6_SUBNET
+
+    @property
+    def claims(self) -> set[tuple[str, str, str]]:
+        """A card has at most one link to each other host."""
+        first, second = self.path.ends
+        return {(*first.port, second.host), (*second.port, first.host)}
+
+    @property
+    def preference(self) -> tuple[Route, bool]:
+        return self.route, self.path.ends[0].interface != self.path.ends[1].interface
+
+
+def loopback(host: Host, selectors: Sequence[Selector]) -> Path | None:
+    for interface in host.interfaces:
+        addresses = usable_addresses(host, interface, selectors)
+        if interface.kind == "loopback" and interface.up and addresses:
+            address = min(addresses, key=lambda address: (not address.is_loopback, address.version))
+            return Path((End(host.name, interface.name, str(address.ip)),))
+    return None
+
+
+def candidates(hosts: Sequence[Host], selectors: Sequence[Selector]) -> list[Candidate]:
+    ports = {host.name: _ports(host, selectors) for host in hosts}
+    owned = {h.name: {a.ip for i in h.interfaces for a in addresses_of(i)} for h in hosts}
+    found = []
+    for first, second in itertools.combinations(hosts, 2):
+        # An address that both hosts have, such as docker0's, would lead each back to itself.
+        both = owned[first.name] & owned[second.name]
+        ours, theirs = ([p for p in ports[h.name] if p[1].ip not in both] for h in (first, second))
+        found += _without_needless_detours(list(_pairings(first, ours, second, theirs)))
+    return sorted(found, key=lambda candidate: candidate.preference)
+
+
+def _ports(host: Host, selectors: Sequence[Selector]) -> list[tuple[Interface, Address]]:
+    return [
+        (interface, address)
+        for interface in selected(host, selectors)
+        if interface.carrier and interface.kind != "loopback"
+        for address in usable_addresses(host, interface, selectors)
+    ]
+
+
+def _pairings(
+    first: Host,
+    ours: list[tuple[Interface, Address]],
+    second: Host,
+    theirs: list[tuple[Interface, Address]],
+) -> Iterator[Candidate]:
+    for (near, here), (far, there) in itertools.product(ours, theirs):
+        route = _route(here, there)
+        # A container host has dozens of veths with nothing but a link-local address.
+        if (
+            route is Route.LINK_LOCAL
+            and near.name != far.name
+            and "virtual" in (near.kind, far.kind)
+        ):
+            continue
+        if route is not None:
+            ends = (
+                End(first.name, near.name, str(here.ip)),
+                End(second.name, far.name, str(there.ip)),
+            )
+            yield Candidate(Path(ends), route)
+
+
+def _route(here: Address, there: Address) -> Route | None:
+    if here.version != there.version or here.is_link_local != there.is_link_local:
+        return None
+    if here.version == 6 and here.is_link_local:
+        return Route.LINK_LOCAL
+    if here.ip in there.network or there.ip in here.network:
+        return Route.IPV4_SUBNET if here.version == 4 else Route.IPV6_SUBNET
+    return Route.ROUTED
+
+
+def _without_needless_detours(found: list[Candidate]) -> list[Candidate]:
+    """A card with one clear partner is tested the way programs would use it, or not at all.
+
+    Otherwise a link whose IPv4 is blocked would pass over IPv6. Cards that share a subnet keep
+    link-local IPv6 to fall back on, because ARP may answer for the wrong one of them.
+    """
+    best: dict[tuple[str, str], Route] = {}
+    partners: dict[tuple[str, str], set[tuple[str, str]]] = {}
+    for candidate in found:
+        for end, other in itertools.permutations(candidate.path.ends):
+            if candidate.on_shared_subnet:
+                best[end.port] = min(candidate.route, best.get(end.port, candidate.route))
+                partners.setdefault(end.port, set()).add(other.port)
+
+    def is_needed(candidate: Candidate, end: End) -> bool:
+        crowded = len(partners.get(end.port, ())) > 1
+        fallback = crowded and candidate.route is Route.LINK_LOCAL
+        return fallback or candidate.route == best.get(end.port, candidate.route)
+
+    return [c for c in found if all(is_needed(c, end) for end in c.path.ends)]
+
+
+def still_open(found: Iterable[Candidate], chosen: Iterable[Candidate]) -> list[Candidate]:
+    taken = {claim for candidate in chosen for claim in candidate.claims}
+    return [candidate for candidate in found if not candidate.claims & taken]
+
+
+def match(found: Iterable[Candidate]) -> list[Candidate]:
+    """Takes candidates in their order, leaving out those whose card is already spoken for."""
+    chosen: list[Candidate] = []
+    taken: set[tuple[str, str, str]] = set()
+    for candidate in found:
+        if not candidate.claims & taken:
+            chosen.append(candidate)
+            taken |= candidate.claims
+    return chosen
+
+
+def blocked(found: Sequence[Candidate], working: Sequence[Candidate]) -> list[Candidate]:
+    """Pairs that share a subnet and did not connect, unless both cards proved to lead elsewhere."""
+    in_use = {end.port for candidate in working for end in candidate.path.ends}
+    return match(
+        candidate
+        for candidate in still_open(found, working)
+        if candidate.on_shared_subnet and not all(end.port in in_use for end in candidate.path.ends)
+    )
+
+
+def spanning(links: Sequence[Path], hosts: Sequence[str]) -> list[Path]:
+    """The networks on which every host reaches every other, for collectives."""
+    joined = {frozenset(link.ends) for link in links}
+    neighbours: Mapping[End, dict[str, End]] = {
+        link.ends[0]: {} for link in links if link.hosts[0] == hosts[0]
+    }
+    for first, second in (link.ends for link in links if link.ends[0] in neighbours):
+        neighbours[first][second.host] = second
+    stars = [
+        (first, *(others[host] for host in hosts[1:] if host in others))
+        for first, others in neighbours.items()
+    ]
+    return [
+        Path(ends)
+        for ends in stars
+        if len(ends) == len(hosts)
+        and all(frozenset(pair) in joined for pair in itertools.combinations(ends, 2))
+    ]

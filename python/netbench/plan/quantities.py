@@ -1,0 +1,102 @@
+"""Sizes, rates, times and counts as users type them."""
+
+import re
+
+from .. import units
+from ..errors import UsageError
+
+MOST_SIZES = 4096
+
+_NUMBER = r"(\d{1,20}(?:\.\d{1,20})?|\.\d{1,20})"
+_SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+
+
+def _split(text: str) -> tuple[str, str]:
+    """The number at the start of the text, if any, and the rest."""
+    match = re.fullmatch(rf"{_NUMBER}\s*(.*)", text.strip(), re.DOTALL)
+    return (match[1], match[2]) if match else ("", text)
+
+
+def _unreadable(text: str, what: str, prefixes: str, examples: str) -> UsageError:
+    number, unit = _split(text)
+    prefix = unit[:1].upper()
+    guess = f"Did you mean '{number}{prefix}'? " if number and prefix and prefix in prefixes else ""
+    return UsageError(f"'{text}' is not a {what}. {guess}Write it like {examples}.")
+
+
+def size(text: str) -> int:
+    number, unit = _split(text)
+    match = re.fullmatch(r"(?:([KMGT])I?)?B?", unit.upper())
+    if not number or not match:
+        raise _unreadable(text, "size", "KMG", "8, 4K or 64M (K, M and G are binary)")
+    value = float(number) * 1024 ** " KMGT".index(match[1] or " ")
+    if value < 1 or value != int(value):
+        raise UsageError(f"'{text}' is not a whole number of bytes, from 1 up.")
+    return int(value)
+
+
+def sizes(items: list[str]) -> tuple[int, ...]:
+    """Each item is a size, or a range `first:last` that doubles."""
+    found: set[int] = set()
+    for item in items:
+        if guess := re.fullmatch(r"(\w+)(?:-|\.\.)(\w+)", item):
+            raise UsageError(f"'{item}' is not a range. Did you mean '{guess[1]}:{guess[2]}'?")
+        start, colon, end = item.partition(":")
+        first, last = size(start), size(end if colon else start)
+        if first > last:
+            raise UsageError(f"The range '{item}' runs backwards. Did you mean '{end}:{start}'?")
+        found.update(first << step for step in range((last // first).bit_length()))
+        found.add(last)
+        if len(found) > MOST_SIZES:
+            raise UsageError(f"There are more sizes than the limit of {MOST_SIZES:,}.")
+    return tuple(sorted(found))
+
+
+def rate(text: str) -> float:
+    """Decimal bits a second."""
+    number, unit = _split(text)
+    if number and re.fullmatch(r"[kKmMgGtT]i?B(/s|ps)?", unit):
+        prefix = unit[0].upper()
+        raise UsageError(
+            f"'{text}' is in bytes, and a line rate is in bits. "
+            f"Did you mean '{number}{prefix}', or '{float(number) * 8:g}{prefix}'?"
+        )
+    match = re.fullmatch(r"([KMGT]?)(?:BE|(?:B|BITS?)(?:/S|PS)?)?", unit.upper())
+    if not number or not match:
+        raise _unreadable(text, "rate", "MGT", "200G or 2500M (decimal bits a second)")
+    value = float(number) * 1000.0 ** " KMGT".index(match[1] or " ")
+    if value < 1e6:
+        guess = f" Did you mean '{number}G'?" if not match[1] and value else ""
+        raise UsageError(f"'{text}' is {units.line_rate(value)}, which is no line rate.{guess}")
+    return value
+
+
+def seconds(text: str, least: float, most: float) -> float:
+    number, unit = _split(text)
+    if not number or unit.lower() not in _SECONDS:
+        nearest = "ms" if unit.lower().startswith(("ms", "mil")) else unit[:1].lower() or "s"
+        guess = f"Did you mean '{number}{nearest}'? " if number and nearest in _SECONDS else ""
+        raise UsageError(f"'{text}' is not a time. {guess}Write it like 50ms, 10s, 30m or 2h.")
+    value = float(number) * _SECONDS[unit.lower()]
+    if not least <= value <= most:
+        limits = f"{units.duration(least)} to {units.duration(most)}"
+        raise UsageError(f"'{text}' is outside the limits of {limits}.")
+    return value
+
+
+def fraction(text: str) -> float:
+    number, unit = _split(text)
+    if not number or unit != "%" or not 0 < float(number) <= 100:
+        value = float(number or 0)
+        percent = value * 100 if value <= 1 else value
+        guess = f"Did you mean '{percent:g}%'? " if 0 < percent <= 100 else ""
+        raise UsageError(f"'{text}' is not a percentage. {guess}Write it like 90%, up to 100%.")
+    return float(number) / 100
+
+
+def count(text: str, most: int) -> int:
+    if not re.fullmatch(r"[0-9]{1,20}", text) or int(text) < 1:
+        raise UsageError(f"'{text}' is not a whole number from 1 up.")
+    if int(text) > most:
+        raise UsageError(f"{text} is over the limit of {most:,}.")
+    return int(text)

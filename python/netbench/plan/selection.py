@@ -1,0 +1,115 @@
+"""Which interfaces are meant, by default or by `--iface` and `--expect`."""
+
+import ipaddress
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from ipaddress import IPv4Interface, IPv4Network, IPv6Interface, IPv6Network
+
+from ..errors import UsageError, suggestion
+from ..results.inventory import Host, Interface
+from . import quantities
+
+Address = IPv4Interface | IPv6Interface
+
+
+@dataclass(frozen=True)
+class Selector:
+    """A name or glob, on one host or on all, or else a subnet."""
+
+    text: str
+    host: str | None = None
+    glob: str = "*"
+    subnet: IPv4Network | IPv6Network | None = None
+
+    def applies_to(self, host: Host) -> bool:
+        return self.host in (None, host.name)
+
+    def matches(self, host: Host, interface: Interface) -> bool:
+        if self.subnet:
+            return any(address.ip in self.subnet for address in addresses_of(interface))
+        return self.applies_to(host) and fnmatchcase(interface.name, self.glob)
+
+
+def parse_selector(text: str) -> Selector:
+    if "/" in text:
+        try:
+            return Selector(text, subnet=ipaddress.ip_network(text, strict=False))
+        except ValueError:
+            raise UsageError(f"'{text}' is not a subnet. Write it like 10.0.0.0/24.") from None
+    host, _, glob = text.rpartition(":")
+    return Selector(text, host or None, glob)
+
+
+def parse_expectation(text: str) -> tuple[Selector | None, float]:
+    where, _, rate = text.rpartition("=")
+    return parse_selector(where) if where else None, quantities.rate(rate)
+
+
+def addresses_of(interface: Interface) -> list[Address]:
+    return [ipaddress.ip_interface(address) for address in interface.addresses]
+
+
+def is_wired(host: Host, interface: Interface) -> bool:
+    """Wi-Fi, VPNs and container bridges are not, and a bond or bridge speaks for its members."""
+    if interface.master:
+        return False
+    if interface.kind == "bridge":
+        return bool(host.cards_under(interface))
+    return interface.kind not in ("wifi", "tunnel", "loopback")
+
+
+def selected(host: Host, selectors: Sequence[Selector]) -> list[Interface]:
+    own = [selector for selector in selectors if selector.applies_to(host)]
+    if not own:
+        return [interface for interface in host.interfaces if is_wired(host, interface)]
+    return [i for i in host.interfaces if any(selector.matches(host, i) for selector in own)]
+
+
+def usable_addresses(
+    host: Host, interface: Interface, selectors: Sequence[Selector]
+) -> list[Address]:
+    """A subnet picks the address as well as the interface, which is how IPv6 is asked for."""
+    subnets = [s.subnet for s in selectors if s.subnet and s.matches(host, interface)]
+    addresses = addresses_of(interface)
+    return [a for a in addresses if any(a.ip in subnet for subnet in subnets)] or addresses
+
+
+def stated_rate(
+    ends: Sequence[tuple[Host, Interface]], expectations: Sequence[tuple[Selector | None, float]]
+) -> float | None:
+    """The line rate that `--expect` gives a link. One that names an interface wins."""
+    named = [rate for where, rate in expectations if where and any(where.matches(*e) for e in ends)]
+    general = [rate for where, rate in expectations if where is None]
+    return next(reversed(named or general), None)
+
+
+def check_selectors(flag: str, selectors: Sequence[Selector], hosts: Sequence[Host]) -> None:
+    """Refuses a selector that matches nothing, which is almost always a misspelling."""
+    for selector in selectors:
+        addressed = [host for host in hosts if selector.applies_to(host)]
+        if not addressed:
+            advice = suggestion(selector.host or "", (host.name for host in hosts))
+            raise UsageError(f"{flag}: '{selector.host}' is not one of the hosts. {advice}")
+        if not any(selector.matches(host, i) for host in addressed for i in host.interfaces):
+            raise _no_match(flag, selector, addressed)
+
+
+def check_each_host_is_selected(selectors: Sequence[Selector], hosts: Sequence[Host]) -> None:
+    for host in hosts:
+        own = [selector for selector in selectors if selector.applies_to(host)]
+        if own and not selected(host, own):
+            raise _no_match("--iface", own[0], [host])
+
+
+def _no_match(flag: str, selector: Selector, hosts: Sequence[Host]) -> UsageError:
+    interfaces = [interface for host in hosts for interface in host.interfaces]
+    if selector.subnet:
+        choices = [str(a.network) for interface in interfaces for a in addresses_of(interface)]
+    else:
+        choices = [interface.name for interface in interfaces]
+    wanted = str(selector.subnet or selector.glob)
+    where = ", ".join(host.name for host in hosts[:4])
+    return UsageError(
+        f"{flag}: no interface on {where} matches '{wanted}'. {suggestion(wanted, choices)}"
+    )

@@ -1,0 +1,1 @@
+"""Showing a run: in the terminal, and as an HTML page."""

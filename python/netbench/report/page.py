@@ -1,0 +1,31 @@
+"""The HTML report: one file, which needs no network."""
+
+import jinja2
+from plotly.offline import get_plotlyjs
+
+from .. import units
+from ..judge import curves
+from ..results.model import Run
+from ..textfile import printable
+from . import figures, phrases
+from .sections import sections
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=lambda value: (
+        printable(value) if type(value) is str else "–" if value is None else value
+    ),
+)
+_TEMPLATES.globals.update(units=units, phrases=phrases, curves=curves)
+
+
+def render(run: Run) -> str:
+    parts = sections(run)
+    plots = [[figure.to_plotly_json() for figure in figures.for_section(part)] for part in parts]
+    return _TEMPLATES.get_template("report.html").render(
+        run=run, sections=parts, plots=plots, plotly=get_plotlyjs()
+    )

@@ -1,0 +1,131 @@
+"""A run sorted by where things ran: a section for each link, and one for each host."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from .. import units
+from ..judge import curves, verdicts
+from ..results.model import Ceiling, Link, Run, Series
+from . import phrases
+
+
+@dataclass(frozen=True)
+class Row:
+    """One transport's headline figures. An empty text is a figure that was not measured."""
+
+    label: str
+    latency: str
+    peak: str
+    of_ceiling: str
+    half_peak: str
+    allreduce: str
+    #: The stream's rates by size.
+    curve: list[float]
+    #: The other patterns' figures.
+    others: list[str]
+    #: What was skipped or failed, and why.
+    excuses: list[str]
+
+
+@dataclass
+class Section:
+    hosts: list[str]
+    interfaces: Mapping[str, Sequence[str]]
+    links: list[Link] = field(default_factory=list)
+    series: list[Series] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        if len(self.hosts) == 1:
+            return f"within {self.hosts[0]}"
+        interfaces = phrases.interface_names(self.hosts, self.interfaces)
+        return f"{phrases.host_names(self.hosts)}  {interfaces}"
+
+    @property
+    def ceiling(self) -> Ceiling | None:
+        ceilings = [link.ceiling for link in self.links] + [one.ceiling for one in self.series]
+        return next(filter(None, ceilings), None)
+
+    @property
+    def advice(self) -> str | None:
+        if not any(link.reason == verdicts.NO_CEILING for link in self.links):
+            return None
+        how = phrases.HOW_TO_STATE_A_CEILING.format(interface=self.interfaces[self.hosts[0]][0])
+        return f"This link does not report a real speed, so it has no ceiling. {how}"
+
+    def facts(self, run: Run) -> str:
+        if len(self.hosts) == 1:
+            return "tcp is over loopback" if any(one.interfaces for one in self.series) else ""
+        known = {host.name: host for host in run.hosts}
+        ends = [known[h].interface(self.interfaces[h][0]) for h in self.hosts if h in known]
+        mtus = "/".join(dict.fromkeys(str(end.mtu) for end in ends if end.mtu))
+        ceiling = self.ceiling
+        line = (
+            units.line_rate(ceiling.line_bits_per_s) if ceiling and ceiling.line_bits_per_s else ""
+        )
+        stated = " as stated" if ceiling and ceiling.limit == "stated" else ""
+        addresses = [item.addresses for item in self.links] + [one.addresses for one in self.series]
+        is_ipv6 = any(":" in address for by_host in addresses for address in by_host.values())
+        return ", ".join(filter(None, [line + stated, mtus and f"MTU {mtus}", "IPv6" * is_ipv6]))
+
+    def rows(self) -> list[Row]:
+        by_transport: dict[str, list[Series]] = {}
+        for series in self.series:
+            by_transport.setdefault(series.transport, []).append(series)
+        return [self._row(own) for own in by_transport.values()]
+
+    def _row(self, own: list[Series]) -> Row:
+        measured = {series.pattern: series for series in own if series.points}
+        stream = measured.get("stream")
+        half = curves.half_peak_bytes(stream.points) if stream else None
+        figures = {pattern: phrases.headline(series) for pattern, series in measured.items()}
+        ranks = {
+            series.ranks
+            for series in measured.values()
+            if series.ranks > len(self.hosts) and series.ranks > 2
+        }
+        return Row(
+            label=phrases.transport_label(stream or measured.get("bidir") or own[0]),
+            latency=figures.pop("pingpong", ""),
+            peak=figures.pop("stream", ""),
+            of_ceiling=self._of_ceiling(stream) if stream else "",
+            half_peak=units.size(float(f"{half:.2g}")) if half else "",
+            allreduce=figures.pop("allreduce", ""),
+            curve=[point.bits_per_s for point in stream.points] if stream else [],
+            others=[f"{pattern} {figure}" for pattern, figure in figures.items()]
+            + [f"collectives on {count} ranks" for count in ranks],
+            excuses=_excuses(own),
+        )
+
+    def _of_ceiling(self, stream: Series) -> str:
+        if not stream.ceiling:
+            return ""
+        share = units.percent(curves.peak(stream.points).bits_per_s / stream.ceiling.bits_per_s)
+        same = [link for link in self.links if link.transport == stream.transport]
+        note = phrases.limit_note(same[0]) if same else ""
+        return f"{share} ({note})" if note in ("cpu", "pcie") else share
+
+
+def _excuses(own: list[Series]) -> list[str]:
+    patterns: dict[tuple[str, str], list[str]] = {}
+    for series in own:
+        if series.status != "ok":
+            patterns.setdefault((series.status, phrases.reason(series)), []).append(series.pattern)
+    return [
+        f"{'' if len(names) == len(own) else ', '.join(names) + ' '}{status}: {reason}"
+        for (status, reason), names in patterns.items()
+    ]
+
+
+def sections(run: Run) -> list[Section]:
+    found: dict[object, Section] = {}
+
+    def section(hosts: list[str], interfaces: Mapping[str, Sequence[str]]) -> Section:
+        key = frozenset((h, tuple(interfaces.get(h, ()) if len(hosts) > 1 else ())) for h in hosts)
+        return found.setdefault(key, Section(hosts, interfaces))
+
+    for link in run.links:
+        section([link.sender, link.receiver], link.interfaces).links.append(link)
+    for series in run.series:
+        section(series.hosts, series.interfaces).series.append(series)
+    return list(found.values())

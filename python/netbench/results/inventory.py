@@ -1,0 +1,98 @@
+"""What a host says about itself. All quantities are in base units."""
+
+from msgspec import Struct
+
+
+class PcieLink(Struct, frozen=True):
+    transfers_per_s: float
+    lanes: int
+
+    def __str__(self) -> str:
+        return f"{self.transfers_per_s / 1e9:g} GT/s x{self.lanes}"
+
+
+class Pcie(Struct, frozen=True):
+    """What a card's PCIe link trained to, and the most that the card and its slot can do."""
+
+    address: str
+    trained: PcieLink
+    card: PcieLink
+    slot: PcieLink | None = None
+
+    @property
+    def capable(self) -> PcieLink:
+        slot = self.slot or self.card
+        return PcieLink(
+            min(self.card.transfers_per_s, slot.transfers_per_s), min(self.card.lanes, slot.lanes)
+        )
+
+
+class Interface(Struct, kw_only=True):
+    name: str
+    #: ethernet, infiniband, bond, vlan, bridge, virtual, wifi, tunnel or loopback.
+    kind: str
+    up: bool = True
+    carrier: bool = True
+    mtu: int | None = None
+    mac: str | None = None
+    #: Each with its prefix length.
+    addresses: list[str] = []
+    #: The negotiated line rate, known only for a card.
+    bits_per_s: float | None = None
+    best_bits_per_s: float | None = None
+    driver: str | None = None
+    firmware: str | None = None
+    pcie: Pcie | None = None
+    #: The NUMA node.
+    node: int | None = None
+    #: The bond or bridge that this belongs to.
+    master: str | None = None
+    #: The interfaces that a bond, bridge or VLAN is built on.
+    lower: list[str] = []
+    bond_mode: str | None = None
+    bond_hash: str | None = None
+
+    @property
+    def is_card(self) -> bool:
+        return self.kind in ("ethernet", "infiniband")
+
+
+class Core(Struct, frozen=True):
+    """One usable processor of a physical core."""
+
+    cpu: int
+    node: int | None = None
+    capacity: int | None = None
+    khz: int | None = None
+
+
+class Host(Struct, kw_only=True):
+    #: What the user called it, and what the rest of the run refers to it by.
+    name: str
+    hostname: str = ""
+    identity: str = ""
+    system: str = ""
+    kernel: str = ""
+    architecture: str = ""
+    processor: str = ""
+    cores: list[Core] = []
+    cpu_quota: float | None = None
+    memory_available: int = 0
+    interfaces: list[Interface] = []
+    python: str = ""
+    libraries: dict[str, str] = {}
+    variables: dict[str, str] = {}
+    sysctls: dict[str, str] = {}
+    ptrace_scope: int | None = None
+    seccomp: bool = False
+    user_namespace: bool = False
+
+    def interface(self, name: str) -> Interface:
+        return next(interface for interface in self.interfaces if interface.name == name)
+
+    def cards_under(self, interface: Interface) -> list[Interface]:
+        """The card that an interface is, or those that it is built on."""
+        if interface.is_card:
+            return [interface]
+        lower = [other for other in self.interfaces if other.name in interface.lower]
+        return [card for other in lower for card in self.cards_under(other)]

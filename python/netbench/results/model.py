@@ -1,0 +1,132 @@
+"""A run, as it is stored. `docs/result-format.md` describes the fields. Units are base units."""
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from .evidence import Fault, TcpStats, Trial
+from .inventory import Host
+
+FORMAT = 1
+
+Verdict = Literal["pass", "fail", "unknown"]
+Severity = Literal["error", "warning", "note"]
+Certainty = Literal["proved", "suspected"]
+
+
+class Ceiling(Struct, frozen=True):
+    """The payload rate that healthy hardware would deliver, and what sets it."""
+
+    bits_per_s: float
+    limit: Literal["wire", "pcie", "stated"]
+    line_bits_per_s: float | None = None
+
+
+class Seconds(Struct, kw_only=True):
+    """The time of one operation."""
+
+    p50: float | None = None
+    mean: float | None = None
+    p99: float | None = None
+    min: float | None = None
+    max: float | None = None
+
+
+class Point(Struct, kw_only=True):
+    bytes: int
+    seconds: Seconds
+    bits_per_s: float
+    bus_bits_per_s: float | None = None
+    #: For `bidir`, the rate from the second host to the first.
+    reverse_bits_per_s: float | None = None
+    #: Each round's mean time.
+    rounds: list[float] = []
+    operations: int | None = None
+    #: Whether the percentiles are of batches' means, and not of single operations.
+    batched: bool | None = None
+
+
+class Series(Struct, kw_only=True):
+    """One pattern on one transport and path, over a range of sizes."""
+
+    transport: str
+    pattern: str
+    #: A stream runs from the first to the second.
+    hosts: list[str]
+    interfaces: dict[str, list[str]] = {}
+    addresses: dict[str, str] = {}
+    streams: int = 1
+    mode: str = "copy"
+    ranks: int = 2
+    dtype: str | None = None
+    status: Literal["ok", "skipped", "failed"]
+    reason: str | None = None
+    fault: Fault | None = None
+    ceiling: Ceiling | None = None
+    path_confirmed: bool | None = None
+    tcp: TcpStats | None = None
+    points: list[Point] = []
+
+
+class Link(Struct, kw_only=True):
+    """One direction of one link, and the verdict on it."""
+
+    sender: str = field(name="from")
+    receiver: str = field(name="to")
+    interfaces: dict[str, list[str]]
+    addresses: dict[str, str] = {}
+    transport: str = "tcp"
+    mode: str = "copy"
+    streams: int | None = None
+    #: Null if no figure could be had.
+    bits_per_s: float | None = None
+    ceiling: Ceiling | None = None
+    verdict: Verdict = "unknown"
+    #: Why the verdict is not a pass.
+    reason: str | None = None
+    fault: Fault | None = None
+    trials: list[Trial] = []
+
+    def interface_of(self, host: str) -> str:
+        return self.interfaces[host][0]
+
+    @property
+    def share_of_ceiling(self) -> float | None:
+        if self.bits_per_s is None or self.ceiling is None:
+            return None
+        return self.bits_per_s / self.ceiling.bits_per_s
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    code: str
+    severity: Severity
+    certainty: Certainty
+    host: str | None = None
+    interface: str | None = None
+    evidence: str
+    fix: str
+
+
+class Run(Struct, kw_only=True):
+    format: int = FORMAT
+    kind: str
+    status: Literal["complete", "interrupted", "failed"] = "interrupted"
+    name: str | None = None
+    #: In ISO 8601, with the offset from UTC.
+    started: str = ""
+    seconds: float | None = None
+    #: netbench's own.
+    version: str = ""
+    #: As the user gave them.
+    options: dict[str, Any] = {}
+    #: The share of its ceiling that a link had to reach.
+    pass_mark: float = 0.9
+    #: What was asked for and could not be done.
+    problems: list[str] = []
+    hosts: list[Host] = []
+    series: list[Series] = []
+    links: list[Link] = []
+    findings: list[Finding] = []
+
+    def host(self, name: str) -> Host:
+        return next(host for host in self.hosts if host.name == name)

@@ -1,0 +1,72 @@
+"""Reading the files that users bring, however their editor or terminal saved them."""
+
+import codecs
+import io
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from . import units
+from .errors import UsageError
+
+SMALL_FILE_LIMIT = 1 << 20
+LARGE_FILE_LIMIT = 256 << 20
+LONGEST_LINE = 64 << 10
+
+_ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[(]?.)")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Text from elsewhere, with nothing left in it that a terminal would obey."""
+    return _CONTROL.sub("", _ESCAPE_SEQUENCE.sub("", text))
+
+
+def read_bytes(path: Path, what: str, limit: int) -> bytes:
+    with _open(path, what, limit) as file:
+        data = file.read(limit + 1)
+    if len(data) > limit:
+        raise _too_large(path, what, limit)
+    return data
+
+
+def read_lines(path: Path, what: str, limit: int) -> Iterator[str]:
+    """Streams a file, or standard input for `-`. Very long lines come in pieces."""
+    with _open(path, what, limit) as file:
+        buffered = io.BufferedReader(file)  # type: ignore[type-var]
+        text = io.TextIOWrapper(buffered, _encoding(buffered.peek(4096)), errors="replace")
+        total = 0
+        while line := text.readline(LONGEST_LINE):
+            total += len(line)
+            if total > limit:
+                raise _too_large(path, what, limit)
+            yield printable(line.rstrip("\n").replace("\ufeff", "").replace("\xa0", " "))
+
+
+def _open(path: Path, what: str, limit: int) -> IO[bytes]:
+    if str(path) == "-":
+        return open(sys.stdin.fileno(), "rb", closefd=False)
+    try:
+        if path.stat().st_size > limit:
+            raise _too_large(path, what, limit)
+        return path.open("rb")
+    except OSError as error:
+        raise UsageError(f"Cannot read the {what} {path}: {error.strerror}.") from None
+
+
+def _too_large(path: Path, what: str, limit: int) -> UsageError:
+    return UsageError(f"The {what} {path} is over the limit of {units.size(limit)}.")
+
+
+def _encoding(start: bytes) -> str:
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    # Without a mark, UTF-16 shows as a zero in every other byte.
+    even, odd = start[0::2].count(0), start[1::2].count(0)
+    if max(even, odd) > len(start) / 4 > 4 * min(even, odd):
+        return "utf-16-le" if odd > even else "utf-16-be"
+    return "utf-8"

@@ -1,0 +1,56 @@
+"""Quantities as people read them. Sizes are binary; rates are decimal."""
+
+import math
+from collections.abc import Sequence
+
+
+def _digits(value: float, significant: int) -> str:
+    whole = math.floor(math.log10(value)) + 1 if value > 0 else 1
+    return f"{value:.{max(0, significant - whole)}f}"
+
+
+def _scaled(value: float, units: Sequence[tuple[float, str]], significant: int) -> str:
+    rounded = float(f"{value:.{significant}g}")
+    scale, name = next((unit for unit in units if rounded >= unit[0]), units[-1])
+    return f"{_digits(rounded / scale, significant)} {name}"
+
+
+def _trimmed(quantity: str) -> str:
+    number, unit = quantity.split(" ")
+    return f"{float(number):g} {unit}"
+
+
+def bit_rate(bits_per_s: float) -> str:
+    return _scaled(bits_per_s, [(1e9, "Gb/s"), (1e6, "Mb/s"), (1e3, "kb/s"), (1, "b/s")], 4)
+
+
+def line_rate(bits_per_s: float) -> str:
+    """A nominal rate, which has no digits to spare."""
+    return _trimmed(bit_rate(bits_per_s))
+
+
+def byte_rate(bits_per_s: float) -> str:
+    return _scaled(bits_per_s / 8, [(1e9, "GB/s"), (1e6, "MB/s"), (1e3, "kB/s"), (1, "B/s")], 3)
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 120:
+        hours, minutes = divmod(round(seconds) // 60, 60)
+        parts = [(hours, "h"), (minutes, "min"), (round(seconds) % 60, "s")]
+        return " ".join(f"{count} {unit}" for count, unit in parts if count)
+    return _scaled(seconds, [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")], 3)
+
+
+def size(count: float) -> str:
+    units = [(1 << 40, "TiB"), (1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B")]
+    scale, name = next((unit for unit in units if count >= unit[0]), units[-1])
+    return _trimmed(f"{_digits(count / scale, 3)} {name}")
+
+
+def percent(fraction: float) -> str:
+    """Near the pass mark and the ceiling, a tenth of a percent matters."""
+    return f"{fraction:.1%}" if fraction >= 0.85 else f"{fraction:.0%}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
