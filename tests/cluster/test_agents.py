@@ -1,0 +1,167 @@
+"""Starting agents on hosts as users have them, and leaving nothing behind."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import cli, needs
+from support.lab import first_child
+
+ON_B = (
+    "sweep",
+    "--hosts",
+    "b",
+    "--transport",
+    "shm",
+    "--pattern",
+    "pingpong",
+    "--json",
+    *cli.SMALL,
+)
+BOTH = ("sweep", "--hosts", "a,b", "--transport", "tcp", "--json")
+
+
+@pytest.fixture
+def pair(make_lab):
+    return make_lab()
+
+
+def test_a_chatty_zsh_with_a_bare_path_and_a_python_with_no_packages(make_lab):
+    lab = make_lab(shell=needs.program("zsh"), user="ordinary")
+    (lab["b"].home / ".zshenv").write_text(
+        "printf 'Welcome\\n{\"id\": 0}\\n\\xff no newline'; echo oops >&2; PATH=/usr/bin:/bin"
+    )
+    # The controller's own environment is not there.
+    lab["b"].sh(f"mount -t tmpfs none {sys.prefix}")
+    outcome = cli.in_lab(lab, *ON_B)
+    assert (outcome.status, outcome.run["hosts"][0]["python"]) == (0, "/usr/bin/python3")
+
+
+def test_conda_is_found_though_it_is_not_on_the_path(pair):
+    conda = pair["b"].home / "miniconda3/bin/python"
+    conda.parent.mkdir(parents=True)
+    conda.symlink_to(Path(sys.executable).resolve())
+    hide_pythons(pair["b"])
+    assert cli.in_lab(pair, *ON_B).run["hosts"][0]["python"] == str(conda)
+
+
+def hide_pythons(host):
+    tools = host.home / "tools"
+    tools.mkdir()
+    (tools / "sh").symlink_to("/bin/sh")
+    (host.home / ".bashrc").write_text(f"PATH={tools}")
+    host.sh(f"mount -t tmpfs none {sys.prefix}")
+    for python in ("/usr/bin/python3", "/usr/local/bin/python3", "/opt/conda/bin/python"):
+        if Path(python).exists() and Path(python).resolve() != Path(sys.executable).resolve():
+            host.sh(f"mount --bind /bin/false {python}")
+
+
+def test_shell_init_chooses_the_environment(pair):
+    outcome = cli.in_lab(pair, *ON_B, "--shell-init", 'source /dev/null; export NCCL_DEBUG="it\'s"')
+    assert outcome.run["hosts"][0]["variables"]["NCCL_DEBUG"] == "it's"
+    failed = cli.in_lab(pair, *ON_B, "--shell-init", "conda activate x")
+    assert failed.status == 3
+    assert "conda: command not found" in failed.finding("ssh-failed")["evidence"]
+
+
+def test_no_host_needs_ssh_to_itself(pair):
+    (pair["a"].home / ".ssh/authorized_keys").unlink()
+    assert cli.in_lab(pair, *BOTH, *cli.SMALL).status == 0
+
+
+def test_the_controller_can_be_a_third_machine(make_lab):
+    lab = make_lab(hosts=3)
+    for name in "ab":
+        (lab[name].home / ".ssh/id_ed25519").unlink()
+    outcome = cli.in_lab(lab, *BOTH, *cli.SMALL, on="c")
+    assert [host["hostname"] for host in outcome.run["hosts"]] == ["a", "b"]
+    assert (outcome.status, [link["verdict"] for link in outcome.run["links"]]) == (0, ["pass"] * 2)
+
+
+def test_the_cache_is_private_and_repaired(pair):
+    assert cli.in_lab(pair, *ON_B).status == 0
+    cache = pair["b"].home / ".cache/netbench/agent"
+    assert cache.stat().st_mode & 0o777 == 0o700
+    (router,) = cache.glob("*/netbench/agent/router.py")
+    router.write_text("raise SystemExit")
+    assert cli.in_lab(pair, *ON_B).status == 0
+
+
+def test_a_read_only_home_is_no_obstacle(pair):
+    home, spare = pair["b"].home, pair["b"].folder / "spare"
+    (home / ".bashrc").write_text(f"export TMPDIR={spare}")
+    pair["b"].sh(f"mount --bind -o ro {home} {home}")
+    assert cli.in_lab(pair, *ON_B).status == 0
+    assert list(spare.glob("netbench-0/*/netbench/agent/router.py"))
+
+
+SSH_FAULTS = {
+    "accepts none of your ssh keys": lambda lab: (
+        lab["b"].home / ".ssh/authorized_keys"
+    ).write_text(""),
+    "host key is not known": lambda lab: (lab["a"].home / ".ssh/known_hosts").write_text(""),
+    "host key has changed": lambda lab: lab["a"].sh(
+        "echo b $(cat .ssh/id_ed25519.pub) > .ssh/known_hosts"
+    ),
+    "refused the connection": lambda lab: lab["b"].sh("kill $(cat ../sshd.pid)"),
+    "does not answer": lambda lab: lab["b"].sh(
+        needs.program("nft")
+        + " 'table inet t { chain c { type filter hook input priority 0; tcp dport 22 drop; }; }'"
+    ),
+    "no route to it": lambda lab: lab["b"].sh("ip link set mgmt0 down"),
+    "no Python 3.9": lambda lab: hide_pythons(lab["b"]),
+    "no shell started": lambda lab: (lab["b"].home / ".bashrc").write_text("sleep 60"),
+}
+
+
+@pytest.mark.parametrize("cause", SSH_FAULTS)
+def test_a_host_that_cannot_be_used_is_named_with_the_cause(pair, cause):
+    SSH_FAULTS[cause](pair)
+    outcome = cli.in_lab(pair, *BOTH)
+    assert (outcome.status, outcome.run["status"], outcome.alarms()) == (
+        3,
+        "failed",
+        [("ssh-failed", "b")],
+    )
+    assert cause in outcome.text
+
+
+def busy_rank(host):
+    """The newest of the agent, its surveyor and the ranks."""
+    return cli.wait_until(lambda: len(found := cli.agent_processes(host)) >= 4 and max(found))
+
+
+@pytest.mark.parametrize(
+    ("stop", "words"), [("KILL", "killed by SIGKILL"), ("STOP", "no data moved")]
+)
+def test_a_series_that_fails_does_not_cost_the_others(pair, stop, words):
+    flags = ("--pattern", "pingpong,stream", "--sizes", "8", "--time", "2s")
+    process = cli.start_in(pair, "sweep", "--hosts", "b", "--transport", "shm", "--json", *flags)
+    pair["b"].sh(f"sleep 0.5; kill -{stop} {busy_rank(pair['b'])}")
+    outcome = cli.finish(process)
+    failed, finished = outcome.run["series"]
+    assert (outcome.status, failed["status"], failed["points"], finished["status"]) == (
+        3,
+        "failed",
+        [],
+        "ok",
+    )
+    assert failed["reason"].startswith("b: while sending 8 B")
+    assert words in failed["reason"]
+    assert cli.agent_processes(pair["b"]) == []
+
+
+@pytest.mark.parametrize("victim", ["controller", "agent"])
+def test_nothing_outlives_a_killed_controller_or_agent(pair, victim):
+    process = cli.start_in(pair, "sweep", "--hosts", "b", "--transport", "shm", "--time", "5s")
+    pair["b"].sh(f"sleep 0.3; kill -STOP {busy_rank(pair['b'])}")
+    if victim == "controller":
+        os.kill(first_child(process.pid), signal.SIGKILL)
+    else:
+        pair["b"].sh(f"kill -KILL {min(cli.agent_processes(pair['b']))}")
+    assert cli.finish(process).status != 0
+    cli.wait_until(lambda: cli.agent_processes(pair["b"]) == [], seconds=10)
+    assert pair["b"].sh("ls /dev/shm") == ""

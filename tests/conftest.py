@@ -1,0 +1,65 @@
+import contextlib
+import os
+
+import pytest
+
+from support import needs
+from support.lab import Lab
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("gpu"):
+        report.outcome = "failed"
+        report.longrepr = f"CI must run every test, and this one was skipped: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_agent_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def make_lab():
+    needs.namespaces()
+    with contextlib.ExitStack() as labs:
+        yield lambda *links, **options: labs.enter_context(Lab(*links, **options))
+
+
+@pytest.fixture
+def lab(make_lab):
+    """Two hosts, with a fast link beside the management link."""
+    return make_lab("qsfp0,speed=2500,mtu=9000")
+
+
+@pytest.fixture(scope="session")
+def browser():
+    chromium = needs.program("chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        # No name resolves, so the browser reaches nothing but the file.
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND"
+        yield playwright.chromium.launch(executable_path=chromium, args=["--no-sandbox", offline])
+
+
+@pytest.fixture
+def open_report(browser):
+    """Opens a page, and fails the test if it logs an error or asks for anything else."""
+    page, complaints = browser.new_page(viewport={"width": 1280, "height": 900}), []
+    page.on("console", lambda entry: entry.type == "error" and complaints.append(entry.text))
+    page.on("pageerror", lambda error: complaints.append(str(error)))
+    page.on("request", lambda request: request.url[:4] == "http" and complaints.append(request.url))
+
+    def open_page(path):
+        page.goto(path.as_uri())
+        page.wait_for_function(
+            "[...document.querySelectorAll('.plot')].every(p => p.querySelector('svg'))"
+        )
+        return page
+
+    yield open_page
+    page.close()
+    assert complaints == []

@@ -1,0 +1,31 @@
+"""Inventories and evidence for the tests of pure code."""
+
+from netbench.plan.paths import End, Path
+from netbench.results.evidence import EndLoad, TcpStats, Trial
+from netbench.results.inventory import Core, Host, Interface, Pcie, PcieLink
+
+
+def card(name, *addresses, gigabits=100, mtu=1500, **fields):
+    fields = {"kind": "ethernet", "bits_per_s": gigabits and gigabits * 1e9, **fields}
+    return Interface(name=name, addresses=list(addresses), mtu=mtu, **fields)
+
+
+def pcie(gigatransfers, lanes, trained_lanes=None, slot=None):
+    full = PcieLink(gigatransfers * 1e9, lanes)
+    return Pcie("0000:01:00.0", PcieLink(full.transfers_per_s, trained_lanes or lanes), full, slot)
+
+
+def host(name, *interfaces, **fields):
+    fields = {"cores": [Core(cpu) for cpu in range(4)], "memory_available": 64 << 30, **fields}
+    return Host(name=name, interfaces=list(interfaces), **fields)
+
+
+def path_between(*hosts):
+    """Over each host's first interface."""
+    firsts = ((one.name, one.interfaces[0]) for one in hosts)
+    return Path(tuple(End(name, i.name, i.addresses[0].partition("/")[0]) for name, i in firsts))
+
+
+def trial(gigabits, streams=1, **fields):
+    fields = {"tcp": TcpStats(), "sender": EndLoad(), "receiver": EndLoad(), **fields}
+    return Trial(streams=streams, seconds=0.5, bits_per_s=gigabits * 1e9, **fields)

@@ -1,0 +1,90 @@
+"""Running the real command, here or in a lab."""
+
+import json
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+NETBENCH = str(Path(sys.executable).with_name("netbench"))
+SMALL = ("--sizes", "8,64K", "--time", "5ms")
+
+
+@dataclass
+class Outcome:
+    status: int
+    stdout: str
+    stderr: str
+
+    def __post_init__(self):
+        assert "Traceback" not in self.stderr, self.stderr
+
+    @property
+    def text(self):
+        """All that was printed, as one line."""
+        return " ".join(f"{self.stdout} {self.stderr}".split())
+
+    @property
+    def run(self):
+        assert self.stdout, self.stderr
+        return json.loads(self.stdout)
+
+    def links(self, interface):
+        return [
+            link for link in self.run["links"] if link["interfaces"][link["from"]] == [interface]
+        ]
+
+    def alarms(self):
+        """The code and host of each warning and error, in order."""
+        return [(f["code"], f["host"]) for f in self.run["findings"] if f["severity"] != "note"]
+
+    def finding(self, code):
+        found = [finding for finding in self.run["findings"] if finding["code"] == code]
+        assert found, self.stderr
+        return found[0]
+
+
+def start(command, folder=None, **options):
+    pipe = subprocess.PIPE
+    return subprocess.Popen(
+        list(map(str, command)),
+        cwd=folder,
+        stdin=pipe,
+        stdout=pipe,
+        stderr=pipe,
+        text=True,
+        **options,
+    )
+
+
+def finish(process, stdin=""):
+    try:
+        stdout, stderr = process.communicate(stdin, timeout=170)
+    finally:
+        process.kill()
+    return Outcome(process.returncode, stdout, stderr)
+
+
+def here(folder, *args, stdin="", wrapper=(), **options):
+    return finish(start([*wrapper, NETBENCH, *args], folder, **options), stdin)
+
+
+def start_in(lab, *args, on="a", wrapper=()):
+    return start(lab.command([*wrapper, NETBENCH, *args], on))
+
+
+def in_lab(lab, *args, **options):
+    return finish(start_in(lab, *args, **options))
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return value
+
+
+def agent_processes(node):
+    return [pid for pid, command in node.processes().items() if "@netbench@" in command]

@@ -1,0 +1,107 @@
+import pytest
+
+from netbench.judge import verdicts
+from netbench.judge.ceilings import pcie_bits_per_s, tcp_ceiling
+from netbench.plan.options import parse_options
+from netbench.results.evidence import EndLoad, Fault
+from netbench.results.inventory import PcieLink
+from netbench.results.model import Ceiling, Link
+from support.builders import card, host, path_between, pcie, trial
+
+
+def ceiling(ours, theirs=None, expect=None, **options):
+    hosts = [host("a", *ours), host("b", *(theirs or ours))]
+    return tcp_ceiling(
+        hosts, path_between(*hosts), parse_options({"expect": expect}).expect, **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("address", "mtu", "gigabits"),
+    [
+        ("10.0.0.1/8", 1500, 94.15),
+        ("10.0.0.1/8", 9000, 99.0),
+        ("fd00::1/64", 1500, 92.85),
+        ("fd00::1/64", 9000, 98.78),
+    ],
+)
+def test_tcp_leaves_room_for_headers(address, mtu, gigabits):
+    found = ceiling([card("e", address, mtu=mtu)])
+    assert (round(found.bits_per_s / 1e9, 2), found.limit) == (gigabits, "wire")
+
+
+@pytest.mark.parametrize(
+    ("transfers", "lanes", "gigabits"),
+    [(8, 8, 57.6), (32, 4, 115.2), (16, 16, 230.5), (2.5, 1, 1.8)],
+)
+def test_pcie(transfers, lanes, gigabits):
+    assert round(pcie_bits_per_s(PcieLink(transfers * 1e9, lanes)) / 1e9, 1) == gigabits
+
+
+def test_the_slower_end_and_the_smaller_mtu_count():
+    found = ceiling([card("e", "10.0.0.1/8", mtu=9000)], [card("e", "10.0.0.2/8", gigabits=10)])
+    assert found.bits_per_s == pytest.approx(10e9 * 1448 / 1538)
+
+
+def test_the_live_mss_is_used():
+    assert ceiling([card("e", "10.0.0.1/8")], mss=1460).bits_per_s == pytest.approx(
+        100e9 * 1460 / 1538
+    )
+
+
+def test_a_slot_that_trained_down_does_not_lower_the_ceiling_but_a_small_one_does():
+    trained_down = ceiling(
+        [card("e", "10.0.0.1/8", gigabits=200, pcie=pcie(32, 4, trained_lanes=1))]
+    )
+    small_slot = ceiling([card("e", "10.0.0.1/8", pcie=pcie(16, 16, slot=PcieLink(8e9, 8)))])
+    assert (round(trained_down.bits_per_s / 1e9), trained_down.limit) == (115, "pcie")
+    assert round(small_slot.bits_per_s / 1e9) == 58
+
+
+def test_without_a_card_there_is_no_ceiling_until_one_is_stated():
+    veth = [card("v", "10.0.0.1/8", kind="virtual", gigabits=None)]
+    assert ceiling(veth) is None
+    assert ceiling(veth, [card("e", "10.0.0.2/8")]) is None
+    stated = ceiling(veth, expect="v=10G,1G")
+    assert (stated.line_bits_per_s, stated.limit) == (10e9, "stated")
+
+
+def test_a_vlan_has_its_cards_rate_and_a_tag():
+    vlan = card("v", "10.0.0.1/8", kind="vlan", gigabits=None, lower=["e"])
+    assert ceiling([vlan, card("e")]).bits_per_s == pytest.approx(100e9 * 1448 / 1542)
+
+
+@pytest.mark.parametrize(
+    ("mode", "policy", "streams", "members"),
+    [
+        ("balance-rr", None, 1, 2),
+        ("802.3ad", "layer2", None, 1),
+        ("802.3ad", "layer3+4", 1, 1),
+        ("802.3ad", "layer3+4", None, 2),
+    ],
+)
+def test_one_flow_rides_one_member_of_a_bond(mode, policy, streams, members):
+    bond = card("b", "10.0.0.1/8", kind="bond", lower=["e", "f"], bond_mode=mode, bond_hash=policy)
+    assert ceiling([bond, card("e"), card("f")], streams=streams).line_bits_per_s == members * 100e9
+
+
+@pytest.mark.parametrize(
+    ("fields", "verdict", "gigabits"),
+    [
+        ({"trials": [trial(5), trial(9.0, 2), trial(8, 4)]}, "pass", 9.0),
+        ({"trials": [trial(8.9)]}, "fail", 8.9),
+        ({"trials": [trial(5, receiver=EndLoad(thread_share=0.97))]}, "unknown", 5),
+        ({"trials": [trial(5, sender=EndLoad(interrupt_share=0.97))]}, "unknown", 5),
+        ({"trials": [trial(10.3), trial(10.3)]}, "unknown", 10.3),
+        ({"trials": [trial(10.3), trial(10)]}, "pass", 10),
+        ({"trials": [trial(10)], "ceiling": None}, "unknown", 10),
+        ({"trials": [trial(10)], "fault": Fault("corrupt", "b", "")}, "fail", None),
+        ({"fault": Fault("lost", "b", "")}, "unknown", None),
+    ],
+)
+def test_verdicts(fields, verdict, gigabits):
+    link = Link(
+        sender="a", receiver="b", interfaces={}, **{"ceiling": Ceiling(10e9, "wire"), **fields}
+    )
+    verdicts.judge(link, 0.9)
+    assert (link.verdict, link.bits_per_s) == (verdict, gigabits and gigabits * 1e9)

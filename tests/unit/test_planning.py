@@ -1,0 +1,84 @@
+import pytest
+
+from netbench.errors import UsageError
+from netbench.plan import paths, pinning
+from netbench.plan.options import parse_options
+from netbench.plan.series import plan_series
+from netbench.results.inventory import Core
+from support.builders import card, host, path_between
+
+A, B = host("a", card("e", "10.0.0.1/24")), host("b", card("e", "10.0.0.2/24"))
+
+
+def tried(*hosts, iface=None):
+    found = paths.candidates(hosts, parse_options({"iface": iface}).iface)
+    return [tuple(end.address for end in candidate.path.ends) for candidate in found]
+
+
+def plans(*hosts, **flags):
+    return plan_series(parse_options(flags), hosts, [path_between(*hosts)])
+
+
+def test_wifi_vpns_and_container_bridges_are_tested_only_when_named():
+    def laptop(name, n):
+        kinds = {"wifi": 1, "tunnel": 2, "bridge": 3}
+        return host(name, *(card(k, f"10.0.{net}.{n}/24", kind=k) for k, net in kinds.items()))
+
+    assert tried(laptop("a", 1), laptop("b", 2)) == []
+    assert tried(laptop("a", 1), laptop("b", 2), iface="wi*") == [("10.0.1.1", "10.0.1.2")]
+
+
+def test_an_address_that_both_hosts_have_is_never_called():
+    assert tried(host("a", card("d", "172.17.0.1/16")), host("b", card("d", "172.17.0.1/16"))) == []
+
+
+def test_ipv6_is_used_when_asked_for_or_alone_and_never_in_place_of_ipv4():
+    a, b = (
+        host(h, card("e", f"10.0.0.{n}/24", f"fd00::{n}/64", f"fe80::{n}/64"))
+        for h, n in ["a1", "b2"]
+    )
+    assert tried(a, b) == [("10.0.0.1", "10.0.0.2")]
+    assert tried(a, b, iface="fd00::/64") == [("fd00::1", "fd00::2")]
+    assert tried(a, host("b", card("f", "fe80::2/64"))) == [("fe80::1", "fe80::2")]
+
+
+def test_a_ring_has_no_network_that_spans_it():
+    c = host("c", card("e", "10.0.0.3/24"))
+    links = [path_between(A, B), path_between(A, c), path_between(B, c)]
+    assert paths.spanning(links, ["a", "b", "c"]) == [path_between(A, B, c)]
+    assert paths.spanning(links[:2], ["a", "b", "c"]) == []
+
+
+def test_collectives_are_rounded_to_whole_pieces_and_always_copy():
+    flags = {"transport": "tcp", "sizes": "6,100", "mode": "zerocopy", "streams": 4, "ranks": 3}
+    stream, allreduce, allgather = plans(A, B, pattern="stream,allreduce,allgather", **flags)
+    assert (stream.sizes, stream.mode, stream.streams, stream.ranks) == ((6, 100), "zerocopy", 4, 2)
+    assert (allreduce.sizes, allreduce.mode, allreduce.streams, allreduce.ranks) == (
+        (4, 100),
+        "copy",
+        1,
+        6,
+    )
+    assert allgather.sizes == (96,)
+
+
+def test_memory_shortens_the_default_sizes_and_refuses_named_ones():
+    small = host("b", *B.interfaces, memory_available=64 << 20)
+    stream = plans(A, small, transport="tcp", pattern="stream")[0]
+    assert stream.sizes[-1] == 16 << 20
+    assert stream.with_streams(8).streams == 1
+    with pytest.raises(UsageError, match=r"on b, and the limit is half .* 32 MiB"):
+        plans(A, small, transport="tcp", sizes="32M")
+
+
+def test_threads_go_to_fast_cores_near_the_card():
+    cores = [Core(cpu, node=cpu // 4, capacity=1024 if cpu % 4 >= 2 else 700) for cpu in range(8)]
+    machine = host("a", card("e", node=1), cores=cores)
+    assert pinning.choose_cpus(machine, "e", 5, turn=0) == [6, 7, 2, 3, 4]
+    assert pinning.choose_cpus(machine, "e", 1, turn=1) == [7]
+
+
+def test_only_a_thread_with_a_core_of_its_own_spins():
+    assert pinning.may_spin(A, 4)
+    assert not pinning.may_spin(A, 5)
+    assert not pinning.may_spin(host("a", cpu_quota=1.5), 2)
