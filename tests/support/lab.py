@@ -12,7 +12,6 @@ of traffic pass unpaced, so a ping-pong can beat the line rate.
 """
 
 import argparse
-import os
 import shutil
 import signal
 import string
@@ -98,7 +97,7 @@ class Node:
         return {int(pid): args for pid, state, args in rows if state[0] != "Z"}
 
     def end(self):
-        os.kill(self.pid, signal.SIGKILL)
+        self._keeper.kill()
         self._keeper.communicate()
 
 

@@ -62,8 +62,9 @@ def fit(points: Sequence[Point]) -> Fit | None:
 
     sizes = np.array([point.bytes for point in points], dtype=float)
     times = np.array([typical_seconds(point) for point in points])
-    # Relative errors: in absolute ones, the largest message would decide the start-up cost.
-    per_byte, start_up = np.polyfit(sizes, times, 1, w=1 / times)
-    if per_byte <= 0 or not sizes[0] < start_up / per_byte < sizes[-1]:
+    # One fit for both would bend to the middle sizes, and give a rate that no message reached.
+    per_byte = float(np.polyfit(sizes, times, 1)[0])
+    small = sizes * per_byte < times / 10
+    if per_byte <= 0 or not small.any() or sizes[-1] * per_byte < times[-1] / 2:
         return None
-    return Fit(float(start_up), float(per_byte))
+    return Fit(float(np.median(times[small] - sizes[small] * per_byte)), per_byte)

@@ -56,7 +56,7 @@ def collective(all_series: Sequence[Series]) -> go.Figure:
 
 def latency(all_series: Sequence[Series]) -> go.Figure:
     figure = _by_size(
-        "Latency: the median, shaded from the least to the 99th percentile",
+        "Latency: median, shaded from least to 99th percentile",
         "µs, one way",
         all_series,
     )

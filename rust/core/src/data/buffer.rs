@@ -54,19 +54,27 @@ impl Buffer {
     #[cfg(target_os = "linux")]
     pub fn file_backed(len: usize) -> Result<Self> {
         use rustix::fs::{MemfdFlags, memfd_create};
+        use rustix::mm::{MapFlags, ProtFlags, mmap};
         const MADV_COLLAPSE: libc::c_int = 25;
 
         let padded = len.max(1).next_multiple_of(HUGE_PAGE);
         let memory = memfd_create("netbench", MemfdFlags::CLOEXEC).doing("create a memory file")?;
         let file = File::from(memory);
         file.set_len(padded as u64).doing("size a memory file")?;
-        // SAFETY: the file has no name, so only this mapping ever writes to it.
-        let mut map = unsafe { MmapMut::map_mut(&file) }.doing("map a memory file")?;
+        // A huge page needs an aligned address, which only laying the file over a buffer ensures.
+        let mut buffer = Self::new(len)?;
+        let (access, flags) =
+            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::FIXED);
+        // SAFETY: the range lies inside the buffer's own mapping, to which nothing refers yet. The
+        // file has no name, so only this mapping ever writes to it.
+        unsafe { mmap(buffer.as_mut_ptr().cast(), padded, access, flags, &file, 0) }
+            .doing("map a memory file")?;
         // Collapsing works where huge shared memory is off, but needs a page in each huge page.
-        map.iter_mut().step_by(HUGE_PAGE).for_each(|byte| *byte = 1);
-        // SAFETY: the range is this mapping, and the advice keeps its contents.
-        unsafe { libc::madvise(map.as_mut_ptr().cast(), padded, MADV_COLLAPSE) };
-        Ok(Self { map, start: 0, len, file: Some(Arc::new(file)) })
+        buffer.iter_mut().step_by(HUGE_PAGE).for_each(|byte| *byte = 1);
+        // SAFETY: the range is the one just mapped, and the advice keeps its contents.
+        unsafe { libc::madvise(buffer.as_mut_ptr().cast(), padded, MADV_COLLAPSE) };
+        buffer.file = Some(Arc::new(file));
+        Ok(buffer)
     }
 
     #[cfg(not(target_os = "linux"))]

@@ -56,6 +56,9 @@ pub trait Link: Send + Sized + 'static {
     const SPINS: u32;
     /// How much a collective sends to its neighbour before it needs something back.
     const SEGMENT: usize;
+    /// How long a stream's receiver lets data gather once it has caught up. Where each read has a
+    /// cost to the sender, fewer and larger reads are faster.
+    const GATHER: Duration = Duration::ZERO;
 
     /// After a return of 0, the next call must offer the same bytes first.
     fn try_send(&mut self, data: &[u8]) -> Result<usize>;

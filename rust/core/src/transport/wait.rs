@@ -31,6 +31,17 @@ impl Waiter {
         self.idle_since = None;
     }
 
+    /// Spins for [`Link::GATHER`] at the start of a spell.
+    #[inline]
+    pub fn gather<L: Link>(&self) {
+        if self.patience.spin && self.tries == 0 && !L::GATHER.is_zero() {
+            let start = Instant::now();
+            while start.elapsed() < L::GATHER {
+                std::hint::spin_loop();
+            }
+        }
+    }
+
     #[inline]
     pub fn pause<L: Link>(&mut self, reader: Option<&L>, writer: Option<&L>) -> Result<()> {
         if self.patience.spin && self.tries < L::SPINS {

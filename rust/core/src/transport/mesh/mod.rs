@@ -113,6 +113,7 @@ impl<L: Link> Communicator for Mesh<L> {
                 if sent + arrived > 0 {
                     waiter.progressed();
                 } else {
+                    waiter.gather::<L>();
                     waiter.pause(Some(link), (*unsent > 0).then_some(link))?;
                 }
             }

@@ -24,6 +24,8 @@ const WAKE_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 pub struct TcpLink {
     socket: Arc<TcpStream>,
     zerocopy: Option<FileRange>,
+    /// Whether the last send moved less than was asked for.
+    full: bool,
 }
 
 impl TcpLink {
@@ -32,7 +34,7 @@ impl TcpLink {
         socket.set_nonblocking(true).doing("make a socket non-blocking")?;
         // Closing then discards what is queued, which would otherwise load the next series' link.
         socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO)).doing("set SO_LINGER")?;
-        Ok(Self { socket: Arc::new(socket), zerocopy: None })
+        Ok(Self { socket: Arc::new(socket), zerocopy: None, full: false })
     }
 
     /// Sends whatever lies in `source` with `sendfile`, which does not copy it.
@@ -42,6 +44,11 @@ impl TcpLink {
 
     pub fn probe(&self) -> TcpProbe {
         TcpProbe(Arc::clone(&self.socket))
+    }
+
+    /// Unlike a send that fails, this leaves the socket's lock to the kernel's own work.
+    fn has_room(&self) -> bool {
+        poll(&mut [PollFd::new(&self.socket, PollFlags::OUT)], Some(&Timespec::default())) != Ok(0)
     }
 
     fn write(&self, data: &[u8]) -> io::Result<usize> {
@@ -79,10 +86,16 @@ fn wait_for(sockets: &mut [PollFd]) -> Result<()> {
 impl Link for TcpLink {
     const SPINS: u32 = 1_000;
     const SEGMENT: usize = 4 << 20;
+    const GATHER: Duration = Duration::from_micros(30);
 
     #[inline]
     fn try_send(&mut self, data: &[u8]) -> Result<usize> {
-        moved(self.write(data), "send")
+        if self.full && !self.has_room() {
+            return Ok(0);
+        }
+        let count = moved(self.write(data), "send")?;
+        self.full = count < data.len();
+        Ok(count)
     }
 
     #[inline]

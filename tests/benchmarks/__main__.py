@@ -1,0 +1,32 @@
+"""`make bench`: speed, accuracy and memory against their targets. Run nothing else meanwhile.
+
+Everything runs inside the lab, so that no peer can choose an interface of this machine.
+"""
+
+import argparse
+import sys
+
+from . import lab_links, races
+from .scoreboard import Scoreboard
+
+GROUPS = {
+    "races": races.run,
+    "accuracy": lab_links.accuracy,
+    "memory": lab_links.memory,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(GROUPS))
+    parser.add_argument("--pairs", type=int, default=7, help="interleaved pairs for each race")
+    parser.add_argument("--only", default="", help="run only the races with this in their name")
+    args = parser.parse_args()
+    board = Scoreboard()
+    for group in args.groups or GROUPS:
+        GROUPS[group](board, args)
+    print(f"{board.missed} of {board.checked} targets missed")
+    return 1 if board.missed else 0
+
+
+sys.exit(main())
