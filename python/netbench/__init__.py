@@ -4,11 +4,23 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .api import load, sweep
+    from .api import doctor, load, sweep, verify
     from .errors import NetbenchError
     from .results.model import Ceiling, Finding, Link, Point, Run, Series
 
-__all__ = ["Ceiling", "Finding", "Link", "NetbenchError", "Point", "Run", "Series", "load", "sweep"]
+__all__ = [
+    "Ceiling",
+    "Finding",
+    "Link",
+    "NetbenchError",
+    "Point",
+    "Run",
+    "Series",
+    "doctor",
+    "load",
+    "sweep",
+    "verify",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -6,13 +6,15 @@ Everything runs inside the lab, so that no peer can choose an interface of this 
 import argparse
 import sys
 
-from . import lab_links, races
+from . import lab_links, races, verdicts
 from .scoreboard import Scoreboard
 
 GROUPS = {
     "races": races.run,
     "accuracy": lab_links.accuracy,
     "memory": lab_links.memory,
+    "repeatability": verdicts.repeatability,
+    "faults": verdicts.time_to_name,
 }
 
 

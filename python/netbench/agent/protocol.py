@@ -17,6 +17,8 @@ HEARTBEAT_SECONDS = 2.0
 # Long enough for a heartbeat to cross a management link that is being saturated.
 SILENCE_SECONDS = 25.0
 LONGEST_MESSAGE = 16 << 20
+# The variable in which the launch script keeps PATH as it was before --shell-init.
+PLAIN_PATH = "NETBENCH_PLAIN_PATH"
 
 
 class Refusal(Exception):

@@ -3,31 +3,65 @@
 from __future__ import annotations
 
 import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from . import reach
-from .facts import counters, host
+from . import frames, reach
+from .facts import counters, host, module, session
 from .worker import Role
 
 
 class Surveyor(Role):
+    inventory = staticmethod(host.inventory)
+    traffic = staticmethod(counters.traffic)
+    faults = staticmethod(counters.faults)
+    module = staticmethod(module.describe)
+    resolve = staticmethod(session.resolve)
+    programs = staticmethod(session.programs)
+    dial = staticmethod(reach.dial)
+    throw = staticmethod(frames.send)
+
     def __init__(self, shared_memory: int | None) -> None:
         super().__init__(shared_memory)
-        self._listeners: list[socket.socket] = []
-
-    def inventory(self) -> dict[str, Any]:
-        return host.inventory()
-
-    def traffic(self) -> dict[str, tuple[int, int]]:
-        return counters.traffic()
+        self._ports: list[socket.socket] = []
 
     def listen(self, ends: list[tuple[str, str]]) -> list[int | None]:
-        """Opens a port on each (interface, address), and closes those opened before."""
-        for old in self._listeners:
-            old.close()
+        """Opens a TCP port on each (interface, address)."""
         opened = [reach.listen(interface, address) for interface, address in ends]
-        self._listeners = [listener for listener in opened if listener]
+        self._ports += filter(None, opened)
         return [listener.getsockname()[1] if listener else None for listener in opened]
 
-    def dial(self, calls: list[reach.Call], timeout: float) -> list[dict[str, Any]]:
-        return reach.dial(calls, timeout)
+    def open_catcher(self, interface: str, address: str) -> int:
+        """Opens a UDP port, for another host's `throw`."""
+        self._ports.append(reach.bound_socket(interface, address, socket.SOCK_DGRAM))
+        return int(self._ports[-1].getsockname()[1])
+
+    def catch(self, token: str, timeout: float) -> bool:
+        return frames.arrives(self._ports[-1], token, timeout)
+
+    def close_ports(self) -> None:
+        while self._ports:
+            self._ports.pop().close()
+
+    def try_ssh(self, commands: list[list[str]], timeout: float) -> list[dict[str, Any] | None]:
+        """For each command, how it failed, if it did."""
+
+        def attempt(command: list[str]) -> dict[str, Any] | None:
+            try:
+                done = subprocess.run(
+                    command, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
+                )
+            except subprocess.TimeoutExpired:
+                return {"kind": "silent", "detail": f"no answer in {timeout:.0f} s", "output": ""}
+            except OSError as error:
+                return {
+                    "kind": "no-launcher",
+                    "detail": f"cannot run ssh: {error.strerror}",
+                    "output": "",
+                }
+            output = done.stderr[-4096:].decode(errors="replace").strip()
+            return {"kind": "lost", "detail": "", "output": output} if done.returncode else None
+
+        with ThreadPoolExecutor(32) as pool:
+            return list(pool.map(attempt, commands))

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ..errors import NetbenchError
-from . import report, sweep
+from . import doctor, report, sweep, verify
 
 app = typer.Typer(
     name="netbench",
@@ -18,6 +18,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command()(sweep.sweep)
+app.command()(verify.verify)
+app.command()(doctor.doctor)
 app.command()(report.report)
 
 

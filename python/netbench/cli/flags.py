@@ -53,6 +53,10 @@ Min = Annotated[
 Time = Annotated[
     Text, typer.Option("--time", metavar="TIME", help="Measuring time per point. Default: 50ms.")
 ]
+Duration = Annotated[
+    Text, _option("TIME", "Then keep the links loaded for this long, such as 30m.")
+]
+Log = Annotated[Text, _option("FILE", "Explain a failed job's log. - is standard input.")]
 Python = Annotated[
     Text, _option("PATH", "The hosts' Python. Default: this one's path, or else any.")
 ]

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 import typer
@@ -14,7 +15,7 @@ from ..jobs.recording import Recording
 from ..judge.outcome import exit_status
 from ..plan.options import parse_options
 from ..progress import Progress
-from ..report import terminal
+from ..report import junit, terminal
 from ..results import store
 from .progress import shown_progress
 
@@ -22,13 +23,18 @@ from .progress import shown_progress
 def run_job(
     kind: str, job: Callable[[Recording, Progress], None], flags: dict[str, Any]
 ) -> NoReturn:
-    as_json = flags.pop("json")
+    as_json, junit_path = flags.pop("json"), flags.pop("junit", None)
     options = parse_options({**flags, "force": flags["force"] or None})
-    options = dataclasses.replace(options, out=options.out or store.DEFAULT_FOLDER)
+    if options.hosts or not options.log:
+        options = dataclasses.replace(options, out=options.out or store.DEFAULT_FOLDER)
+    if junit_path:
+        _check_junit_path(junit_path, options.force)
     recording = Recording(kind, options)
     with contextlib.suppress(KeyboardInterrupt), recording, shown_progress() as progress:
         job(recording, progress)
     written = _write_report(recording)
+    if junit_path:
+        _write(recording, junit_path, junit.render(recording.run))
     console = Console(stderr=as_json, highlight=False)
     terminal.show(recording.run, console)
     for path in written:
@@ -45,9 +51,22 @@ def _write_report(recording: Recording) -> list[str]:
         return []
     from ..report import page
 
+    report = store.report_path(path)
+    written = _write(recording, report, page.render(run).encode())
+    return [str(path), str(report)] if written else [str(path)]
+
+
+def _write(recording: Recording, path: Path, data: bytes) -> bool:
+    """The summary is still worth showing if a file cannot be written."""
     try:
-        store.replace(store.report_path(path), page.render(run).encode())
+        store.replace(path, data)
     except NetbenchError as error:
         recording.problem(str(error))
-        return [str(path)]
-    return [str(path), str(store.report_path(path))]
+        return False
+    return True
+
+
+def _check_junit_path(path: Path, force: bool) -> None:
+    """A CI job writes the same file on every run, so an earlier one of ours may be replaced."""
+    is_ours = path.is_file() and b'name="netbench ' in path.read_bytes()[:200]
+    store.refuse_overwrite(path, force or is_ours)

@@ -70,6 +70,8 @@ class Cluster:
         self.agents = {name: Agent(name) for name in self.specs}
         self.hosts: list[Host] = []
         self.unreached: list[Unreached] = []
+        #: The host that is this machine, and so was not reached by ssh.
+        self.local: str | None = None
 
     @classmethod
     @contextlib.contextmanager
@@ -106,6 +108,8 @@ class Cluster:
 
         def run(spec: HostSpec) -> None:
             is_local = not options.hosts or ssh.is_this_machine(spec)
+            if is_local:
+                self.local = spec.name
             self.agents[spec.name].run(["sh"] if is_local else ssh.command(spec, "sh"), script)
 
         for spec in self.specs.values():

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from ..agent import bootstrap
+from ..agent.protocol import PLAIN_PATH
 
 # A non-interactive shell seldom has conda on its PATH, so its usual homes are tried by name.
 USUAL_PYTHONS = (
@@ -51,7 +52,7 @@ def launch_script(python: str | None, shell_init: str | None) -> bytes:
             esac
             exec "$netbench_shell" -c {shlex.quote(script)}"""
     # The braces make the shell read all of this before it runs any of it.
-    return f"{{ {script}\n}}\n".encode()
+    return f'{{ export {PLAIN_PATH}="$PATH"\n{script}\n}}\n'.encode()
 
 
 def _word(path: str) -> str:

@@ -3,59 +3,80 @@
 from ..cluster import excuses
 from ..cluster.cluster import Cluster
 from ..errors import NetbenchError, UsageError
-from ..measure.links import LinkTest
+from ..measure.discovery import Topology, discover
+from ..measure.links import LinkTest, read_modules
 from ..plan import selection
-from ..plan.paths import Path
+from ..plan.paths import Path, untested_ports
 from ..progress import Progress
 from ..report import phrases
 from .recording import Recording
 
 
 def admit_hosts(recording: Recording, cluster: Cluster) -> None:
-    """Records the hosts, and checks the options against them. Goes on if two are left."""
-    failures = [excuses.explain(host) for host in cluster.unreached]
-    for host, failure in zip(cluster.unreached, failures, strict=True):
-        if excuses.is_unknown_name(host):
-            raise UsageError(f"{failure.evidence} {failure.fix}")
-    recording.observed += failures
-    recording.run.hosts = cluster.hosts
+    """For a command that measures: it goes on without a host only if two are left."""
+    for host in filter(excuses.is_unknown_name, cluster.unreached):
+        failure = excuses.explain(host)
+        raise UsageError(f"{failure.evidence} {failure.fix}")
+    record_hosts(recording, cluster)
+    if cluster.unreached and len(cluster.hosts) < 2:
+        raise NetbenchError("Nothing was measured.")
     if cluster.unreached:
-        message = f"Not tested: {', '.join(host.spec.name for host in cluster.unreached)}."
-        if len(cluster.hosts) < 2:
-            raise NetbenchError("Nothing was measured.")
-        recording.problem(message)
-    check_interfaces(recording, cluster)
+        recording.problem(f"Not tested: {', '.join(host.spec.name for host in cluster.unreached)}.")
 
 
-def check_interfaces(recording: Recording, cluster: Cluster) -> None:
-    options = recording.options
-    missing = {host.spec.name for host in cluster.unreached}
-    chosen = [selector for selector in options.iface if selector.host not in missing]
-    expected = [where for where, _ in options.expect if where and where.host not in missing]
-    selection.check_selectors("--iface", chosen, cluster.hosts)
-    selection.check_each_host_is_selected(chosen, cluster.hosts)
-    selection.check_selectors("--expect", expected, cluster.hosts)
+def record_hosts(recording: Recording, cluster: Cluster) -> None:
+    """Also checks the interfaces that the options name, if every host is there to check against."""
+    recording.observed += map(excuses.explain, cluster.unreached)
+    recording.run.hosts = cluster.hosts
+    if not cluster.unreached:
+        options = recording.options
+        selection.check_selectors("--iface", options.iface, cluster.hosts)
+        selection.check_each_host_is_selected(options.iface, cluster.hosts)
+        selection.check_selectors("--expect", [w for w, _ in options.expect if w], cluster.hosts)
 
 
-def note_unlinked_hosts(recording: Recording, links: list[Path]) -> None:
-    linked = {host for link in links for host in link.hosts}
-    if alone := [host.name for host in recording.run.hosts if host.name not in linked]:
-        scope = "the chosen interfaces" if recording.options.iface else "wired interfaces"
-        advice = "" if recording.options.iface else " To test Wi-Fi or a VPN, name it with --iface."
+def find_links(recording: Recording, cluster: Cluster, progress: Progress) -> Topology:
+    progress.doing("finding the links")
+    run, options = recording.run, recording.options
+    topology = discover(cluster, options)
+    run.reachability = topology.reachability
+    run.untested = untested_ports(cluster.hosts, options.iface, topology.links)
+    for link in topology.links:
+        ends = [
+            (host := cluster.host(end.host), host.interface(end.interface)) for end in link.ends
+        ]
+        if stated := selection.stated_rate(ends, options.expect):
+            for end in link.ends:
+                run.expected.setdefault(end.host, {})[end.interface] = stated
+    run.not_checked += [
+        f"the MTU from {r.sender} to {r.receiver} over {r.interface_of(r.sender)}: no UDP probe "
+        "arrived"
+        for r in run.reachability
+        if not r.error and r.largest_packet is None
+    ]
+    linked = {host for link in topology.links for host in link.hosts}
+    if alone := [host.name for host in run.hosts if host.name not in linked]:
+        scope = "the chosen interfaces" if options.iface else "the wired interfaces"
+        advice = "" if options.iface else " To test Wi-Fi or a VPN, name it with --iface."
         recording.problem(f"No link was found on {scope} of {', '.join(alone)}.{advice}")
+    return topology
 
 
 def test_link(
     recording: Recording, cluster: Cluster, path: Path, progress: Progress
 ) -> list[LinkTest]:
     """Each direction alone."""
-    tests = []
-    for way in (path, path.reversed()):
-        title = phrases.direction(way.hosts, way.interfaces)
-        test = LinkTest(cluster, way, recording.options, progress.within(title))
-        link = test.run()
-        tests.append(test)
-        recording.run.links.append(link)
+    tests = [LinkTest(cluster, way, recording.options) for way in (path, path.reversed())]
+    for test in tests:
+        title = phrases.direction(test.way.hosts, test.way.interfaces)
+        test.run_alone(progress.within(title))
+        recording.run.links.append(test.link)
         recording.save()
-        progress.done(f"{title}: {phrases.link_outcome(link)}")
+        progress.done(f"{title}: {phrases.link_outcome(test.link)}")
     return tests
+
+
+def inspect_if_failed(recording: Recording, tests: list[LinkTest]) -> None:
+    if any(test.link.verdict == "fail" and test.link.trials for test in tests):
+        unread = read_modules(tests)
+        recording.run.not_checked += [one for one in unread if one not in recording.run.not_checked]

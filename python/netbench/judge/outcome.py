@@ -8,8 +8,18 @@ GOOD, FAILED, NOT_MEASURED, INTERRUPTED = 0, 1, 3, 130
 def exit_status(run: Run) -> int:
     if run.status == "interrupted":
         return INTERRUPTED
-    # A sweep is asked for figures, not for a verdict: only a missing figure counts against it.
-    missing = any(series.status == "failed" for series in run.series)
-    return (
-        NOT_MEASURED if run.problems or missing or any(link.fault for link in run.links) else GOOD
-    )
+    errors = {finding.code for finding in run.findings if finding.severity == "error"}
+    verdicts = {link.verdict for link in run.links}
+    if run.kind == "doctor":
+        failed, incomplete = bool(errors), False
+    elif run.kind == "verify":
+        # A host that cannot be reached says nothing about its links.
+        failed = "fail" in verdicts or bool(errors - {"ssh-failed"})
+        incomplete = verdicts != {"pass"}
+    else:
+        # A sweep is asked for figures, not for a verdict: only a missing figure counts against it.
+        failed = False
+        incomplete = any(series.status == "failed" for series in run.series) or any(
+            not link.bits_per_s for link in run.links
+        )
+    return FAILED if failed else NOT_MEASURED if incomplete or run.problems else GOOD

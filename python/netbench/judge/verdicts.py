@@ -1,56 +1,151 @@
-"""Whether a link reached its ceiling."""
+"""Whether a link reached its ceiling, and stayed there."""
 
-from ..results.evidence import EndLoad, Trial
+from ..results.evidence import EndLoad, Event, Trial
 from ..results.model import Link, Verdict
 
 # Beyond this share of the ceiling, either the path or the ceiling is wrong.
 IMPOSSIBLE = 1.02
-SATURATED = 0.9
+SATURATED = 0.85
+FULL = 0.9
+HEAVY_LOSS = 0.01
+# Other traffic matters from this share of the ceiling.
+BUSY = 0.05
+# Each direction then carries the other's acknowledgements, and queues them behind its own data.
+BOTH_WAYS_ALLOWANCE = 0.8
 # Faults of the link itself. Any other, such as a lost agent, says nothing about it.
 LINK_FAULTS = ("connect", "stalled", "corrupt")
+FLAP_COUNTERS = ("carrier_changes", "link_down_events_phy")
+# A stall begins up to a socket buffer's time after its cause, by another host's clock.
+CAUSE_SLACK = 0.25
+
 NO_CEILING = "no ceiling is known"
+ABOVE_CEILING = "faster than its ceiling"
 CPU_BOUND = "the processor is the limit"
+LINK_BUSY = "other traffic takes part of it"
+SLOW = "under the pass mark"
+SLOW_BOTH_WAYS = "slow when both directions are loaded"
+NO_TRAFFIC = "no traffic gets through"
+FLAPPED = "its carrier dropped"
+STALLED = "traffic stopped during the soak"
+SLOWED = "its rate fell during the soak"
 
 
 def judge(link: Link, pass_mark: float) -> None:
-    """Sets the link's rate and verdict from its trials."""
+    """Sets the link's rates and verdict from its trials."""
     best = None if link.fault else best_trial(link)
+    together = None if link.fault else best_both_ways(link)
     link.bits_per_s = best.bits_per_s if best else None
     link.streams = best.streams if best else None
+    link.both_ways_bits_per_s = together.bits_per_s if together else None
     link.verdict, link.reason = _verdict(link, pass_mark)
+
+
+def trials_alone(link: Link) -> list[Trial]:
+    return [trial for trial in link.trials if not trial.both_ways]
 
 
 def best_trial(link: Link) -> Trial | None:
     """Noise only slows a link, so the fastest trial counts, unless it is too fast to be true."""
-    alone = [trial for trial in link.trials if not trial.both_ways]
-    most = IMPOSSIBLE * link.ceiling.bits_per_s if link.ceiling else float("inf")
-    if alone and alone[-1].bits_per_s <= most:
-        alone = [trial for trial in alone if trial.bits_per_s <= most]
+    alone = trials_alone(link)
+    if alone and _is_possible(link, alone[-1]):
+        alone = [trial for trial in alone if _is_possible(link, trial)]
     return max(alone, key=lambda trial: trial.bits_per_s, default=None)
 
 
-def is_saturated(end: EndLoad) -> bool:
+def best_both_ways(link: Link) -> Trial | None:
+    together = [trial for trial in link.trials if trial.both_ways and not trial.timeline]
+    possible = [trial for trial in together if _is_possible(link, trial)]
+    return max(possible, key=lambda trial: trial.bits_per_s, default=None)
+
+
+def _is_possible(link: Link, trial: Trial) -> bool:
+    """Bytes that were held up behind a lost packet can arrive in a later trial's window."""
+    return not link.ceiling or trial.bits_per_s <= IMPOSSIBLE * link.ceiling.bits_per_s
+
+
+def streams_needed(link: Link) -> int:
+    """The fewest streams that came near the link's best rate, so that noise does not add any."""
+    near = [t.streams for t in trials_alone(link) if t.bits_per_s >= 0.95 * (link.bits_per_s or 0)]
+    return min(near, default=1)
+
+
+def busy_share(end: EndLoad) -> float:
     thread = (end.thread_share or 0) + (end.stolen_share or 0)
-    return max(thread, end.interrupt_share or 0) >= SATURATED
+    return min(1.0, max(thread, end.core_share or 0, end.interrupt_share or 0))
 
 
 def is_cpu_bound(trial: Trial) -> bool:
-    return is_saturated(trial.sender) or is_saturated(trial.receiver)
+    return max(busy_share(trial.sender), busy_share(trial.receiver)) >= SATURATED
+
+
+def other_traffic(trial: Trial) -> float:
+    return max(trial.sender.other_bits_per_s or 0, trial.receiver.other_bits_per_s or 0)
+
+
+def is_crowded(link: Link, trial: Trial) -> bool:
+    """Whether the link was full, but in good part with other traffic."""
+    ceiling, other = link.ceiling.bits_per_s if link.ceiling else 0, other_traffic(trial)
+    return 0 < BUSY * ceiling <= other and trial.bits_per_s + other >= FULL * ceiling
+
+
+def is_slow_both_ways(link: Link, pass_mark: float) -> bool:
+    if link.both_ways_bits_per_s is None or not link.ceiling:
+        return False
+    return link.both_ways_bits_per_s < BOTH_WAYS_ALLOWANCE * pass_mark * link.ceiling.bits_per_s
+
+
+def flapped_hosts(link: Link) -> list[str]:
+    counted = [h for h, rises in link.counters.items() if any(map(rises.get, FLAP_COUNTERS))]
+    seen = [e.host for trial in link.trials for e in trial.events if e.kind == "flap" and e.host]
+    return list(dict.fromkeys(seen + counted))
+
+
+def unexplained(trial: Trial, kind: str) -> list[Event]:
+    """The stalls or slow spells that no flap, pause or stall accounts for."""
+    causes = [event for event in trial.events if event.kind not in (kind, "slow")]
+
+    def explains(cause: Event, event: Event) -> bool:
+        # A hiccup of a host does not excuse a long stall. After a flap, TCP takes its time.
+        long_enough = cause.kind == "flap" or cause.seconds >= event.seconds / 2
+        return long_enough and cause.overlaps(event, CAUSE_SLACK)
+
+    return [e for e in trial.events if e.kind == kind and not any(explains(c, e) for c in causes)]
 
 
 def _verdict(link: Link, pass_mark: float) -> tuple[Verdict, str | None]:
+    if flapped_hosts(link):
+        return "fail", FLAPPED
+    if link.soak and unexplained(link.soak, "stall"):
+        return "fail", STALLED
     if link.fault:
         verdict: Verdict = "fail" if link.fault.kind in LINK_FAULTS else "unknown"
         return verdict, f"{link.fault.host}: {link.fault.message}"
     best, share = best_trial(link), link.share_of_ceiling
     if best is None:
         return "unknown", "not measured"
+    if best.bits_per_s == 0:
+        return "fail", NO_TRAFFIC
     if share is None:
         return "unknown", NO_CEILING
     if share > IMPOSSIBLE:
-        return "unknown", "faster than its ceiling"
-    if share >= pass_mark:
-        return "pass", None
-    if is_cpu_bound(best):
+        return "unknown", ABOVE_CEILING
+    if share < pass_mark:
+        # If more streams left the processors idle and gained nothing, the limit lies elsewhere.
+        widest = max(trials_alone(link), key=lambda trial: trial.streams)
+        return _shortfall(link, [best, widest], SLOW)
+    together = best_both_ways(link)
+    if together and is_slow_both_ways(link, pass_mark) and not is_cpu_bound(together):
+        return _shortfall(link, [together], SLOW_BOTH_WAYS)
+    if link.soak and unexplained(link.soak, "slow"):
+        return _shortfall(link, [link.soak], SLOWED)
+    return "pass", None
+
+
+def _shortfall(link: Link, trials: list[Trial], reason: str) -> tuple[Verdict, str]:
+    """A link is blamed only if neither its hosts nor other traffic held it back."""
+    if is_crowded(link, trials[0]):
+        return "unknown", LINK_BUSY
+    # Repairing so much loss keeps a processor busy, but the loss came first.
+    if all(map(is_cpu_bound, trials)) and trials[0].tcp.loss < HEAVY_LOSS:
         return "unknown", CPU_BOUND
-    return "fail", f"under the pass mark of {pass_mark * 100:g}%"
+    return "fail", reason

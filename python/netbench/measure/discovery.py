@@ -8,6 +8,9 @@ from ..cluster.cluster import QUICK_SECONDS, Cluster, gather
 from ..plan import paths
 from ..plan.options import Options
 from ..plan.paths import Candidate, End, Path
+from ..plan.selection import addresses_of
+from ..results.evidence import Reach
+from .packets import largest_packet
 
 # Long enough for TCP to repeat a call that was lost.
 DIAL_SECONDS = 1.3
@@ -24,13 +27,10 @@ class Call(msgspec.Struct, frozen=True):
 @dataclass(frozen=True)
 class Topology:
     links: list[Path]
+    #: The links on which each end can call the other.
+    working: list[Path]
     #: For each link, in both directions.
-    calls: dict[Path, Call]
-
-    @property
-    def working(self) -> list[Path]:
-        """The links on which each end can call the other."""
-        return [path for path in self.links if _is_open(path, self.calls)]
+    reachability: list[Reach]
 
 
 def discover(cluster: Cluster, options: Options) -> Topology:
@@ -52,7 +52,25 @@ def discover(cluster: Cluster, options: Options) -> Topology:
     links = [candidate.path for candidate in chosen + paths.blocked(found, chosen)]
     order = {host.name: index for index, host in enumerate(cluster.hosts)}
     links.sort(key=lambda path: ([order[host] for host in path.hosts], path.ends[0].interface))
-    return Topology(links, calls)
+    working = [path for path in links if _is_open(path, calls)]
+    ways = [way for path in links for way in (path, path.reversed())]
+    return Topology(links, working, [_describe(cluster, way, calls[way]) for way in ways])
+
+
+def _describe(cluster: Cluster, way: Path, call: Call) -> Reach:
+    caller = cluster.host(way.hosts[0])
+    # Every card may have the same link-local address, so the one that was called from goes first.
+    cards = [caller.interface(way.ends[0].interface), *caller.interfaces]
+    routed = (i.name for i in cards if any(str(a.ip) == call.routed_from for a in addresses_of(i)))
+    return Reach(
+        sender=way.hosts[0],
+        receiver=way.hosts[1],
+        interfaces=way.interfaces,
+        addresses=way.addresses,
+        error=call.error,
+        routed_by=next(routed, None),
+        largest_packet=None if call.error else largest_packet(cluster, way),
+    )
 
 
 def _is_open(path: Path, calls: dict[Path, Call]) -> bool:
@@ -98,5 +116,5 @@ def _dial(cluster: Cluster, ways: list[Path]) -> dict[Path, Call]:
     ):
         calls.update(zip(own, msgspec.convert(outcomes, list[Call]), strict=True))
     for host in listening:
-        cluster.survey(host, "listen", ends=[])
+        cluster.survey(host, "close_ports")
     return calls

@@ -8,7 +8,7 @@ from ..cluster.agent import RemoteError
 from ..cluster.cluster import QUICK_SECONDS, Cluster, gather
 from ..plan import pinning
 from ..plan.series import SeriesPlan
-from ..results.model import Point, Seconds, Series
+from ..results.model import Point, Seconds, Series, SeriesStatus
 from . import tcp_stats
 from .team import Seat, Team
 from .traffic import TrafficCheck
@@ -25,9 +25,8 @@ SKIPS = ("cma-denied", "unsupported")
 Summary = dict[str, Any]
 
 
-def run_series(cluster: Cluster, plan: SeriesPlan, report: Callable[[str], None]) -> Series:
-    """A failure is returned as a series with a reason and no figures."""
-    series = Series(
+def unmeasured(plan: SeriesPlan, status: SeriesStatus, reason: str | None) -> Series:
+    return Series(
         transport=plan.transport.name,
         pattern=plan.pattern.name,
         hosts=[host.name for host in plan.hosts],
@@ -37,8 +36,14 @@ def run_series(cluster: Cluster, plan: SeriesPlan, report: Callable[[str], None]
         mode=plan.mode,
         ranks=plan.ranks,
         dtype=plan.dtype if plan.pattern.is_collective else None,
-        status="ok",
+        status=status,
+        reason=reason,
     )
+
+
+def run_series(cluster: Cluster, plan: SeriesPlan, report: Callable[[str], None]) -> Series:
+    """A failure is returned as a series with a reason and no figures."""
+    series = unmeasured(plan, "ok", None)
     try:
         traffic = TrafficCheck(cluster, plan.path) if plan.path else None
         with Team.connected(cluster, plan.transport.role, seats_for(plan)) as team:

@@ -33,6 +33,8 @@ class Options:
     expect: tuple[tuple[Selector | None, float], ...] = ()
     min: float = 0.9
     time: float = 0.05
+    duration: float | None = None
+    log: Path | None = None
     python: str | None = None
     shell_init: str | None = None
     name: str | None = None
@@ -110,6 +112,8 @@ PARSERS: dict[str, Callable[[Any], object]] = {
     "expect": lambda value: tuple(map(parse_expectation, _items(value))),
     "min": lambda value: quantities.fraction(_text(value)),
     "time": lambda value: quantities.seconds(_text(value), 1e-3, 600),
+    "duration": lambda value: quantities.seconds(_text(value), 1, 30 * 86400),
+    "log": lambda value: Path(_text(value)).expanduser(),
     "python": _text,
     "shell_init": _text,
     "name": _text,

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 
+from ..results.evidence import UntestedPort
 from ..results.inventory import Host, Interface
 from .selection import Address, Selector, addresses_of, selected, usable_addresses
 
@@ -209,3 +210,19 @@ def spanning(links: Sequence[Path], hosts: Sequence[str]) -> list[Path]:
         if len(ends) == len(hosts)
         and all(frozenset(pair) in joined for pair in itertools.combinations(ends, 2))
     ]
+
+
+def untested_ports(
+    hosts: Sequence[Host], selectors: Sequence[Selector], links: Sequence[Path]
+) -> list[UntestedPort]:
+    """The chosen ports that are on no link. A container host's many bare veths are no ports."""
+    linked = {end.port for link in links for end in link.ends}
+    ports = []
+    for host in hosts:
+        for port in selected(host, selectors):
+            configured = [a for a in addresses_of(port) if a.version == 4 or not a.is_link_local]
+            if (host.name, port.name) not in linked and (configured or host.cards_under(port)):
+                up = "reaches none of the other hosts" if configured else "no address"
+                reason = up if port.carrier else "no carrier" if port.up else "down"
+                ports.append(UntestedPort(host.name, port.name, reason))
+    return ports

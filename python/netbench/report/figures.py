@@ -4,6 +4,7 @@ import html
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
 import plotly.graph_objects as go
@@ -12,17 +13,18 @@ from plotly.colors import hex_to_rgb, qualitative
 from .. import units
 from ..judge import curves
 from ..plan.catalogue import TRANSPORTS
-from ..results.model import Ceiling, Point, Series
+from ..results.model import Ceiling, Link, Point, Run, Series
 from . import phrases
 from .sections import Section
 
 # A transport has the same colour in every plot.
 COLOURS: dict[str, str] = dict(zip(TRANSPORTS, itertools.cycle(qualitative.D3)))
 GREY = "#59636e"
+EVENT_COLOURS = {"stall": "#fb8f44", "flap": "#cf222e", "pause": GREY, "slow": "#eac54f"}
 DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 
 
-def for_section(section: Section) -> list[go.Figure]:
+def for_section(run: Run, section: Section) -> list[go.Figure]:
     measured = [series for series in section.series if series.points]
     pairs = [series for series in measured if not phrases.is_collective(series)]
     streaming = [series for series in pairs if series.pattern != "pingpong"]
@@ -31,7 +33,54 @@ def for_section(section: Section) -> list[go.Figure]:
     figures += [latency(pingpongs)] if pingpongs else []
     for pattern in dict.fromkeys(s.pattern for s in measured if phrases.is_collective(s)):
         figures.append(collective([series for series in measured if series.pattern == pattern]))
-    return figures
+    soaked = [link for link in section.links if link.soak]
+    return [*figures, soak(run, soaked)] if soaked else figures
+
+
+def soak(run: Run, links: Sequence[Link]) -> go.Figure:
+    figure = blank("Soak: rate by the second, with stalls and flaps shaded", "Gb/s")
+    zone = datetime.fromisoformat(run.started).tzinfo
+
+    def moment(at: float) -> str:
+        return datetime.fromtimestamp(at, zone).replace(tzinfo=None).isoformat()
+
+    for link, colour in zip(links, qualitative.D3, strict=False):
+        assert link.soak
+        timeline = link.soak.timeline
+        assert timeline
+        step, name = timeline.step_seconds, html.escape(f"{link.sender} → {link.receiver}")
+        times = [moment(timeline.began + (n + 0.5) * step) for n in range(len(timeline.bits_per_s))]
+        lines = [(name, timeline.bits_per_s, "solid")]
+        lines += [(f"{name}, worst second of each {step}", timeline.least_bits_per_s, "dot")] * (
+            step > 1
+        )
+        for label, rates, dash in lines:
+            line = {"color": colour, "dash": dash, "width": 1.5}
+            figure.add_scatter(
+                x=times, y=[rate / 1e9 for rate in rates], name=label, mode="lines", line=line
+            )
+    shading = {
+        "type": "rect",
+        "yref": "paper",
+        "y0": 0,
+        "y1": 1,
+        "opacity": 0.2,
+        "line": {"width": 1},
+    }
+    figure.update_layout(
+        shapes=[
+            {
+                **shading,
+                "x0": moment(e.at),
+                "x1": moment(e.at + e.seconds),
+                "fillcolor": EVENT_COLOURS[e.kind],
+            }
+            for link in links
+            for e in (link.soak.events if link.soak else [])
+        ]
+    )
+    _add_limits(figure, links[0].ceiling, 1e9)
+    return figure.update_xaxes(type="date")
 
 
 def bandwidth(all_series: Sequence[Series], ceiling: Ceiling | None) -> go.Figure:

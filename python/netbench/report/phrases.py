@@ -1,11 +1,13 @@
 """Short descriptions that the progress lines, the terminal and the page share."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from .. import units
 from ..judge import curves, verdicts
+from ..judge.findings.wording import clock_time
 from ..plan.catalogue import PATTERNS
-from ..results.model import Link, Point, Series
+from ..results.model import Link, Point, Run, Series
 
 MARKS = {"pass": "✓", "fail": "✗", "unknown": "?"}
 HOW_TO_STATE_A_CEILING = "Give its line rate with --expect, such as --expect {interface}=10G."
@@ -31,8 +33,8 @@ def direction(hosts: Sequence[str], interfaces: Mapping[str, Sequence[str]]) -> 
 
 
 def link_rate(link: Link) -> str:
-    if link.bits_per_s is None:
-        return "no traffic gets through" if link.verdict == "fail" else "not measured"
+    if not link.bits_per_s:
+        return verdicts.NO_TRAFFIC if link.verdict == "fail" else "not measured"
     rate = units.bit_rate(link.bits_per_s)
     if not link.ceiling:
         return rate
@@ -43,6 +45,60 @@ def link_rate(link: Link) -> str:
 
 def link_outcome(link: Link) -> str:
     return f"{link_rate(link)}, {link.verdict}"
+
+
+def both_ways(links: Sequence[Link]) -> str:
+    rates = [link.both_ways_bits_per_s for link in links if link.both_ways_bits_per_s is not None]
+    return " and ".join(map(units.bit_rate, rates))
+
+
+def soak_outcome(run: Run, link: Link) -> str:
+    soak = link.soak
+    assert soak
+    assert soak.timeline
+    kinds = [event.kind for event in soak.events]
+    at_least = "at least " * bool(soak.events_left_out)
+    counts = ", ".join(
+        at_least + units.count(kinds.count(kind), kind) for kind in ("stall", "flap")
+    )
+    worst = ""
+    if soak.timeline.least_bits_per_s and soak.timeline.worst_at:
+        rate = units.bit_rate(min(soak.timeline.least_bits_per_s))
+        worst = f", worst second {rate} at {clock_time(run, soak.timeline.worst_at)}"
+    return (
+        f"{link.sender} → {link.receiver} mean {units.bit_rate(soak.bits_per_s)}{worst}; {counts}"
+    )
+
+
+def conclusion(run: Run) -> str:
+    """The last word of `verify` and of `doctor`."""
+    alarms = [finding for finding in run.findings if finding.severity != "note"]
+    if run.status == "interrupted":
+        return "The run was interrupted. What had finished is kept."
+    if run.kind == "doctor" and "log" in run.options and not any(f.quotes for f in run.findings):
+        return "Nothing in this log was recognised. That does not mean that nothing is wrong."
+    if run.kind == "doctor":
+        return "" if alarms or run.problems else "Nothing was found that would break or slow a job."
+    if run.kind != "verify" or not run.links:
+        return ""
+    total, count = len(run.links), Counter(link.verdict for link in run.links)
+    if count["pass"] < total:
+        outcomes = {"failed": count["fail"], "could not be judged": count["unknown"]}
+        parts = " and ".join(f"{number} {what}" for what, number in outcomes.items() if number)
+        return f"Of {total} directions, {parts}."
+    if run.problems or any(finding.severity == "error" for finding in alarms):
+        return "The links that could be tested pass, but see above."
+    if soaks := [link.soak.seconds for link in run.links if link.soak]:
+        return (
+            "Every link passes, and stayed loaded both ways for "
+            f"{units.duration(round(min(soaks)))} with no flap, and no stall or lasting slowdown "
+            "of its own. For that time, the network was not to blame."
+        )
+    return "Every link passes, in both directions."
+
+
+def untested(run: Run) -> str:
+    return ", ".join(f"{port.host}'s {port.interface} ({port.reason})" for port in run.untested)
 
 
 def limit_note(link: Link) -> str:

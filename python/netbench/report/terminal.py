@@ -9,13 +9,14 @@ from rich.text import Text
 
 from ..results.model import Finding, Link, Run
 from ..textfile import printable
-from . import phrases
+from . import checkup, phrases
 from .sections import Row, Section, sections
 
 BARS = "▁▂▃▄▅▆▇█"
 SPARK_LENGTH = 8
 VERDICT_STYLES = {"pass": "green", "fail": "bold red", "unknown": "yellow"}
 SEVERITY_STYLES = {"error": "bold red", "warning": "yellow", "note": "cyan"}
+LIMIT_NOTES = {"cpu": " (cpu)", "pcie": " (a PCIe ceiling)"}
 COLUMNS = {
     "latency": "latency",
     "peak": "peak",
@@ -31,22 +32,39 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def show(run: Run, console: Console) -> None:
+    def say(text: str, style: str = "") -> None:
+        # The terminal does the wrapping, so that a command stays one line when it is copied.
+        console.print(plain(text, style), soft_wrap=True)
+
     for section in sections(run):
         for part in _section(section, run):
             console.print(part)
+    if run.kind == "doctor" and run.hosts:
+        for rows in filter(None, [checkup.host_table(run), checkup.reachability_table(run)]):
+            console.print(_grid(rows[0], [list(map(plain, row)) for row in rows[1:]]))
+        for difference in checkup.differences(run):
+            say(f"Differs: {difference}")
+    if run.untested:
+        say(f"Ports not tested: {phrases.untested(run)}")
     for finding in run.findings:
         _show_finding(finding, console)
+    for unchecked in run.not_checked:
+        say(f"Not checked: {unchecked}", "dim")
     for problem in run.problems:
-        console.print(plain(problem, "yellow"), soft_wrap=True)
-    if run.status == "interrupted":
-        console.print(plain("The run was interrupted. What had finished is kept.", "yellow"))
+        say(problem, "yellow")
+    if conclusion := phrases.conclusion(run):
+        say(conclusion, "bold")
+    if run.settings:
+        say("Settings for the fastest working link:", "bold")
+        say("\n".join(checkup.settings_script(run)))
 
 
 def _show_finding(finding: Finding, console: Console) -> None:
     doubt = " (suspected)" if finding.certainty == "suspected" else ""
     label = plain(f"{finding.severity} {finding.code}{doubt}: ", SEVERITY_STYLES[finding.severity])
-    # The terminal does the wrapping, so that a command stays one line when it is copied.
     console.print(Text.assemble(label, plain(finding.evidence)), soft_wrap=True)
+    for quote in finding.quotes:
+        console.print(plain(f"  line {quote}", "dim"), soft_wrap=True)
     console.print(Text.assemble(("  Try: ", "bold"), plain(finding.fix)), soft_wrap=True)
 
 
@@ -62,6 +80,18 @@ def _section(section: Section, run: Run) -> Iterator[RenderableType]:
             yield _indented(plain(f"{row.label} {excuse}", "yellow"))
     if section.links:
         yield Text("     ").join(map(_verdict, section.links))
+    if together := phrases.both_ways(section.links):
+        yield _indented(plain(f"both ways at once: {together}"))
+    for link in section.links:
+        if link.soak:
+            yield _indented(plain(f"soak {phrases.soak_outcome(run, link)}"))
+        if link.fault and link.fault.kind != "connect":
+            yield _indented(
+                plain(
+                    f"{link.sender} → {link.receiver}: {link.fault.host}: {link.fault.message}",
+                    "yellow",
+                )
+            )
     if section.advice:
         yield _indented(plain(section.advice))
 
@@ -72,13 +102,23 @@ def _indented(content: RenderableType) -> Padding:
 
 def _table(rows: Sequence[Row]) -> Table:
     shown = [column for column in COLUMNS if any(getattr(row, column) for row in rows)]
+    cells = [
+        [
+            *map(plain, [row.label, *(getattr(row, column) or "–" for column in shown)]),
+            Text(_sparkline(row.curve), "cyan"),
+        ]
+        for row in rows
+    ]
+    return _grid(["transport", *(COLUMNS[column] for column in shown), ""], cells)
+
+
+def _grid(headings: Sequence[str], rows: Sequence[Sequence[Text]]) -> Table:
     table = Table(box=None, pad_edge=False, header_style="dim")
-    for heading in ("transport", *(COLUMNS[column] for column in shown), ""):
+    for heading in headings:
         # In a narrow terminal a figure is folded, and never cut short.
         table.add_column(heading, overflow="fold")
     for row in rows:
-        cells = [row.label, *(getattr(row, column) or "–" for column in shown)]
-        table.add_row(*map(plain, cells), Text(_sparkline(row.curve), "cyan"))
+        table.add_row(*row)
     return table
 
 
@@ -95,6 +135,4 @@ def _verdict(link: Link) -> Text:
     text = (
         f"{phrases.MARKS[link.verdict]} {link.sender} → {link.receiver} {phrases.link_rate(link)}"
     )
-    return plain(
-        text + (f" ({note})" if note in ("cpu", "pcie") else ""), VERDICT_STYLES[link.verdict]
-    )
+    return plain(text + (LIMIT_NOTES.get(note, "")), VERDICT_STYLES[link.verdict])

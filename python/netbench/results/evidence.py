@@ -1,6 +1,8 @@
 """What was seen while a link was loaded. Verdicts and findings are worked out from this alone."""
 
-from msgspec import Struct
+from typing import Literal
+
+from msgspec import Struct, field
 
 
 class TcpStats(Struct, kw_only=True):
@@ -14,20 +16,53 @@ class TcpStats(Struct, kw_only=True):
     receive_window_limited_seconds: float | None = None
     send_buffer_limited_seconds: float | None = None
 
+    @property
+    def loss(self) -> float:
+        """The share of segments that were sent again."""
+        return (self.segments_retransmitted or 0) / (self.segments_sent or 1)
+
 
 class EndLoad(Struct, kw_only=True):
     """One host during a trial. The shares are of the trial's time."""
 
     #: The share for which the busiest measuring thread ran, or waited for a processor.
     thread_share: float | None = None
+    #: How busy the busiest of the processors was that these threads wanted at least half of.
+    core_share: float | None = None
     #: The share that the busiest processor spent on interrupts, soft ones included.
     interrupt_share: float | None = None
     #: The largest share of a processor that a hypervisor took away.
     stolen_share: float | None = None
-    #: Everything that the interface moved in the trial's direction, whoever sent it.
-    interface_bits_per_s: float | None = None
-    #: How far each of the interface's fault counters rose.
-    counters: dict[str, int] = {}
+    #: What the interface moved in the trial's direction, beyond the trial's own packets.
+    other_bits_per_s: float | None = None
+
+
+class Event(Struct, frozen=True):
+    """Something that went wrong for a while."""
+
+    #: No byte arrived; a carrier dropped; a host held netbench up; or the rate fell by a quarter.
+    kind: Literal["stall", "flap", "pause", "slow"]
+    host: str | None
+    #: In seconds since 1970, by the controller's clock.
+    at: float
+    seconds: float
+
+    def overlaps(self, other: "Event", slack: float = 0.0) -> bool:
+        return (
+            self.at <= other.at + other.seconds + slack
+            and other.at <= self.at + self.seconds + slack
+        )
+
+
+class Timeline(Struct, kw_only=True):
+    """A soak's rate over time. In a very long one, each step holds several seconds."""
+
+    began: float
+    step_seconds: int = 1
+    #: Each step's mean, and its worst second.
+    bits_per_s: list[float] = []
+    least_bits_per_s: list[float] = []
+    worst_at: float | None = None
 
 
 class Trial(Struct, kw_only=True):
@@ -43,6 +78,34 @@ class Trial(Struct, kw_only=True):
     receiver: EndLoad
     #: Whether both interfaces' counters saw the bytes; null where there are no counters.
     path_confirmed: bool | None = None
+    #: The earliest of them, if there were very many.
+    events: list[Event] = []
+    events_left_out: int = 0
+    #: Only a soak has one.
+    timeline: Timeline | None = None
+
+
+class Reach(Struct, kw_only=True):
+    """Whether one host's card can call another's, and how."""
+
+    sender: str = field(name="from")
+    receiver: str = field(name="to")
+    interfaces: dict[str, list[str]]
+    addresses: dict[str, str]
+    error: str | None = None
+    #: The interface that the routing table gives a program which is not bound to a card.
+    routed_by: str | None = None
+    #: The largest IP packet that arrived whole; null if no probe did.
+    largest_packet: int | None = None
+
+    def interface_of(self, host: str) -> str:
+        return self.interfaces[host][0]
+
+
+class UntestedPort(Struct, frozen=True):
+    host: str
+    interface: str
+    reason: str
 
 
 class Fault(Struct, frozen=True):

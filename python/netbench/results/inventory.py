@@ -45,6 +45,7 @@ class Interface(Struct, kw_only=True):
     pcie: Pcie | None = None
     #: The NUMA node.
     node: int | None = None
+    rdma_device: str | None = None
     #: The bond or bridge that this belongs to.
     master: str | None = None
     #: The interfaces that a bond, bridge or VLAN is built on.
@@ -66,6 +67,13 @@ class Core(Struct, frozen=True):
     khz: int | None = None
 
 
+class Program(Struct, frozen=True):
+    """Where a program is found by a plain ssh command, and at a login prompt."""
+
+    plain: str | None
+    at_prompt: str | None
+
+
 class Host(Struct, kw_only=True):
     #: What the user called it, and what the rest of the run refers to it by.
     name: str
@@ -78,7 +86,11 @@ class Host(Struct, kw_only=True):
     cores: list[Core] = []
     cpu_quota: float | None = None
     memory_available: int = 0
+    shm_available: int | None = None
+    #: Null if there is no limit.
+    memlock: int | None = None
     interfaces: list[Interface] = []
+    shell: str = ""
     python: str = ""
     libraries: dict[str, str] = {}
     variables: dict[str, str] = {}
@@ -86,6 +98,11 @@ class Host(Struct, kw_only=True):
     ptrace_scope: int | None = None
     seccomp: bool = False
     user_namespace: bool = False
+    #: Whether CMA worked when it was tried.
+    cma: bool | None = None
+    #: What only `doctor` collects: the addresses that the hosts' names have here, and programs.
+    names: dict[str, list[str]] = {}
+    programs: dict[str, Program] = {}
 
     def interface(self, name: str) -> Interface:
         return next(interface for interface in self.interfaces if interface.name == name)

@@ -4,11 +4,12 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from .evidence import Fault, TcpStats, Trial
+from .evidence import Fault, Reach, TcpStats, Trial, UntestedPort
 from .inventory import Host
 
 FORMAT = 1
 
+SeriesStatus = Literal["ok", "skipped", "failed"]
 Verdict = Literal["pass", "fail", "unknown"]
 Severity = Literal["error", "warning", "note"]
 Certainty = Literal["proved", "suspected"]
@@ -59,7 +60,7 @@ class Series(Struct, kw_only=True):
     mode: str = "copy"
     ranks: int = 2
     dtype: str | None = None
-    status: Literal["ok", "skipped", "failed"]
+    status: SeriesStatus
     reason: str | None = None
     fault: Fault | None = None
     ceiling: Ceiling | None = None
@@ -80,12 +81,22 @@ class Link(Struct, kw_only=True):
     streams: int | None = None
     #: Null if no figure could be had.
     bits_per_s: float | None = None
+    #: The rate while the other direction was loaded too.
+    both_ways_bits_per_s: float | None = None
     ceiling: Ceiling | None = None
     verdict: Verdict = "unknown"
     #: Why the verdict is not a pass.
     reason: str | None = None
     fault: Fault | None = None
     trials: list[Trial] = []
+    #: By host, how far its interface's fault counters rose during the test.
+    counters: dict[str, dict[str, int]] = {}
+    #: By host, what the port's pluggable module says. It is read only if the link falls short.
+    modules: dict[str, dict[str, str]] = {}
+
+    @property
+    def soak(self) -> Trial | None:
+        return next((trial for trial in self.trials if trial.timeline), None)
 
     def interface_of(self, host: str) -> str:
         return self.interfaces[host][0]
@@ -105,6 +116,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     interface: str | None = None
     evidence: str
     fix: str
+    #: The lines of a log that it rests on, each after its number.
+    quotes: tuple[str, ...] = ()
 
 
 class Run(Struct, kw_only=True):
@@ -127,6 +140,13 @@ class Run(Struct, kw_only=True):
     series: list[Series] = []
     links: list[Link] = []
     findings: list[Finding] = []
+    reachability: list[Reach] = []
+    untested: list[UntestedPort] = []
+    not_checked: list[str] = []
+    #: The line rates that `--expect` gave, by host and interface.
+    expected: dict[str, dict[str, float]] = {}
+    #: From `doctor`: by host, the variables that put a job on the fastest working link.
+    settings: dict[str, dict[str, str]] = {}
 
     def host(self, name: str) -> Host:
         return next(host for host in self.hosts if host.name == name)

@@ -221,6 +221,6 @@ fn a_zerocopy_flow_counts_and_checks_what_arrives() {
     std::thread::sleep(Duration::from_millis(100));
     receiver.check(PATIENCE.stall).unwrap();
     let (_, received) = receiver.now().unwrap();
-    assert!(received >= 200_000 && received % 100_000 == 0);
+    assert!(received > 0 && !receiver.take_ticks().is_empty());
     drop((sender, receiver));
 }

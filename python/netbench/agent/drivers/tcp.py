@@ -6,6 +6,7 @@ from typing import Any
 from netbench import _core
 
 from ..facts import counters, load
+from ..watch import Watch
 from . import Rank
 
 # Time for the first call and two more: TCP repeats it after 1 and 3 seconds.
@@ -35,13 +36,17 @@ class TcpFlow(TcpRank):
 
     def begin(self, zerocopy: bool) -> None:
         self._flow = self.connections.flow(zerocopy)
+        began = time.monotonic() - self._flow.now()[0]
+        self._watch = Watch(self.settings["interface"], lambda: time.monotonic() - began)
+
+    def news(self) -> dict[str, Any]:
+        """What has happened since the last call, timed from the start of the flow."""
+        self._flow.now()
+        return {"ticks": self._flow.take_ticks(), "notices": self._watch.take()}
 
     def reading(self) -> dict[str, Any]:
         """Running totals, of which the controller takes differences."""
-        slow_to_read = {
-            "counters": counters.faults(self.settings["interface"]),
-            "cores": load.core_seconds(),
-        }
+        cores = load.core_seconds()
         seconds, moved = self._flow.now()
         return {
             "seconds": seconds,
@@ -49,7 +54,7 @@ class TcpFlow(TcpRank):
             "traffic": counters.traffic().get(self.settings["interface"]),
             "threads": load.thread_seconds("netbench-flow"),
             "tcp": self.connections.info(),
-            **slow_to_read,
+            "cores": cores,
         }
 
     def window(self, settle: float, seconds: float) -> tuple[float, int]:

@@ -58,6 +58,7 @@ def _describe(net: str, name: str) -> dict[str, Any]:
         "firmware": ethtool.firmware(name) if is_card else None,
         "pcie": _pcie(os.path.realpath(f"{folder}/device")) if is_card else None,
         "node": node if node is not None and node >= 0 else None,
+        "rdma_device": next(iter(listing(f"{folder}/device/infiniband")), None),
         "master": link_name(f"{folder}/master"),
         "lower": [entry[len("lower_") :] for entry in listing(folder) if entry[:6] == "lower_"],
         "bond_mode": _first_word(f"{folder}/bonding/mode"),

@@ -3,33 +3,33 @@
 from __future__ import annotations
 
 import os
+from typing import Any
 
 from . import listing, read
 
 TASKS = "/proc/self/task"
 
 
-def core_seconds() -> dict[str, tuple[float, float]]:
-    """For each processor, the time that it spent on interrupts, and that a hypervisor took away."""
+def core_seconds() -> dict[str, dict[str, float]]:
+    """By processor: its idle time, that spent on interrupts, and that which a hypervisor took."""
     tick = os.sysconf("SC_CLK_TCK")
-    rows = [line.split() for line in (read("/proc/stat") or "").splitlines()]
-    return {
-        name: ((int(times[5]) + int(times[6])) / tick, int(times[7]) / tick)
-        for name, *times in rows
-        if name.startswith("cpu") and name != "cpu"
-    }
+    cores = {}
+    for name, *ticks in map(str.split, (read("/proc/stat") or "").splitlines()):
+        if name.startswith("cpu") and name != "cpu":
+            idle, waiting, hard, soft, stolen = (int(count) / tick for count in ticks[3:8])
+            cores[name[3:]] = {"idle": idle + waiting, "interrupts": hard + soft, "stolen": stolen}
+    return cores
 
 
-def thread_seconds(name: str) -> dict[str, float]:
-    """For this process's threads of that name, the time spent running or waiting for a core."""
+def thread_seconds(name: str) -> dict[str, dict[str, Any]]:
+    """For this process's threads of that name: the processor, and the time that they wanted it."""
     threads = [task for task in listing(TASKS) if read(f"{TASKS}/{task}/comm") == name]
-    return {task: _wanted_seconds(f"{TASKS}/{task}") for task in threads}
+    return {task: _demand(f"{TASKS}/{task}") for task in threads}
 
 
-def _wanted_seconds(task: str) -> float:
-    nanoseconds = sum(map(int, (read(f"{task}/schedstat") or "").split()[:2]))
-    if nanoseconds:
-        return nanoseconds / 1e9
+def _demand(task: str) -> dict[str, Any]:
+    fields = (read(f"{task}/stat") or "").rpartition(")")[2].split()
+    running_or_waiting = sum(map(int, (read(f"{task}/schedstat") or "").split()[:2])) / 1e9
     # A kernel without scheduler statistics gives only the time spent running.
-    ticks = (read(f"{task}/stat") or "").rpartition(")")[2].split()[11:13]
-    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+    running = sum(map(int, fields[11:13])) / os.sysconf("SC_CLK_TCK")
+    return {"cpu": "".join(fields[36:37]), "wanted": running_or_waiting or running}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import resource
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -57,6 +58,20 @@ def memory_available() -> int:
                 reclaimable = int(read_table(f"{group}/memory.stat", " ").get(cache_key, 0))
                 amounts.append(limit - (read_int(f"{group}/{usage_file}") or 0) + reclaimable)
     return max(0, min(amounts))
+
+
+def shm_available() -> int | None:
+    try:
+        space = os.statvfs("/dev/shm")
+    except OSError:
+        return None
+    # A tmpfs with no limit reports no blocks at all.
+    return space.f_bavail * space.f_frsize if space.f_blocks else None
+
+
+def memlock() -> int | None:
+    limit, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    return None if limit == resource.RLIM_INFINITY else limit
 
 
 def _groups(controller: str) -> Iterator[str]:

@@ -1,15 +1,31 @@
 """What a host's own settings forbid."""
 
+import posixpath
+import shlex
 from collections.abc import Iterator
 
+from ... import units
 from ...results.inventory import Host
 from ...results.model import Finding, Run
+from .wording import on
+
+ENOUGH_SHM = 256 << 20
+ENOUGH_FOR_RDMA = 1 << 30
+USUAL_MEMLOCK = 8 << 20
+
+SHM_FIX = (
+    "Start the container with --shm-size=8g, or else run: sudo mount -o remount,size=8G /dev/shm"
+)
+MEMLOCK_FIX = (
+    "Start the container with --ulimit memlock=-1, or else run this and log in again: "
+    "echo '* - memlock unlimited' | sudo tee /etc/security/limits.d/memlock.conf"
+)
 
 
 def cma_denied(run: Run) -> Iterator[Finding]:
     refused = {s.hosts[0] for s in run.series if s.fault and s.fault.kind == "cma-denied"}
     for host in run.hosts:
-        if host.name in refused:
+        if host.name in refused or host.cma is False:
             cause, fix = _why_cma_is_denied(host)
             yield Finding(
                 code="cma-denied",
@@ -44,3 +60,63 @@ def _why_cma_is_denied(host: Host) -> tuple[str, str]:
         "Yama, seccomp and user namespaces are ruled out, which leaves a security module",
         f"On {host.name}, look for the refusal: sudo dmesg | grep -iE 'apparmor|avc'",
     )
+
+
+def not_on_path(run: Run) -> Iterator[Finding]:
+    for host in run.hosts:
+        hidden = {
+            name: p.at_prompt for name, p in host.programs.items() if p.at_prompt and not p.plain
+        }
+        if hidden:
+            folders = ":".join(dict.fromkeys(posixpath.dirname(path) for path in hidden.values()))
+            export = f'export PATH={shlex.quote(folders)}:"$PATH"'
+            yield Finding(
+                code="not-on-path",
+                severity="warning",
+                certainty="proved",
+                host=host.name,
+                evidence=f"On {host.name}, a login prompt finds {', '.join(hidden)} (in "
+                f"{folders}), and a plain ssh command does not. That is how mpirun and most "
+                "launch scripts start things.",
+                fix=on(host, f"echo {shlex.quote(export)} >> ~/.zshenv")
+                if host.shell.endswith("zsh")
+                else f"On {host.name}, make this the first line of ~/.bashrc, above any test for "
+                f"an interactive shell: {export}",
+            )
+
+
+def shm_small(run: Run) -> Iterator[Finding]:
+    for host in run.hosts if run.kind == "doctor" else []:
+        if host.shm_available is not None and host.shm_available < ENOUGH_SHM:
+            yield Finding(
+                code="shm-small",
+                severity="warning",
+                certainty="proved",
+                host=host.name,
+                evidence=f"{host.name} has {units.size(host.shm_available)} free in /dev/shm. "
+                "NCCL, MPI and PyTorch's data loaders keep their buffers there, and fail when it "
+                "fills.",
+                fix=SHM_FIX,
+            )
+
+
+def memlock_low(run: Run) -> Iterator[Finding]:
+    for host in run.hosts if run.kind == "doctor" else []:
+        has_rdma = any(interface.rdma_device for interface in host.interfaces)
+        if host.memlock is not None and host.memlock < (
+            ENOUGH_FOR_RDMA if has_rdma else USUAL_MEMLOCK
+        ):
+            matter = (
+                "RDMA locks every buffer that it sends"
+                if has_rdma
+                else "This matters only with RDMA"
+            )
+            yield Finding(
+                code="memlock-low",
+                severity="warning" if has_rdma else "note",
+                certainty="proved",
+                host=host.name,
+                evidence=f"A process launched on {host.name} may lock only "
+                f"{units.size(host.memlock)} of memory. {matter}.",
+                fix=MEMLOCK_FIX,
+            )

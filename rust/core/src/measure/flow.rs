@@ -3,6 +3,7 @@
 //! The streams only count bytes. A rate is the difference between two readings of all the counts,
 //! so parallel streams add up over a window that they share.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
@@ -22,6 +23,9 @@ const TICK: Duration = Duration::from_millis(20);
 /// Ticks that nobody collects are dropped beyond this, which keeps memory flat.
 const MOST_TICKS: usize = 1 << 16;
 
+/// How much more a receiver takes for its check: little, so that a crawling link gets there too.
+const LAST_STRETCH: usize = 32 << 10;
+
 #[derive(Default)]
 #[repr(align(128))]
 struct Counter(AtomicU64);
@@ -31,7 +35,7 @@ struct State {
     moved: Vec<Counter>,
     ticks: Mutex<Vec<Tick>>,
     failure: Mutex<Option<Error>>,
-    /// Asks receivers to check one more message and end.
+    /// Asks receivers to check their data and end.
     finishing: AtomicBool,
     abandoned: AtomicBool,
 }
@@ -95,7 +99,7 @@ impl Flow {
         std::mem::take(&mut self.state.ticks.lock().expect("no holder panics"))
     }
 
-    /// Has each stream of a receiver take and check one more message. The sender must still run.
+    /// Has each stream of a receiver take a little more, and check it. The sender must still run.
     pub fn check(&self, timeout: Duration) -> Result<()> {
         self.state.finishing.store(true, Relaxed);
         let (mut moved, mut deadline) = (0, Instant::now() + timeout);
@@ -115,6 +119,7 @@ impl Flow {
 impl Drop for Flow {
     fn drop(&mut self) {
         self.state.abandoned.store(true, Relaxed);
+        self.state.finishing.store(true, Relaxed);
         for thread in self.streams.drain(..) {
             let _ = thread.join();
         }
@@ -152,43 +157,43 @@ impl<L: Link> Stream<L> {
     fn send(&mut self) -> Result<()> {
         let key = self.key();
         payload::fill(&mut self.buffer, key);
-        while self.move_message(true)? {}
+        let mut at = 0;
+        while !self.state.abandoned.load(Relaxed) {
+            at = self.advance(at..self.buffer.len(), true)? % self.buffer.len();
+        }
         Ok(())
     }
 
     fn receive(&mut self) -> Result<()> {
-        while self.move_message(false)? {
-            if self.state.finishing.load(Relaxed) {
-                break;
+        let mut at = 0;
+        while !self.state.finishing.load(Relaxed) {
+            at = self.advance(at..self.buffer.len(), false)? % self.buffer.len();
+        }
+        // A byte lost or repeated at any time shifts this last stretch, too.
+        let end = self.buffer.len().min(at + LAST_STRETCH);
+        self.buffer[at..end].fill(POISON);
+        while at < end {
+            if self.state.abandoned.load(Relaxed) {
+                return Ok(());
             }
+            at = self.advance(at..end, false)?;
         }
-        // A byte lost or repeated at any time shifts this last message, too.
-        self.buffer.fill(POISON);
-        if self.move_message(false)? {
-            payload::check(&self.buffer, self.key())?;
-        }
-        Ok(())
+        payload::check(&self.buffer[..end], self.key())
     }
 
-    /// Returns false if the flow was abandoned. It never spins, so its processor time is real work.
-    fn move_message(&mut self, sending: bool) -> Result<bool> {
-        let mut done = 0;
-        while done < self.buffer.len() {
-            if self.state.abandoned.load(Relaxed) {
-                return Ok(false);
-            }
-            let count = if sending {
-                self.link.try_send(&self.buffer[done..])?
-            } else {
-                self.link.try_recv(&mut self.buffer[done..])?
-            };
-            done += count;
-            self.state.moved[self.index].0.fetch_add(count as u64, Relaxed);
-            if count == 0 {
-                let link = Some(&self.link);
-                L::sleep(link.filter(|_| !sending), link.filter(|_| sending), Duration::ZERO)?;
-            }
+    /// Moves some of `range`, and returns where it got to. It never spins, so that the thread's
+    /// processor time is all real work.
+    fn advance(&mut self, range: Range<usize>, sending: bool) -> Result<usize> {
+        let count = if sending {
+            self.link.try_send(&self.buffer[range.clone()])?
+        } else {
+            self.link.try_recv(&mut self.buffer[range.clone()])?
+        };
+        self.state.moved[self.index].0.fetch_add(count as u64, Relaxed);
+        if count == 0 {
+            let link = Some(&self.link);
+            L::sleep(link.filter(|_| !sending), link.filter(|_| sending), Duration::ZERO)?;
         }
-        Ok(true)
+        Ok(range.start + count)
     }
 }

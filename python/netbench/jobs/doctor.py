@@ -1,0 +1,35 @@
+from .. import textfile
+from ..cluster.cluster import Cluster
+from ..judge import logs, settings
+from ..measure import checkup
+from ..progress import Progress
+from . import survey
+from .recording import Recording
+
+
+def run(recording: Recording, progress: Progress) -> None:
+    """With only a log, no host is looked at."""
+    options, record = recording.options, recording.run
+    if options.log:
+        progress.doing("reading the log")
+        recording.observed += logs.explain(
+            textfile.read_lines(options.log, "log", textfile.LARGE_FILE_LIMIT)
+        )
+        if not options.hosts:
+            return
+    progress.doing("starting the agents")
+    with Cluster.start(options) as cluster:
+        survey.record_hosts(recording, cluster)
+        progress.doing("looking at the hosts")
+        checkup.inspect_sessions(cluster)
+        record.not_checked += checkup.try_cma(cluster)
+        if len(cluster.hosts) < 2:
+            return
+        if cluster.local:
+            record.not_checked.append(
+                f"what a plain ssh command finds on {cluster.local}: it is this machine"
+            )
+        progress.doing("trying ssh between the hosts")
+        recording.observed += checkup.try_ssh_between(cluster)
+        survey.find_links(recording, cluster, progress)
+        record.settings = settings.for_hosts(record)

@@ -1,0 +1,206 @@
+"""Ports that carry nothing, or not every packet."""
+
+import ipaddress
+from collections.abc import Iterator
+
+from ...plan.selection import Address, addresses_of
+from ...results.evidence import Reach
+from ...results.inventory import Host, Interface
+from ...results.model import Finding, Run
+from ..ceilings import line_rate
+from .wording import between, ends, first_interface, linked_ports, on, word
+
+# A switch at the standard MTU lets a few more bytes through, for tags.
+STANDARD_MTU, TAGS = 1500, 26
+
+
+def link_down(run: Run) -> Iterator[Finding]:
+    """An unused port is normal, so it takes a partner on another host to show one is wanted."""
+    for host, port in _untested(run):
+        partner = None if port.carrier else _partner(run, host, port)
+        if not partner:
+            continue
+        peer, far = partner
+        speed, working = max(_speed(host, port), _speed(peer, far)), _fastest_link(run)
+        # Of two ends without a carrier, the one that was switched off is the cause.
+        if (not far.carrier and port.up and (speed <= working or not far.up)) or (
+            speed < working and not _share_a_subnet(port, far)
+        ):
+            continue
+        state = "has no carrier" if port.up else "is switched off"
+        plug_in = f"Plug in the cable of {host.name}'s {port.name} at both ends, or try another."
+        yield Finding(
+            code="link-down",
+            severity="error" if speed >= working else "warning",
+            certainty="proved",
+            host=host.name,
+            interface=port.name,
+            evidence=f"{host.name}'s {port.name} {state}, so there is no link to {peer.name}'s "
+            f"{far.name}.",
+            fix=plug_in if port.up else on(host, f"sudo ip link set {word(port)} up"),
+        )
+
+
+def no_address(run: Run) -> Iterator[Finding]:
+    link_local = [(host, port) for host, port, _, _ in linked_ports(run)]
+    for host, port in [*_untested(run), *link_local]:
+        speed, working = _speed(host, port), _fastest_link(run)
+        if not (port.is_card and port.carrier) or _configured(port):
+            continue
+        is_tested = (host, port) in link_local
+        if speed < working and not is_tested:
+            continue
+        peer_is_ready = any(
+            p is not host and i.carrier and _configured(i) for p, i in _untested(run)
+        )
+        consequence = (
+            "It was tested over link-local IPv6, which MPI and Gloo cannot use."
+            if is_tested
+            else "It could not be tested, and no job can use it."
+        )
+        yield Finding(
+            code="no-address",
+            severity="error" if not is_tested and (speed > working or peer_is_ready) else "warning",
+            certainty="proved",
+            host=host.name,
+            interface=port.name,
+            evidence=f"{host.name}'s {port.name} has a carrier and no address. {consequence}",
+            fix=on(host, f"sudo ip addr add {_free_address(run, host, port)} dev {word(port)}"),
+        )
+
+
+def blocked(run: Run) -> Iterator[Finding]:
+    # A link that carried traffic later was only down for a moment.
+    carried = [(link.sender, link.interfaces) for link in run.links if link.bits_per_s]
+    refused = [r for r in run.reachability if r.error and (r.sender, r.interfaces) not in carried]
+    for reach in refused:
+        both = sum(other.interfaces == reach.interfaces for other in refused) == 2
+        (sender, near), (receiver, far) = ends(run, reach)
+        rules = "; ".join(
+            f"on {host.name}, run: sudo ufw allow in on {word(port)}"
+            for host, port in sorted(ends(run, reach)[not both :], key=lambda end: end[0].name)
+        )
+        if both:
+            errors = sorted(
+                {str(r.error).lower() for r in refused if r.interfaces == reach.interfaces}
+            )
+            evidence = (
+                f"{between(run, reach)} share a subnet, and neither can call the other "
+                f"({', '.join(errors)}), though both were listening."
+            )
+        else:
+            evidence = (
+                f"{sender.name} cannot call {receiver.name} at {reach.addresses[receiver.name]} "
+                f"over {near.name} ({str(reach.error).lower()}), though {receiver.name} was "
+                "listening. The other way works."
+            )
+        yield Finding(
+            code="blocked",
+            severity="error",
+            certainty="proved",
+            host=None if both else receiver.name,
+            interface=first_interface(run, reach) if both else far.name,
+            evidence=evidence,
+            fix="Look for a firewall (sudo nft list ruleset)"
+            + (", and check that the cable joins these two ports" if both else "")
+            + f". If it is ufw, {rules}",
+        )
+
+
+def is_blackhole(run: Run, reach: Reach) -> bool:
+    return reach.largest_packet is not None and reach.largest_packet < _mtu(run, reach)
+
+
+def mtu_blackhole(run: Run) -> Iterator[Finding]:
+    for reach in run.reachability:
+        if is_blackhole(run, reach):
+            largest = min(
+                r.largest_packet or 1 << 16
+                for r in run.reachability
+                if r.interfaces == reach.interfaces
+            )
+            safe = STANDARD_MTU if 0 <= largest - STANDARD_MTU <= TAGS else largest
+            lower = "; ".join(
+                f"on {host.name}, run: sudo ip link set {word(port)} mtu {safe}"
+                for host, port in sorted(ends(run, reach), key=lambda end: end[0].name)
+            )
+            yield Finding(
+                code="mtu-blackhole",
+                severity="error",
+                certainty="proved",
+                interface=first_interface(run, reach),
+                evidence=f"{between(run, reach)} send packets of {_mtu(run, reach)} bytes, and "
+                f"something between them drops those over {largest}. Small messages work, and "
+                "large ones hang.",
+                fix=f"Turn on jumbo frames in the switch. Or else, {lower}",
+            )
+
+
+def mtu_mismatch(run: Run) -> Iterator[Finding]:
+    for host, port, peer, far in linked_ports(run):
+        if port.mtu and far.mtu and port.mtu < far.mtu:
+            yield Finding(
+                code="mtu-mismatch",
+                severity="warning",
+                certainty="proved",
+                host=host.name,
+                interface=port.name,
+                evidence=f"{host.name}'s {port.name} has MTU {port.mtu}, and {peer.name}'s "
+                f"{far.name} has {far.mtu}. TCP settles on the smaller; RDMA and UDP may lose the "
+                "larger packets.",
+                fix=on(host, f"sudo ip link set {word(port)} mtu {far.mtu}"),
+            )
+
+
+def _mtu(run: Run, reach: Reach) -> int:
+    return min(min(port.mtu or STANDARD_MTU for _, port in ends(run, reach)), 65535)
+
+
+def _untested(run: Run) -> list[tuple[Host, Interface]]:
+    return [
+        (run.host(port.host), run.host(port.host).interface(port.interface))
+        for port in run.untested
+    ]
+
+
+def _speed(host: Host, port: Interface) -> float:
+    return line_rate(host, port) or port.best_bits_per_s or 0
+
+
+def _fastest_link(run: Run) -> float:
+    return max((min(_speed(h, i), _speed(p, f)) for h, i, p, f in linked_ports(run)), default=0)
+
+
+def _configured(port: Interface) -> list[Address]:
+    """Its addresses, but for the link-local IPv6 one that every port gives itself."""
+    return [a for a in addresses_of(port) if not (a.version == 6 and a.is_link_local)]
+
+
+def _share_a_subnet(port: Interface, far: Interface) -> bool:
+    return any(a.network == b.network for a in _configured(port) for b in _configured(far))
+
+
+def _partner(run: Run, host: Host, port: Interface) -> tuple[Host, Interface] | None:
+    """The untested port of another host that this one seems meant to reach."""
+    others = [(peer, far) for peer, far in _untested(run) if peer is not host]
+    by_subnet = [(peer, far) for peer, far in others if _share_a_subnet(port, far)]
+    by_name = [
+        (p, far)
+        for p, far in others
+        if far.name == port.name and _configured(far) and not _configured(port)
+    ]
+    return next(iter(by_subnet + by_name), None)
+
+
+def _free_address(run: Run, host: Host, port: Interface) -> str:
+    """One in the partner's subnet, or else in a private one that no host uses."""
+    used = [address for other in run.hosts for i in other.interfaces for address in addresses_of(i)]
+    partners = [far for h, i, _, far in linked_ports(run) if i is port and h is host]
+    partners += [partner[1]] if (partner := _partner(run, host, port)) else []
+    subnets = [address.network for far in partners for address in _configured(far)]
+    spares = (ipaddress.ip_network(f"192.168.{number}.0/24") for number in range(100, 256))
+    subnets += [net for net in spares if not any(address.ip in net for address in used)]
+    subnet, taken = subnets[0], {address.ip for address in used}
+    start = min(run.hosts.index(host) + 1, subnet.num_addresses - 1)
+    free = (subnet[n] for n in range(start, subnet.num_addresses) if subnet[n] not in taken)
+    return f"{next(free, subnet[0])}/{subnet.prefixlen}"

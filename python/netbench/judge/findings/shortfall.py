@@ -1,0 +1,270 @@
+"""Why a link's rate is not what it should be."""
+
+from ... import units
+from ...results.evidence import Trial
+from ...results.inventory import Host
+from ...results.model import Finding, Link, Run, Severity
+from .. import verdicts
+from .hardware import describe_modules
+from .wording import between, ends, first_interface, occasions, on, reverse_of, word
+
+# A full link loses a little by design. More than this can slow it, and more still is never normal.
+SOME_LOSS, MUCH_LOSS = 0.001, 0.005
+OVERRUN_COUNTERS = ("rx_missed_errors", "rx_discards_phy", "rx_out_of_buffer", "tx_pause_ctrl_phy")
+TINY_BUFFER = 256 << 10
+SLOWNESS = (verdicts.SLOW, verdicts.SLOW_BOTH_WAYS, verdicts.SLOWED, verdicts.NO_TRAFFIC)
+
+
+def _severity(link: Link) -> Severity:
+    return "error" if link.verdict == "fail" else "warning"
+
+
+def _is_slow(link: Link) -> bool:
+    is_dead = link.fault is not None and link.fault.kind == "stalled"
+    return link.reason in SLOWNESS or is_dead
+
+
+def _way(link: Link) -> str:
+    return f"from {link.sender} to {link.receiver} over {link.interface_of(link.sender)}"
+
+
+def _of_ceiling(link: Link, bits_per_s: float) -> str:
+    share = (
+        f" ({units.percent(bits_per_s / link.ceiling.bits_per_s)} of the ceiling)"
+        if link.ceiling
+        else ""
+    )
+    return units.bit_rate(bits_per_s) + share
+
+
+def above_ceiling(run: Run, link: Link) -> Finding | None:
+    if link.reason != verdicts.ABOVE_CEILING or not link.ceiling:
+        return None
+    rates = [way.bits_per_s or 0 for way in (link, reverse_of(run, link) or link)]
+    is_stated = link.ceiling.limit == "stated"
+    return Finding(
+        code="above-ceiling",
+        severity="warning",
+        certainty="proved",
+        interface=first_interface(run, link),
+        evidence=f"{between(run, link)} carried {units.bit_rate(max(rates))}, more than the "
+        f"ceiling of {units.bit_rate(link.ceiling.bits_per_s)}. Either the ceiling or the path is "
+        "wrong.",
+        fix="Raise --expect to the link's real line rate, in bits a second."
+        if is_stated
+        else "A virtual card may report any speed. Give the real line rate with --expect.",
+    )
+
+
+def packet_loss(run: Run, link: Link) -> Finding | None:
+    def lossy(way: Link) -> Trial | None:
+        trials = (
+            [way.soak]
+            if way.soak and way.reason == verdicts.STALLED
+            else verdicts.trials_alone(way)
+        )
+        least = min(trials, key=lambda trial: trial.tcp.loss, default=None)
+        limit = MUCH_LOSS if way.verdict != "fail" else SOME_LOSS
+        enough = least and least.bits_per_s and (least.tcp.segments_retransmitted or 0) >= 10
+        return least if least and enough and least.tcp.loss >= limit else None
+
+    trial = lossy(link)
+    if not trial:
+        return None
+    receiver, port = ends(run, link)[1]
+    rises = link.counters.get(receiver.name, {})
+    overruns = ", ".join(
+        f"{name} by {rises[name]:,}" for name in OVERRUN_COUNTERS if rises.get(name)
+    )
+    return Finding(
+        code="packet-loss",
+        severity=_severity(link),
+        certainty="proved",
+        host=receiver.name,
+        interface=port.name,
+        evidence=f"{trial.tcp.loss:.1%} of the packets {_way(link)} had to be sent again, and the "
+        f"link carried {_of_ceiling(link, link.bits_per_s or trial.bits_per_s)}."
+        + (
+            f" {receiver.name}'s card could not keep up: the test raised {overruns}."
+            if overruns
+            else ""
+        ),
+        fix=f"Give the card a longer queue. {on(receiver, f'sudo ethtool -G {word(port)} rx 4096')}"
+        if overruns
+        else "Look for drops at the switch (a slower port or a rate limit on the way), and in a "
+        "firewall. " + on(receiver, f"ip -s link show {word(port)}", "sudo nft list ruleset"),
+    )
+
+
+def link_busy(run: Run, link: Link) -> Finding | None:
+    trials = (
+        [link.soak]
+        if link.soak and link.reason == verdicts.LINK_BUSY
+        else verdicts.trials_alone(link)
+    )
+    trial = min(trials, key=verdicts.other_traffic, default=None)
+    if link.reason == verdicts.LINK_BUSY:
+        trial = max(trials, key=verdicts.other_traffic)
+    elif not (
+        trial
+        and link.ceiling
+        and verdicts.other_traffic(trial) >= verdicts.BUSY * link.ceiling.bits_per_s
+    ):
+        return None
+    other = verdicts.other_traffic(trial)
+    is_sender = (trial.sender.other_bits_per_s or 0) >= 0.9 * other
+    host, port = ends(run, link)[0 if is_sender else 1]
+    return Finding(
+        code="link-busy",
+        severity="warning",
+        certainty="proved",
+        host=host.name,
+        interface=port.name,
+        evidence=f"{host.name}'s {port.name} {'sent' if is_sender else 'received'} "
+        f"{units.bit_rate(other)} of other traffic during the test, which left netbench "
+        f"{_of_ceiling(link, trial.bits_per_s)}.",
+        fix="Stop it, and test again. To see what it is: "
+        f"{on(host, 'sudo ss -tup state established')}",
+    )
+
+
+def window_limited(run: Run, link: Link) -> Finding | None:
+    """A full window also follows from a slow link's long queue, so the window must be the cause."""
+    single = max(
+        (t for t in verdicts.trials_alone(link) if t.streams == 1),
+        key=lambda t: t.bits_per_s,
+        default=None,
+    )
+    if not (single and single.bits_per_s and link.ceiling and link.bits_per_s):
+        return None
+    if single.bits_per_s >= run.pass_mark * link.ceiling.bits_per_s:
+        return None
+    sender, receiver = (host for host, _ in ends(run, link))
+    needed = max(TINY_BUFFER, 2 * link.ceiling.bits_per_s / 8 * (single.tcp.min_rtt_seconds or 0))
+    for host, setting, waited in (
+        (receiver, "net.ipv4.tcp_rmem", single.tcp.receive_window_limited_seconds),
+        (sender, "net.ipv4.tcp_wmem", single.tcp.send_buffer_limited_seconds),
+    ):
+        limit, share = _buffer_limit(host, setting), (waited or 0) / (single.tcp.busy_seconds or 1)
+        if limit and limit < needed:
+            wanted = max(32 << 20, 1 << int(2 * needed).bit_length())
+            return Finding(
+                code="window-limited",
+                severity=_severity(link),
+                certainty="proved" if share >= 0.5 else "suspected",
+                host=host.name,
+                interface=link.interface_of(host.name),
+                evidence=f"{host.name} limits TCP's buffers to {units.size(limit)} ({setting}). "
+                f"One stream {_way(link)} waited for them {share:.0%} of the time, and carried "
+                f"{_of_ceiling(link, single.bits_per_s)}.",
+                fix=on(host, f"sudo sysctl -w {setting}='4096 131072 {wanted}'"),
+            )
+    return None
+
+
+def _buffer_limit(host: Host, setting: str) -> int | None:
+    most = host.sysctls.get(setting, "").rpartition(" ")[2]
+    return int(most) if most.isdigit() else None
+
+
+def cpu_bound(run: Run, link: Link) -> Finding | None:
+    only_both_ways = link.verdict == "pass" and verdicts.is_slow_both_ways(link, run.pass_mark)
+    trial = verdicts.best_both_ways(link) if only_both_ways else verdicts.best_trial(link)
+    if not trial or not (only_both_ways or link.reason == verdicts.CPU_BOUND):
+        return None
+    if link.soak and not verdicts.is_cpu_bound(trial):
+        trial = link.soak
+    host, load = max(
+        (link.sender, trial.sender),
+        (link.receiver, trial.receiver),
+        key=lambda end: verdicts.busy_share(end[1]),
+    )
+    consequence = (
+        "Each direction alone is fine." if only_both_ways else "The link itself may be fine."
+    )
+    zerocopy = "Try --mode zerocopy, and stop" if link.mode == "copy" else "Stop"
+    return Finding(
+        code="cpu-bound",
+        severity="note" if only_both_ways else "warning",
+        certainty="proved",
+        host=host,
+        interface=link.interface_of(host),
+        evidence=f"A processor of {host} was {verdicts.busy_share(load):.0%} busy while TCP "
+        f"carried {_of_ceiling(link, trial.bits_per_s)} "
+        f"{_way(link)}{', with both directions loaded' * trial.both_ways}. {consequence}",
+        fix=f"{zerocopy} other work on {host}. From about 100 Gb/s, TCP is limited by the "
+        "processor on most hosts, and only RDMA shows what the cable can do (perftest's "
+        "ib_write_bw).",
+    )
+
+
+def slow_one_way(run: Run, link: Link) -> Finding | None:
+    back = reverse_of(run, link)
+    if link.reason == verdicts.SLOW_BOTH_WAYS:
+        return None
+    if not (_is_slow(link) and back and back.verdict == "pass" and back.bits_per_s):
+        return None
+    return Finding(
+        code="slow-one-way",
+        severity="error",
+        certainty="proved",
+        host=link.sender,
+        interface=link.interface_of(link.sender),
+        evidence=f"Over {link.interface_of(link.sender)}, {link.sender} sends {link.receiver} "
+        f"{_shortfall(run, link)}, but receives {units.bit_rate(back.bits_per_s)}. "
+        f"{_ruled_out(run, link)}",
+        fix="Turn the cable round: if the slow direction turns too, replace it. If not, look for "
+        "a rate limit on the switch, and on the sender. "
+        + on(link.sender, f"tc qdisc show dev {word(link.interface_of(link.sender))}"),
+    )
+
+
+def slow_link(run: Run, link: Link) -> Finding | None:
+    if not _is_slow(link):
+        return None
+    ways = [way for way in run.links if way.interfaces == link.interfaces and _is_slow(way)]
+    figures = " and ".join(f"{way.sender} sends {_shortfall(run, way)}" for way in ways)
+    return Finding(
+        code="slow-link",
+        severity="error",
+        certainty="proved",
+        interface=first_interface(run, link),
+        evidence=f"Between {between(run, link)}, {figures}. {_ruled_out(run, ways[0])}",
+        fix="Look for a slower hop or a rate limit on the switch. Cable the two hosts directly, "
+        "or with another cable, and test again.",
+    )
+
+
+def _shortfall(run: Run, link: Link) -> str:
+    if link.reason == verdicts.SLOWED and link.soak:
+        return (
+            "under three quarters of its earlier rate "
+            f"{occasions(run, verdicts.unexplained(link.soak, 'slow'))}"
+        )
+    if link.reason == verdicts.SLOW_BOTH_WAYS:
+        return (
+            f"{_of_ceiling(link, link.both_ways_bits_per_s or 0)} when both directions are loaded"
+        )
+    return _of_ceiling(link, link.bits_per_s) if link.bits_per_s else "nothing"
+
+
+def _ruled_out(run: Run, link: Link) -> str:
+    """Only what was really looked at."""
+    ports, best = [port for _, port in ends(run, link)], verdicts.best_trial(link)
+    reaches = [reach for reach in run.reachability if reach.interfaces == link.interfaces]
+    moved = best is not None and best.bits_per_s > 0
+    checked = {
+        "the ports' speed": all(port.bits_per_s for port in ports),
+        "PCIe": all(port.pcie for port in ports),
+        "the MTU": all(reach.largest_packet for reach in reaches),
+        "damaged frames": all("rx_crc_errors" in rises for rises in link.counters.values()),
+        "lost packets": moved and best and best.tcp.segments_sent and best.tcp.loss < SOME_LOSS,
+        "the processors": best and best.sender.thread_share is not None,
+        "other traffic": best and best.sender.other_bits_per_s is not None,
+    }
+    pauses = sum(rises.get("rx_pause_ctrl_phy", 0) for rises in link.counters.values())
+    pushback = (
+        f" The network pushed back with {units.count(pauses, 'pause frame')}." if pauses else ""
+    )
+    cleared = ", ".join(cause for cause, was_checked in checked.items() if was_checked)
+    return f"Ruled out: {cleared or 'nothing'}.{pushback}{describe_modules(link)}"

@@ -1,0 +1,85 @@
+"""What `doctor` tries on the hosts. None of it loads a link."""
+
+import itertools
+
+import msgspec
+
+from ..cluster import excuses, ssh
+from ..cluster.agent import RemoteError
+from ..cluster.cluster import QUICK_SECONDS, Cluster, Unreached, gather
+from ..plan.hosts import HostSpec
+from ..plan.options import Options
+from ..plan.series import plan_series
+from ..results.inventory import Program
+from ..results.model import Finding
+from .series import seats_for
+from .team import Team
+
+# Beyond this many hosts only the first calls the others, as mpirun would.
+MOST_HOSTS_CALLING = 4
+
+
+def inspect_sessions(cluster: Cluster) -> None:
+    """Adds to each host's inventory what names and programs it finds."""
+    names = list(
+        dict.fromkeys(
+            name for h in cluster.hosts for name in (_spec(cluster, h.name).address, h.hostname)
+        )
+    )
+    remote = [host for host in cluster.hosts if host.name != cluster.local]
+    resolving = [cluster.survey(host.name, "resolve", names=names) for host in cluster.hosts]
+    searching = [cluster.survey(host.name, "programs") for host in remote]
+    for host, found in zip(
+        cluster.hosts, gather(resolving, QUICK_SECONDS, "resolving names"), strict=True
+    ):
+        host.names = found
+    for host, found in zip(
+        remote, gather(searching, QUICK_SECONDS, "starting a shell"), strict=True
+    ):
+        host.programs = msgspec.convert(found, dict[str, Program])
+
+
+def try_cma(cluster: Cluster) -> list[str]:
+    """Connects two ranks on each host, and returns what could not be checked."""
+    unchecked = []
+    options = Options(transport=("cma",), pattern=("pingpong",), sizes=(8,))
+    for plan in plan_series(options, cluster.hosts, []):
+        (host,) = plan.hosts
+        try:
+            with Team.connected(cluster, "cma", seats_for(plan)):
+                host.cma = True
+        except RemoteError as error:
+            if error.fault.kind == "cma-denied":
+                host.cma = False
+            else:
+                unchecked.append(f"CMA on {error}")
+    return unchecked
+
+
+def try_ssh_between(cluster: Cluster) -> list[Finding]:
+    names = [host.name for host in cluster.hosts]
+    callers = names if len(names) <= MOST_HOSTS_CALLING else names[:1]
+    targets = {
+        caller: [_spec(cluster, name) for name in names if name != caller] for caller in callers
+    }
+    timeout = ssh.CONNECT_SECONDS + 2
+    replies = [
+        cluster.survey(
+            caller, "try_ssh", commands=[ssh.command(s, "true") for s in specs], timeout=timeout
+        )
+        for caller, specs in targets.items()
+    ]
+    outcomes = gather(replies, QUICK_SECONDS + timeout * len(names) / 32, "trying ssh")
+    calls = [(caller, spec) for caller, specs in targets.items() for spec in specs]
+    return [
+        excuses.explain(Unreached(spec, **failure), caller)
+        for (caller, spec), failure in zip(calls, itertools.chain(*outcomes), strict=True)
+        if failure
+    ]
+
+
+def _spec(cluster: Cluster, name: str) -> HostSpec:
+    """How another host would call this one. `localhost` means something else there."""
+    spec = cluster.specs[name]
+    is_relative = spec.address in ("localhost", "::1") or spec.address.startswith("127.")
+    return HostSpec(cluster.host(name).hostname, spec.user) if is_relative else spec

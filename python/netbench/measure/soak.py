@@ -1,0 +1,77 @@
+"""Keeping links loaded both ways for a long time, to catch what happens only now and then."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from .. import units
+from ..cluster.agent import RemoteError
+from ..judge import verdicts
+from .chronicle import FIRST_SECOND
+from .links import LinkTest, Report
+from .traffic import TrafficCheck
+from .trials import Stream, confirm_path, loaded
+
+POLL_SECONDS = 1.0
+SAVE_SECONDS = 10.0
+
+
+def in_turns(links: Sequence[Sequence[LinkTest]]) -> list[list[LinkTest]]:
+    """Links that share no port can be loaded at the same time."""
+    turns: list[list[LinkTest]] = []
+    for tests in links:
+        ports = {end.port for end in tests[0].way.ends}
+        free = (t for t in turns if not any(end.port in ports for o in t for end in o.way.ends))
+        if (turn := next(free, None)) is None:
+            turns.append(turn := [])
+        turn += tests
+    return turns
+
+
+def soak(
+    tests: Sequence[LinkTest], seconds: float, report: Report, save: Callable[[], None]
+) -> None:
+    """A direction that fails drops out, and the others go on."""
+    cluster, mode, ways = tests[0].cluster, tests[0].options.mode, [test.way for test in tests]
+    streams = [verdicts.streams_needed(test.link) for test in tests]
+
+    def each(step: Callable[[LinkTest, Stream], object]) -> None:
+        for test, stream in zip(tests, running, strict=True):
+            try:
+                if not test.link.fault:
+                    step(test, stream)
+            except RemoteError as error:
+                test.fail(error)
+
+    def finish(test: LinkTest, stream: Stream) -> None:
+        assert test.link.soak
+        test.link.soak.path_confirmed = confirm_path(checks[test.way], test.way, test.link.soak)
+        stream.check_data()
+
+    checks = {way: TrafficCheck(cluster, way) for way in ways}
+    with loaded(cluster, ways, streams, mode) as running:
+        each(lambda _, stream: stream.begin())
+        last_save = time.monotonic()
+        end = last_save + FIRST_SECOND + seconds
+        try:
+            while (left := end - time.monotonic()) > 0 and not all(t.link.fault for t in tests):
+                report(f"{units.duration(min(seconds, round(left) or 1))} left, {_tally(running)}")
+                time.sleep(min(POLL_SECONDS, left))
+                each(lambda _, stream: stream.catch_up())
+                if time.monotonic() - last_save > SAVE_SECONDS:
+                    each(_record)
+                    save()
+                    last_save = time.monotonic()
+        finally:
+            each(_record)
+        each(finish)
+
+
+def _record(test: LinkTest, stream: Stream) -> None:
+    trial = stream.trial()
+    trial.timeline = stream.chronicle.timeline
+    test.record(trial)
+
+
+def _tally(running: Sequence[Stream]) -> str:
+    kinds = [event.kind for stream in running for event in stream.chronicle.events()[0]]
+    return f"{units.count(kinds.count('stall'), 'stall')} so far"
