@@ -16,8 +16,7 @@ from typing import IO, NoReturn
 
 from . import worker
 from .protocol import Decoder, Message, encode
-
-KEPT_OUTPUT = 16 << 10
+from .scratch import KEPT_OUTPUT
 
 
 def memory_file() -> IO[bytes]:
@@ -64,13 +63,13 @@ class Worker:
         self._last_output = b""
 
     @classmethod
-    def fork(cls, shared_memory: int) -> Worker:
+    def fork(cls, workplace: worker.Workplace) -> Worker:
         ours, theirs = socket.socketpair()
         output, their_output = os.pipe()
         their_lifeline, lifeline = os.pipe()
         pid = os.fork()
         if pid == 0:
-            _become_worker(theirs, their_output, their_lifeline, shared_memory)
+            _become_worker(theirs, their_output, their_lifeline, workplace)
         theirs.close()
         os.close(their_output)
         os.close(their_lifeline)
@@ -117,11 +116,16 @@ class Worker:
         self.channel.close()
         os.close(self.output)
         os.close(self._lifeline)
-        ending = f"the worker process {describe_exit(os.waitstatus_to_exitcode(status))}"
-        return f"{ending}\n{self._last_output.decode(errors='replace')}".strip()
+        return f"the worker process {describe_exit(os.waitstatus_to_exitcode(status))}"
+
+    @property
+    def last_output(self) -> str:
+        return self._last_output.decode(errors="replace").strip()
 
 
-def _become_worker(channel: socket.socket, output: int, lifeline: int, shared: int) -> NoReturn:
+def _become_worker(
+    channel: socket.socket, output: int, lifeline: int, workplace: worker.Workplace
+) -> NoReturn:
     try:
         # The agent's objects must not be collected here: they would close reused descriptors.
         gc.freeze()
@@ -129,11 +133,11 @@ def _become_worker(channel: socket.socket, output: int, lifeline: int, shared: i
         os.dup2(output, 1)
         os.dup2(output, 2)
         for fd in {int(name) for name in os.listdir("/dev/fd")}:
-            if fd not in (0, 1, 2, channel.fileno(), lifeline, shared):
+            if fd not in (0, 1, 2, channel.fileno(), lifeline, workplace.shared_memory):
                 with contextlib.suppress(OSError):
                     os.close(fd)
         die_with(lifeline)
-        worker.serve(channel, shared)
+        worker.serve(channel, workplace)
     except BaseException:
         traceback.print_exc()
     finally:

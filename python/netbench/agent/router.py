@@ -11,6 +11,8 @@ from functools import partial
 
 from .processes import Worker, memory_file
 from .protocol import HEARTBEAT_SECONDS, SILENCE_SECONDS, Decoder, Message, encode, failure
+from .scratch import Scratch
+from .worker import Workplace
 
 
 def serve() -> None:
@@ -31,6 +33,7 @@ class Router:
     def __init__(self, incoming: int, outgoing: int) -> None:
         self.workers: dict[str, Worker] = {}
         self._incoming, self._outgoing = incoming, outgoing
+        self._folders: dict[str, Scratch] = {}
         self._decoder = Decoder()
         self._last_heard = time.monotonic()
         self._selector = selectors.DefaultSelector()
@@ -45,18 +48,24 @@ class Router:
             for key, _ in self._selector.select(HEARTBEAT_SECONDS)[:1]:
                 key.data()
 
-    def start(self, names: list[str]) -> None:
+    def start(self, names: list[str], with_folder: bool = False) -> None:
         """Starts workers that share one memory file."""
+        if with_folder:
+            self._folders[names[0]] = Scratch()
+        folder = self._folders[names[0]].path if with_folder else None
         with memory_file() as shared:
             for name in names:
-                self._watch(name, Worker.fork(shared.fileno()))
+                self._watch(name, Worker.fork(Workplace(shared.fileno(), folder)))
 
-    def end(self, names: list[str]) -> None:
+    def end(self, names: list[str]) -> str:
+        """Returns the last of what the workers and their libraries printed."""
         leaving = [self.workers.pop(name) for name in names if name in self.workers]
         for worker in leaving:
             worker.kill()
         for worker in leaving:
             self._forget(worker)
+        logs = [self._folders.pop(name).close() for name in names if name in self._folders]
+        return "\n".join(filter(None, [*(worker.last_output for worker in leaving), *logs]))
 
     def _watch(self, name: str, worker: Worker) -> None:
         self.workers[name] = worker
@@ -79,7 +88,7 @@ class Router:
             replies = worker.read_replies()
         except EOFError:
             del self.workers[name]
-            epitaph = self._forget(worker)
+            epitaph = f"{self._forget(worker)}\n{worker.last_output}".strip()
             replies = [failure(waiting, "crashed", epitaph) for waiting in worker.unanswered]
         for reply in replies:
             self._send(reply)
@@ -104,11 +113,11 @@ class Router:
 
     def _obey(self, request: Message) -> None:
         try:
-            {"start": self.start, "end": self.end}[request["op"]](**request["args"])
+            result = getattr(self, request["op"])(**request["args"])
         except OSError as error:
             self._send(failure(request["id"], "system", f"cannot start a process: {error}"))
         else:
-            self._send({"id": request["id"], "result": None})
+            self._send({"id": request["id"], "result": result})
 
     def _send(self, message: Message) -> None:
         data = encode(message)

@@ -9,7 +9,7 @@ from typing import Any
 
 from . import frames, reach
 from .facts import counters, host, module, session
-from .worker import Role
+from .worker import Role, Workplace
 
 
 class Surveyor(Role):
@@ -22,8 +22,8 @@ class Surveyor(Role):
     dial = staticmethod(reach.dial)
     throw = staticmethod(frames.send)
 
-    def __init__(self, shared_memory: int | None) -> None:
-        super().__init__(shared_memory)
+    def __init__(self, workplace: Workplace) -> None:
+        super().__init__(workplace)
         self._ports: list[socket.socket] = []
 
     def listen(self, ends: list[tuple[str, str]]) -> list[int | None]:

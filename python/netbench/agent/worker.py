@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import socket
 import traceback
-from typing import Any
+from typing import Any, NamedTuple
 
 from netbench import _core
 
@@ -14,19 +14,31 @@ from .protocol import Decoder, Message, Refusal, encode, failure
 # A role is imported only by the worker that takes it.
 ROLES = {
     "surveyor": ("surveyor", "Surveyor"),
+    "prober": ("prober", "Prober"),
     "tcp": ("drivers.tcp", "TcpRank"),
     "tcp-flow": ("drivers.tcp", "TcpFlow"),
     "shm": ("drivers.local", "ShmRank"),
     "cma": ("drivers.local", "CmaRank"),
+    "mpi": ("drivers.mpi.stand_in", "MpiStandIn"),
+    "mpi-rank": ("drivers.mpi.rank", "MpiRank"),
+    "nccl": ("drivers.nccl", "NcclRank"),
+    "torch": ("drivers.pytorch", "TorchRank"),
 }
 
 
+class Workplace(NamedTuple):
+    """What the workers that were started together share: a memory file, and perhaps a folder."""
+
+    shared_memory: int | None
+    scratch: str | None
+
+
 class Role:
-    def __init__(self, shared_memory: int | None) -> None:
-        self.shared_memory = shared_memory
+    def __init__(self, workplace: Workplace) -> None:
+        self.workplace = workplace
 
 
-def serve(channel: socket.socket, shared_memory: int | None) -> None:
+def serve(channel: socket.socket, workplace: Workplace) -> None:
     role: Role | None = None
 
     def perform(op: str, args: dict[str, Any]) -> Any:
@@ -34,7 +46,7 @@ def serve(channel: socket.socket, shared_memory: int | None) -> None:
         if op != "become":
             return getattr(role, op)(**args)
         module, name = ROLES[args["role"]]
-        role = getattr(importlib.import_module(f"{__package__}.{module}"), name)(shared_memory)
+        role = getattr(importlib.import_module(f"{__package__}.{module}"), name)(workplace)
         return None
 
     def answer(request: Message) -> Message:
@@ -44,8 +56,8 @@ def serve(channel: socket.socket, shared_memory: int | None) -> None:
             return failure(request["id"], *error.args)
         except OSError as error:
             return failure(request["id"], "system", str(error))
-        except Exception:
-            return failure(request["id"], "crashed", traceback.format_exc())
+        except Exception as error:
+            return failure(request["id"], "crashed", f"{error!r}\n{traceback.format_exc()}")
 
     decoder = Decoder()
     while data := channel.recv(1 << 16):

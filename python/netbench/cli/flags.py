@@ -23,7 +23,14 @@ Iface = Annotated[
         "Default: every wired link that the hosts share.",
     ),
 ]
-Transport = Annotated[Texts, _option("NAMES", "tcp, shm, cma. Default: all that can run.")]
+Transport = Annotated[
+    Texts,
+    _option(
+        "NAMES",
+        "tcp, shm, cma, mpi, mpi-tcp, mpi-vader, mpi-cma, nccl, torch-gloo, torch-nccl. Default: "
+        "all that can run, except mpi and torch.",
+    ),
+]
 Pattern = Annotated[
     Texts,
     _option(
@@ -46,6 +53,10 @@ Ranks = Annotated[
     Text, _option("N", "Ranks on each host, for collectives. Default: 1, or 2 within a host.")
 ]
 Dtype = Annotated[Text, _option("TYPE", "float32 (the default), float16 or bfloat16.")]
+Device = Annotated[
+    Text, _option("cpu|cuda", "Where the buffers live. Default: cpu, and cuda for NCCL.")
+]
+MpiArg = Annotated[Texts, _option("ARGS", "Passed on to mpirun, such as '--mca btl_tcp_links 4'.")]
 Expect = Annotated[Texts, _option("RATE", "The line rate that you paid for: 200G, or qsfp0=100G.")]
 Min = Annotated[
     Text, _option("PERCENT", "The share of its ceiling at which a link passes. Default: 90%.")

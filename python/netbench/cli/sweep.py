@@ -12,6 +12,8 @@ def sweep(
     mode: flags.Mode = None,
     ranks: flags.Ranks = None,
     dtype: flags.Dtype = None,
+    device: flags.Device = None,
+    mpi_arg: flags.MpiArg = None,
     expect: flags.Expect = None,
     min: flags.Min = None,
     time: flags.Time = None,

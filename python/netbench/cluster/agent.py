@@ -23,8 +23,8 @@ class RemoteError(NetbenchError):
     """Something failed on a host."""
 
     def __init__(self, kind: str, host: str | None, message: str) -> None:
-        super().__init__(f"{host}: {message}" if host else message)
         self.fault = Fault(kind, host, message)
+        super().__init__(str(self.fault))
 
 
 class Reply(Future[Any]):

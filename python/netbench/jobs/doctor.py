@@ -1,7 +1,7 @@
 from .. import textfile
 from ..cluster.cluster import Cluster
 from ..judge import logs, settings
-from ..measure import checkup
+from ..measure import checkup, libraries
 from ..progress import Progress
 from . import survey
 from .recording import Recording
@@ -22,7 +22,8 @@ def run(recording: Recording, progress: Progress) -> None:
         survey.record_hosts(recording, cluster)
         progress.doing("looking at the hosts")
         checkup.inspect_sessions(cluster)
-        record.not_checked += checkup.try_cma(cluster)
+        record.not_checked += libraries.try_cma(cluster)
+        libraries.probe(cluster, ("mpi", "nccl", "torch"), with_gpus=True)
         if len(cluster.hosts) < 2:
             return
         if cluster.local:

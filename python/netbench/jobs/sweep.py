@@ -1,14 +1,18 @@
 from ..cluster.cluster import Cluster
 from ..errors import UsageError
-from ..judge import verdicts
+from ..judge import logs, verdicts
 from ..judge.ceilings import tcp_ceiling
+from ..measure import libraries
 from ..measure.series import run_series, unmeasured
 from ..plan import paths, selection
+from ..plan.availability import obstacle
 from ..plan.paths import Path
 from ..plan.series import SeriesPlan, chosen_transports, plan_series
 from ..progress import Progress
 from ..report import phrases
+from ..results.evidence import Fault
 from ..results.inventory import Host
+from ..results.model import Series
 from . import survey
 from .recording import Recording
 
@@ -27,14 +31,35 @@ def run(recording: Recording, progress: Progress) -> None:
             topology = survey.find_links(recording, cluster, progress)
             links, usable = topology.links, topology.working
         plans = plan_series(options, cluster.hosts, usable)
-        progress.expect(2 * len(links) + len(plans))
+        progress.doing("looking for libraries")
+        _look_for_libraries(cluster, plans)
+        obstacles = [obstacle(plan, recording.run.reachability) for plan in plans]
+        progress.expect(2 * len(links) + obstacles.count(None))
         recording.save()
         for link in links:
             survey.inspect_if_failed(
                 recording, survey.test_link(recording, cluster, link, progress)
             )
-        for plan in plans:
-            _measure(recording, cluster, plan, progress)
+        for plan, fault in zip(plans, obstacles, strict=True):
+            series = (
+                unmeasured(plan, fault) if fault else _measure(recording, cluster, plan, progress)
+            )
+            recording.run.series.append(series)
+            if series.status == "skipped" and options.transport:
+                recording.problem(
+                    f"{series.transport} was asked for, and could not run everywhere."
+                )
+            if not fault:
+                recording.save()
+
+
+def _look_for_libraries(cluster: Cluster, plans: list[SeriesPlan]) -> None:
+    needed = {plan.transport.library for plan in plans if plan.transport.library}
+    libraries.probe(cluster, needed, with_gpus=any(plan.device == "cuda" for plan in plans))
+    if any(plan.transport.name == "mpi-cma" for plan in plans) and any(
+        h.mpi for h in cluster.hosts
+    ):
+        libraries.try_cma(cluster)
 
 
 def _loopback(recording: Recording, host: Host) -> list[Path]:
@@ -50,7 +75,9 @@ def _loopback(recording: Recording, host: Host) -> list[Path]:
     return [path] if path else []
 
 
-def _measure(recording: Recording, cluster: Cluster, plan: SeriesPlan, progress: Progress) -> None:
+def _measure(
+    recording: Recording, cluster: Cluster, plan: SeriesPlan, progress: Progress
+) -> Series:
     options = recording.options
     links = [
         one for one in recording.run.links if plan.path and one.interfaces == plan.path.interfaces
@@ -60,18 +87,25 @@ def _measure(recording: Recording, cluster: Cluster, plan: SeriesPlan, progress:
     where = phrases.place(hosts, plan.path.interfaces if plan.path else {})
     title = f"{where} {plan.transport.name} {plan.pattern.name}"
     if any(link.reason == verdicts.NO_TRAFFIC for link in links):
-        series = unmeasured(plan, "skipped", f"{verdicts.NO_TRAFFIC} this link")
+        series = unmeasured(plan, Fault("unsupported", None, f"{verdicts.NO_TRAFFIC} this link"))
     else:
         series = run_series(cluster, plan, progress.within(title))
     # With several ranks on a host, part of a collective never crosses the wire.
-    if plan.path and plan.ranks_per_host == 1:
+    if plan.path and plan.ranks_per_host == 1 and _is_tcp(plan, series):
         mss = series.tcp.mss if series.tcp else None
         streams = series.streams if plan.transport.tunable else None
         series.ceiling = tcp_ceiling(plan.hosts, plan.path, options.expect, mss, streams)
-    if series.status == "skipped" and series.fault and options.transport:
-        recording.problem(
-            f"{series.transport} was asked for, and cannot run on {', '.join(hosts)}."
-        )
-    recording.run.series.append(series)
-    recording.save()
+    if series.status == "failed" and series.fault:
+        # NCCL's log is in there too, where its channels are no part of the failure.
+        causes = logs.explain(series.fault.message.splitlines())
+        recording.observed += [cause for cause in causes if cause.code != "nccl-on-sockets"]
     progress.done(f"{title}: {phrases.series_outcome(series)}")
+    return series
+
+
+def _is_tcp(plan: SeriesPlan, series: Series) -> bool:
+    """TCP's ceiling says nothing about a series that went, or may have gone, by RDMA."""
+    ends = zip(plan.hosts, plan.path.ends if plan.path else (), strict=False)
+    has_rdma = any(host.interface(end.interface).rdma_device for host, end in ends)
+    proved = series.details.get("via") == "NET/Socket" or series.details.get("btl") == "tcp"
+    return proved or not (has_rdma and plan.transport.may_use_rdma)

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from ..results.model import Point
 
 DENSE = 12
+# Between sizes further apart than this, where the curve crosses would be a guess.
+WIDEST_GAP = 16
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ def half_peak_bytes(points: Sequence[Point]) -> float | None:
     if rate_of(points[0]) >= half:
         return None
     below, above = next(pair for pair in itertools.pairwise(points) if rate_of(pair[1]) >= half)
+    if above.bytes > WIDEST_GAP * below.bytes:
+        return None
     along = math.log(half / rate_of(below)) / math.log(rate_of(above) / rate_of(below))
     return float(below.bytes * (above.bytes / below.bytes) ** along)
 

@@ -119,7 +119,7 @@ def _verdict(link: Link, pass_mark: float) -> tuple[Verdict, str | None]:
         return "fail", STALLED
     if link.fault:
         verdict: Verdict = "fail" if link.fault.kind in LINK_FAULTS else "unknown"
-        return verdict, f"{link.fault.host}: {link.fault.message}"
+        return verdict, str(link.fault)
     best, share = best_trial(link), link.share_of_ceiling
     if best is None:
         return "unknown", "not measured"

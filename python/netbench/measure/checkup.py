@@ -5,15 +5,10 @@ import itertools
 import msgspec
 
 from ..cluster import excuses, ssh
-from ..cluster.agent import RemoteError
 from ..cluster.cluster import QUICK_SECONDS, Cluster, Unreached, gather
 from ..plan.hosts import HostSpec
-from ..plan.options import Options
-from ..plan.series import plan_series
 from ..results.inventory import Program
 from ..results.model import Finding
-from .series import seats_for
-from .team import Team
 
 # Beyond this many hosts only the first calls the others, as mpirun would.
 MOST_HOSTS_CALLING = 4
@@ -37,23 +32,6 @@ def inspect_sessions(cluster: Cluster) -> None:
         remote, gather(searching, QUICK_SECONDS, "starting a shell"), strict=True
     ):
         host.programs = msgspec.convert(found, dict[str, Program])
-
-
-def try_cma(cluster: Cluster) -> list[str]:
-    """Connects two ranks on each host, and returns what could not be checked."""
-    unchecked = []
-    options = Options(transport=("cma",), pattern=("pingpong",), sizes=(8,))
-    for plan in plan_series(options, cluster.hosts, []):
-        (host,) = plan.hosts
-        try:
-            with Team.connected(cluster, "cma", seats_for(plan)):
-                host.cma = True
-        except RemoteError as error:
-            if error.fault.kind == "cma-denied":
-                host.cma = False
-            else:
-                unchecked.append(f"CMA on {error}")
-    return unchecked
 
 
 def try_ssh_between(cluster: Cluster) -> list[Finding]:

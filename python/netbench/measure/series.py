@@ -6,11 +6,13 @@ from typing import Any
 from .. import units
 from ..cluster.agent import RemoteError
 from ..cluster.cluster import QUICK_SECONDS, Cluster, gather
-from ..plan import pinning
+from ..plan.availability import shares_gpu
 from ..plan.series import SeriesPlan
-from ..results.model import Point, Seconds, Series, SeriesStatus
+from ..results.evidence import Fault
+from ..results.model import Point, Seconds, Series
 from . import tcp_stats
-from .team import Seat, Team
+from .seating import seats_for
+from .team import Team
 from .traffic import TrafficCheck
 
 ROUNDS = 5
@@ -20,12 +22,12 @@ LONGEST_DEFAULT_MESSAGE = 0.25
 # Until a series has shown its pace, its deadlines allow for a link this slow, in bytes a second.
 SLOWEST_LINK = 1e6
 # These mean that the series cannot run here, and not that it went wrong.
-SKIPS = ("cma-denied", "unsupported")
+SKIPS = ("cma-denied", "mpi-not-cuda-aware", "unsupported")
 
 Summary = dict[str, Any]
 
 
-def unmeasured(plan: SeriesPlan, status: SeriesStatus, reason: str | None) -> Series:
+def unmeasured(plan: SeriesPlan, fault: Fault | None) -> Series:
     return Series(
         transport=plan.transport.name,
         pattern=plan.pattern.name,
@@ -36,48 +38,43 @@ def unmeasured(plan: SeriesPlan, status: SeriesStatus, reason: str | None) -> Se
         mode=plan.mode,
         ranks=plan.ranks,
         dtype=plan.dtype if plan.pattern.is_collective else None,
-        status=status,
-        reason=reason,
+        device=plan.device,
+        status="ok" if not fault else "skipped" if fault.kind in SKIPS else "failed",
+        reason=str(fault).partition("\n")[0] if fault else None,
+        fault=fault,
     )
 
 
 def run_series(cluster: Cluster, plan: SeriesPlan, report: Callable[[str], None]) -> Series:
     """A failure is returned as a series with a reason and no figures."""
-    series = unmeasured(plan, "ok", None)
+    series = unmeasured(plan, None)
     try:
         traffic = TrafficCheck(cluster, plan.path) if plan.path else None
-        with Team.connected(cluster, plan.transport.role, seats_for(plan)) as team:
+        with Team.connected(
+            cluster, plan.transport.role, seats_for(plan), bool(plan.transport.library)
+        ) as team:
             points = _sweep(team, plan, report)
             evidence = gather(team.ask_all("evidence"), QUICK_SECONDS, "collecting evidence")
         if traffic:
             series.path_confirmed = traffic.confirm(*_least_traffic(plan, points))
     except RemoteError as error:
-        series.status = "skipped" if error.fault.kind in SKIPS else "failed"
-        series.reason, series.fault = str(error), error.fault
-        return series
-    series.points = points
+        return unmeasured(plan, error.fault)
+    series.points, series.details = points, _details(plan, evidence)
     if "tcp" in evidence[0]:
         series.tcp = tcp_stats.combine([info for rank in evidence for info in rank["tcp"]])
     return series
 
 
-def seats_for(plan: SeriesPlan) -> list[Seat]:
-    streams, seats = plan.streams or 1, []
-    threads = streams * plan.ranks_per_host
-    for turn, host in enumerate(plan.hosts):
-        end = plan.path.ends[turn] if plan.path else None
-        cpus = pinning.choose_cpus(host, end.interface if end else None, threads, turn)
-        settings = {"interface": end.interface, "address": end.address} if end else {}
-        for local_rank in range(plan.ranks_per_host):
-            setup = {
-                "pattern": plan.pattern.name,
-                "dtype": plan.dtype,
-                "capacity": plan.sizes[-1],
-                "cpus": cpus[local_rank :: plan.ranks_per_host],
-                "spin": pinning.may_spin(host, threads),
-            }
-            seats.append(Seat(host.name, setup, {**settings, "mode": plan.mode}))
-    return seats
+def _details(plan: SeriesPlan, evidence: Sequence[dict[str, Any]]) -> dict[str, str]:
+    """All that any rank said, with its different answers joined by +."""
+    answers: dict[str, set[str]] = {}
+    for rank in evidence:
+        for key, value in rank.get("details", {}).items():
+            answers.setdefault(key, set()).update([value] if key == "library" else value.split("+"))
+    details = {key: "+".join(sorted(values - {""})) for key, values in answers.items()}
+    if any(shares_gpu(plan, host) for host in plan.hosts):
+        details["caveat"] = "the ranks took turns on one GPU, so the times mean nothing"
+    return {key: value for key, value in details.items() if value}
 
 
 def _sweep(team: Team, plan: SeriesPlan, report: Callable[[str], None]) -> list[Point]:

@@ -7,11 +7,14 @@ from concurrent.futures import wait
 from dataclasses import dataclass
 from typing import Any
 
-from ..cluster.agent import Reply
+from ..cluster.agent import RemoteError, Reply
 from ..cluster.cluster import QUICK_SECONDS, Cluster, gather
 
 # A native transport gives up on a peer that moves nothing for this long.
 STALL_SECONDS = 10.0
+# Importing torch from a cold disk, or NCCL finding its way round many GPUs.
+LIBRARY_START_SECONDS = 90.0
+KEPT_OUTPUT = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -31,21 +34,30 @@ class Team:
 
     @classmethod
     @contextlib.contextmanager
-    def connected(cls, cluster: Cluster, role: str, seats: Sequence[Seat]) -> Iterator["Team"]:
-        """Fresh processes, connected to one another, which are all gone again afterwards."""
+    def connected(
+        cls, cluster: Cluster, role: str, seats: Sequence[Seat], is_library: bool = False
+    ) -> Iterator["Team"]:
+        """Fresh processes, connected to one another, which are all gone again afterwards.
+
+        On Ctrl-C they are left to the agents, which are about to end and take them along.
+        """
         team = cls(cluster, seats)
         try:
-            gather(team.tell_agents("start"), QUICK_SECONDS, "starting the ranks")
-            team.connect(role)
+            gather(
+                team.tell_agents("start", with_folder=is_library),
+                QUICK_SECONDS,
+                "starting the ranks",
+            )
+            team.connect(role, LIBRARY_START_SECONDS if is_library else QUICK_SECONDS)
             yield team
-        except KeyboardInterrupt:
-            # The agents are about to end, and take their workers along.
-            raise
-        except BaseException:
-            wait(team.tell_agents("end"), 2)
-            raise
-        else:
-            wait(team.tell_agents("end"), QUICK_SECONDS)
+        except RemoteError as error:
+            ended, _ = wait(team.tell_agents("end"), 2)
+            printed = "\n".join(reply.result() for reply in ended if not reply.exception())
+            fault = error.fault
+            raise RemoteError(
+                fault.kind, fault.host, f"{fault.message}\n{printed[-KEPT_OUTPUT:]}".strip()
+            ) from None
+        wait(team.tell_agents("end"), QUICK_SECONDS)
 
     def ask(self, rank: int, op: str, **args: Any) -> Reply:
         return self.cluster.agents[self.seats[rank].host].call(self.workers[rank], op, **args)
@@ -53,13 +65,16 @@ class Team:
     def ask_all(self, op: str, **args: Any) -> list[Reply]:
         return [self.ask(rank, op, **args) for rank in range(len(self.seats))]
 
-    def tell_agents(self, op: str) -> list[Reply]:
+    def tell_agents(self, op: str, **args: Any) -> list[Reply]:
         by_host: dict[str, list[str]] = {}
         for seat, worker in zip(self.seats, self.workers, strict=True):
             by_host.setdefault(seat.host, []).append(worker)
-        return [self.cluster.agents[host].call(None, op, names=by_host[host]) for host in by_host]
+        return [
+            self.cluster.agents[host].call(None, op, names=by_host[host], **args)
+            for host in by_host
+        ]
 
-    def connect(self, role: str) -> None:
+    def connect(self, role: str, seconds: float) -> None:
         token = secrets.token_hex(16)
         becoming = self.ask_all("become", role=role)
         preparing = [
@@ -76,5 +91,5 @@ class Team:
             )
             for rank, seat in enumerate(self.seats)
         ]
-        introductions = gather(becoming + preparing, QUICK_SECONDS, "preparing")[len(becoming) :]
-        gather(self.ask_all("connect", introductions=introductions), QUICK_SECONDS, "connecting")
+        introductions = gather(becoming + preparing, seconds, "preparing")[len(becoming) :]
+        gather(self.ask_all("connect", introductions=introductions), seconds, "connecting")

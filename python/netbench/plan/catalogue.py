@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,17 @@ class Transport:
     within_host: bool = False
     #: Whether it has parallel streams and a zerocopy mode.
     tunable: bool = False
+    #: What a host must have for it: "mpi", "nccl" or "torch".
+    library: str | None = None
+    #: Where its buffers can be. The first is the default.
+    devices: tuple[str, ...] = ("cpu",)
+    #: A library with threads of its own is left to the scheduler, as its users leave it.
+    pinned: bool = True
+    may_use_rdma: bool = False
+    #: The layer that it is held against on a link.
+    beneath: str | None = None
+    default: bool = True
+    aliases: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -32,13 +44,32 @@ class Pattern:
         return self.bus_factor is not None
 
 
+DEVICES = ("cpu", "cuda")
+
+_mpi = partial(Transport, role="mpi", library="mpi", devices=DEVICES, beneath="tcp")
+_torch = partial(Transport, role="torch", library="torch", default=False)
+_on_gpus = partial(
+    Transport, over_links=True, within_host=True, devices=("cuda",), pinned=False, may_use_rdma=True
+)
+
 TRANSPORTS = {
     transport.name: transport
     for transport in (
         Transport("tcp", role="tcp", over_links=True, tunable=True),
         Transport("shm", role="shm", within_host=True),
         Transport("cma", role="cma", within_host=True),
+        _mpi("mpi", over_links=True, within_host=True, may_use_rdma=True, default=False),
+        _mpi("mpi-tcp", over_links=True),
+        _mpi("mpi-vader", within_host=True, aliases=("vader", "mpi-sm")),
+        _mpi("mpi-cma", within_host=True),
+        _on_gpus("nccl", role="nccl", library="nccl", beneath="tcp"),
+        _torch("torch-gloo", over_links=True, devices=DEVICES, pinned=False, beneath="tcp"),
+        _on_gpus("torch-nccl", role="torch", library="torch", beneath="nccl", default=False),
     )
+}
+
+TRANSPORT_NAMES = {
+    name: row.name for row in TRANSPORTS.values() for name in (row.name, *row.aliases)
 }
 
 PATTERNS = {

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 from ..errors import UsageError, suggestion
 from . import config, quantities
-from .catalogue import ELEMENT_BYTES, MODES, PATTERNS, TRANSPORTS
+from .catalogue import DEVICES, ELEMENT_BYTES, MODES, PATTERNS, TRANSPORT_NAMES
 from .hosts import HostSpec, parse_hosts, read_hostfile
 from .selection import Selector, parse_expectation, parse_selector
 
@@ -30,6 +31,8 @@ class Options:
     mode: str = "copy"
     ranks: int | None = None
     dtype: str = "float32"
+    device: str | None = None
+    mpi_arg: tuple[str, ...] = ()
     expect: tuple[tuple[Selector | None, float], ...] = ()
     min: float = 0.9
     time: float = 0.05
@@ -75,6 +78,20 @@ def _choices(value: object, what: str, choices: Collection[str]) -> tuple[str, .
     return tuple(dict.fromkeys(_choice(item, what, choices) for item in _items(value)))
 
 
+def _transports(value: object) -> tuple[str, ...]:
+    names = _choices(value, "transport", TRANSPORT_NAMES)
+    return tuple(dict.fromkeys(TRANSPORT_NAMES[name] for name in names))
+
+
+def _words(value: object) -> tuple[str, ...]:
+    """Each text is split as a shell would split it."""
+    try:
+        texts = value if isinstance(value, list | tuple) else [value]
+        return tuple(word for text in texts for word in shlex.split(_text(text)))
+    except ValueError as error:
+        raise UsageError(f"{str(error).lower()}.") from None
+
+
 def _streams(value: object) -> int | None:
     text = _text(value)
     if not text.lstrip("-")[:1].isdigit():
@@ -102,13 +119,15 @@ PARSERS: dict[str, Callable[[Any], object]] = {
     "hosts": lambda value: parse_hosts(_items(value)),
     "hostfile": lambda value: read_hostfile(Path(_text(value)).expanduser()),
     "iface": lambda value: tuple(map(parse_selector, _items(value))),
-    "transport": lambda value: _choices(value, "transport", TRANSPORTS),
+    "transport": _transports,
     "pattern": lambda value: _choices(value, "pattern", PATTERNS),
     "sizes": lambda value: quantities.sizes(_items(value)),
     "streams": _streams,
     "mode": lambda value: _choice(value, "mode", MODES),
     "ranks": lambda value: quantities.count(_text(value), MOST_RANKS),
     "dtype": lambda value: _choice(value, "type", ELEMENT_BYTES),
+    "device": lambda value: _choice(value, "device", DEVICES),
+    "mpi_arg": _words,
     "expect": lambda value: tuple(map(parse_expectation, _items(value))),
     "min": lambda value: quantities.fraction(_text(value)),
     "time": lambda value: quantities.seconds(_text(value), 1e-3, 600),
@@ -121,7 +140,7 @@ PARSERS: dict[str, Callable[[Any], object]] = {
     "force": _flag,
 }
 # A command can hold a password, and where the run was written says nothing about it.
-_UNRECORDED = ("shell_init", "out", "force")
+_UNRECORDED = ("shell_init", "mpi_arg", "out", "force")
 
 
 def parse_options(flags: Mapping[str, Any]) -> Options:

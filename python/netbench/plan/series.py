@@ -29,6 +29,8 @@ class SeriesPlan:
     streams: int | None
     mode: str
     dtype: str
+    device: str
+    mpi_args: tuple[str, ...]
     seconds_per_point: float
 
     @property
@@ -48,7 +50,8 @@ class SeriesPlan:
 
 
 def chosen_transports(options: Options) -> list[Transport]:
-    return [TRANSPORTS[name] for name in options.transport or TRANSPORTS]
+    named = [TRANSPORTS[name] for name in options.transport]
+    return named or [transport for transport in TRANSPORTS.values() if transport.default]
 
 
 def plan_series(options: Options, hosts: Sequence[Host], paths: Sequence[Path]) -> list[SeriesPlan]:
@@ -69,7 +72,8 @@ def plan_series(options: Options, hosts: Sequence[Host], paths: Sequence[Path]) 
 def _places(
     transport: Transport, pattern: Pattern, hosts: list[str], paths: Sequence[Path]
 ) -> Iterator[tuple[list[str], Path | None]]:
-    if transport.over_links:
+    # On one host, a library that finds its own way there needs no series over loopback as well.
+    if transport.over_links and not (transport.within_host and len(hosts) == 1):
         together = spanning(paths, hosts) if pattern.is_collective and len(hosts) > 2 else []
         yield from ((path.hosts, path) for path in together or paths)
     if transport.within_host:
@@ -105,6 +109,8 @@ def _plan(
         # A collective sends what it has just computed, which has to be copied.
         mode=options.mode if transport.tunable and not pattern.is_collective else "copy",
         dtype=options.dtype,
+        device=options.device or transport.devices[0],
+        mpi_args=options.mpi_arg,
         seconds_per_point=options.time,
     )
 

@@ -57,6 +57,19 @@ def reachability_table(run: Run) -> Table:
     return [heading, *map(row, run.reachability)] if run.reachability else []
 
 
+def libraries(run: Run) -> Iterator[str]:
+    """Hosts that have the same ones share a line."""
+    hosts_by_list: dict[str, list[str]] = {}
+    for host in run.hosts:
+        found = [f"{name} {version}" for name, version in host.libraries.items() if name != "mpi"]
+        found += [host.mpi.name] if host.mpi else []
+        absent = [f"no {name}" for name in host.missing]
+        hosts_by_list.setdefault(
+            ", ".join([*found, *dict.fromkeys(host.gpus), *absent]), []
+        ).append(host.name)
+    return (f"{phrases.host_list(hosts)}: {listed}" for listed, hosts in hosts_by_list.items())
+
+
 def differences(run: Run) -> Iterator[str]:
     """Each fact that is not the same on all the hosts."""
     facts = {host.name: _facts(run, host) for host in run.hosts}

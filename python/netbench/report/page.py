@@ -9,7 +9,7 @@ from ..judge.findings.wording import clock_time
 from ..results.model import Run
 from ..textfile import printable
 from . import checkup, figures, phrases
-from .sections import sections
+from .sections import sections, skips
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
@@ -32,5 +32,5 @@ def render(run: Run) -> str:
         [figure.to_plotly_json() for figure in figures.for_section(run, part)] for part in parts
     ]
     return _TEMPLATES.get_template("report.html").render(
-        run=run, sections=parts, plots=plots, plotly=get_plotlyjs()
+        run=run, sections=parts, skips=skips(run), plots=plots, plotly=get_plotlyjs()
     )

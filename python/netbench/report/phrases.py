@@ -19,8 +19,10 @@ def interface_names(hosts: Sequence[str], interfaces: Mapping[str, Sequence[str]
 
 
 def host_names(hosts: Sequence[str]) -> str:
-    if len(hosts) <= 2:
-        return " ↔ ".join(hosts)
+    return " ↔ ".join(hosts) if len(hosts) <= 2 else host_list(hosts)
+
+
+def host_list(hosts: Sequence[str]) -> str:
     return ", ".join(hosts) if len(hosts) <= 4 else f"{hosts[0]} and {len(hosts) - 1} more"
 
 
@@ -110,6 +112,7 @@ def limit_note(link: Link) -> str:
 
 def transport_label(series: Series) -> str:
     streams = f" ×{series.streams}" if series.streams > 1 else ""
+    streams += " on GPUs" * (series.device == "cuda" and "nccl" not in series.transport)
     return f"{series.transport}{streams}{'' if series.mode == 'copy' else f' {series.mode}'}"
 
 
@@ -140,6 +143,8 @@ def series_outcome(series: Series) -> str:
     return headline(series) if series.points else series.status
 
 
-def reason(series: Series) -> str:
-    """A crash's reason goes on with the process's output, which only the stored run shows."""
-    return (series.reason or "").partition("\n")[0]
+def proof(series: Series) -> str:
+    """What a library said of the way that it sent the data."""
+    return ", ".join(
+        v if k in ("library", "caveat") else f"{k} {v}" for k, v in series.details.items()
+    )

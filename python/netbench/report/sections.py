@@ -1,6 +1,6 @@
 """A run sorted by where things ran: a section for each link, and one for each host."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .. import units
@@ -23,8 +23,7 @@ class Row:
     curve: list[float]
     #: The other patterns' figures.
     others: list[str]
-    #: What was skipped or failed, and why.
-    excuses: list[str]
+    failures: list[str]
 
 
 @dataclass
@@ -55,7 +54,7 @@ class Section:
 
     def facts(self, run: Run) -> str:
         if len(self.hosts) == 1:
-            return "tcp is over loopback" if any(one.interfaces for one in self.series) else ""
+            return "TCP is over loopback" if any(one.interfaces for one in self.series) else ""
         known = {host.name: host for host in run.hosts}
         ends = [known[h].interface(self.interfaces[h][0]) for h in self.hosts if h in known]
         mtus = "/".join(dict.fromkeys(str(end.mtu) for end in ends if end.mtu))
@@ -93,8 +92,9 @@ class Section:
             allreduce=figures.pop("allreduce", ""),
             curve=[point.bits_per_s for point in stream.points] if stream else [],
             others=[f"{pattern} {figure}" for pattern, figure in figures.items()]
-            + [f"collectives on {count} ranks" for count in ranks],
-            excuses=_excuses(own),
+            + [f"collectives on {count} ranks" for count in ranks]
+            + list(dict.fromkeys(_remarks(measured.values()))),
+            failures=_failures(own),
         )
 
     def _of_ceiling(self, stream: Series) -> str:
@@ -106,15 +106,39 @@ class Section:
         return f"{share} ({note})" if note in ("cpu", "pcie") else share
 
 
-def _excuses(own: list[Series]) -> list[str]:
-    patterns: dict[tuple[str, str], list[str]] = {}
+def _remarks(measured: Iterable[Series]) -> Iterator[str]:
+    """What the transport's name does not already say."""
+    for series in measured:
+        if series.transport == "mpi" or "nccl" in series.transport:
+            yield phrases.proof(series)
+
+
+def _failures(own: list[Series]) -> list[str]:
+    patterns: dict[str | None, list[str]] = {}
     for series in own:
-        if series.status != "ok":
-            patterns.setdefault((series.status, phrases.reason(series)), []).append(series.pattern)
-    return [
-        f"{'' if len(names) == len(own) else ', '.join(names) + ' '}{status}: {reason}"
-        for (status, reason), names in patterns.items()
-    ]
+        if series.status == "failed":
+            patterns.setdefault(series.reason, []).append(series.pattern)
+    return [f"{', '.join(names)} failed: {reason}" for reason, names in patterns.items()]
+
+
+def skips(run: Run) -> list[str]:
+    """A line for each reason, however many hosts, transports and patterns it holds for."""
+    by_reason: dict[str, list[Series]] = {}
+    for series in run.series:
+        if series.status == "skipped":
+            reason = series.fault.message.partition("\n")[0] if series.fault else series.reason
+            by_reason.setdefault(reason or "", []).append(series)
+    lines = []
+    for reason, skipped in by_reason.items():
+        transports = dict.fromkeys(series.transport for series in skipped)
+        patterns = dict.fromkeys(series.pattern for series in skipped)
+        is_partial = any(
+            s.transport in transports and s.pattern not in patterns for s in run.series
+        )
+        hosts = dict.fromkeys(s.fault.host for s in skipped if s.fault and s.fault.host)
+        what = ", ".join(transports) + (f" ({', '.join(patterns)})" if is_partial else "")
+        lines.append(f"Skipped {what}{' on ' * bool(hosts)}{', '.join(list(hosts)[:8])}: {reason}")
+    return lines
 
 
 def sections(run: Run) -> list[Section]:
@@ -127,5 +151,6 @@ def sections(run: Run) -> list[Section]:
     for link in run.links:
         section([link.sender, link.receiver], link.interfaces).links.append(link)
     for series in run.series:
-        section(series.hosts, series.interfaces).series.append(series)
+        if series.status != "skipped":
+            section(series.hosts, series.interfaces).series.append(series)
     return list(found.values())

@@ -10,7 +10,7 @@ from rich.text import Text
 from ..results.model import Finding, Link, Run
 from ..textfile import printable
 from . import checkup, phrases
-from .sections import Row, Section, sections
+from .sections import Row, Section, sections, skips
 
 BARS = "▁▂▃▄▅▆▇█"
 SPARK_LENGTH = 8
@@ -42,8 +42,12 @@ def show(run: Run, console: Console) -> None:
     if run.kind == "doctor" and run.hosts:
         for rows in filter(None, [checkup.host_table(run), checkup.reachability_table(run)]):
             console.print(_grid(rows[0], [list(map(plain, row)) for row in rows[1:]]))
+        for line in checkup.libraries(run):
+            say(f"On {line}")
         for difference in checkup.differences(run):
             say(f"Differs: {difference}")
+    for skip in skips(run):
+        say(skip, "yellow" if run.options.get("transport") else "dim")
     if run.untested:
         say(f"Ports not tested: {phrases.untested(run)}")
     for finding in run.findings:
@@ -76,8 +80,8 @@ def _section(section: Section, run: Run) -> Iterator[RenderableType]:
     for row in rows:
         if row.others:
             yield _indented(plain(f"{row.label}: {', '.join(row.others)}"))
-        for excuse in row.excuses:
-            yield _indented(plain(f"{row.label} {excuse}", "yellow"))
+        for failure in row.failures:
+            yield _indented(plain(f"{row.label} {failure}", "yellow"))
     if section.links:
         yield Text("     ").join(map(_verdict, section.links))
     if together := phrases.both_ways(section.links):

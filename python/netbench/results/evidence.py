@@ -109,8 +109,11 @@ class UntestedPort(Struct, frozen=True):
 
 
 class Fault(Struct, frozen=True):
-    """Why something could not be measured."""
+    """Why something could not be measured. After the first line comes what the ranks printed."""
 
     kind: str
     host: str | None
     message: str
+
+    def __str__(self) -> str:
+        return f"{self.host}: {self.message}" if self.host else self.message

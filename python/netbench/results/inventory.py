@@ -74,6 +74,18 @@ class Program(Struct, frozen=True):
     at_prompt: str | None
 
 
+class Mpi(Struct, frozen=True):
+    """The MPI that mpi4py uses."""
+
+    #: With its version, such as "Open MPI 4.1.4".
+    name: str
+    launcher: str | None
+    #: The MPI that the `mpirun` on the PATH belongs to.
+    on_path: str | None = None
+    #: Asked only of a host with a GPU.
+    cuda_aware: bool | None = None
+
+
 class Host(Struct, kw_only=True):
     #: What the user called it, and what the rest of the run refers to it by.
     name: str
@@ -93,6 +105,11 @@ class Host(Struct, kw_only=True):
     shell: str = ""
     python: str = ""
     libraries: dict[str, str] = {}
+    #: For each library that was looked for and cannot be used, why.
+    missing: dict[str, str] = {}
+    mpi: Mpi | None = None
+    nccl_library: str | None = None
+    gpus: list[str] = []
     variables: dict[str, str] = {}
     sysctls: dict[str, str] = {}
     ptrace_scope: int | None = None

@@ -9,7 +9,6 @@ from .inventory import Host
 
 FORMAT = 1
 
-SeriesStatus = Literal["ok", "skipped", "failed"]
 Verdict = Literal["pass", "fail", "unknown"]
 Severity = Literal["error", "warning", "note"]
 Certainty = Literal["proved", "suspected"]
@@ -60,12 +59,15 @@ class Series(Struct, kw_only=True):
     mode: str = "copy"
     ranks: int = 2
     dtype: str | None = None
-    status: SeriesStatus
+    device: str = "cpu"
+    status: Literal["ok", "skipped", "failed"]
     reason: str | None = None
     fault: Fault | None = None
     ceiling: Ceiling | None = None
     path_confirmed: bool | None = None
     tcp: TcpStats | None = None
+    #: What a library said of itself and of the way that it sent the data.
+    details: dict[str, str] = {}
     points: list[Point] = []
 
 

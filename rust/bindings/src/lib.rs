@@ -1,5 +1,7 @@
 //! `netbench._core`: converts arguments and releases the GIL. `_core.pyi` describes it.
 
+mod foreign;
+mod libraries;
 mod native;
 mod session;
 
@@ -33,6 +35,10 @@ fn interface_addresses() -> PyResult<Vec<(String, String, u8)>> {
 
 #[pymodule]
 mod _core {
+    #[pymodule_export]
+    use super::foreign::open_foreign;
+    #[pymodule_export]
+    use super::libraries::{nccl_unique_id, nccl_version, open_mpi, open_nccl, survey_gpus};
     #[pymodule_export]
     use super::native::{
         Flow, TcpConnections, TcpListener, allow_descendants_of, open_cma, open_shm,

@@ -13,15 +13,15 @@ use netbench_core::{Error, Result};
 use pyo3::prelude::*;
 
 use crate::raise;
-use crate::session::{Session, Setup};
+use crate::session::{Session, Setup, Streams, only};
 
 fn used_up() -> PyErr {
     raise(Error::Invalid("this object can be used only once".into()))
 }
 
-fn mesh<L: Link>(setup: &Setup, links: Vec<(usize, L)>) -> Result<Vec<Mesh<L>>> {
+fn mesh<L: Link>(setup: &Setup, links: Vec<(usize, L)>) -> Result<Streams> {
     let buffers = Buffers::new(setup.capacity)?;
-    Ok(vec![Mesh::new(setup.place, links, buffers, setup.patience())?])
+    Mesh::new(setup.place, links, buffers, setup.patience()).map(only)
 }
 
 fn duplicate(fd: RawFd) -> PyResult<File> {
@@ -122,7 +122,7 @@ impl TcpConnections {
                 source: source_for(&mut links, setup.capacity, zerocopy)?,
                 sink: Buffer::new(setup.capacity)?,
             };
-            Mesh::new(setup.place, links, buffers, setup.patience())
+            Ok(Box::new(Mesh::new(setup.place, links, buffers, setup.patience())?) as _)
         };
         Session::open(py, setup, || streams.into_iter().map(mesh).collect())
     }

@@ -42,19 +42,25 @@ impl Setup {
     }
 }
 
+/// A communicator for each stream.
+pub type Streams = Vec<Box<dyn Communicator>>;
+
+pub fn only(comm: impl Communicator + 'static) -> Streams {
+    vec![Box::new(comm)]
+}
+
 #[pyclass(unsendable, module = "netbench._core")]
 pub struct Session(measure::Session);
 
 impl Session {
-    /// Starts a session on the communicators that `open` makes, one for each stream.
-    pub fn open<C: Communicator + 'static>(
+    /// Starts a session on the communicators that `open` makes.
+    pub fn open(
         py: Python,
         setup: &Setup,
-        open: impl FnOnce() -> netbench_core::Result<Vec<C>> + Send,
+        open: impl FnOnce() -> netbench_core::Result<Streams> + Send,
     ) -> PyResult<Self> {
         let start = || {
-            let comms = open()?.into_iter().map(|comm| Box::new(comm) as Box<dyn Communicator>);
-            let streams = comms.zip(setup.cpus.iter().copied()).collect();
+            let streams = open()?.into_iter().zip(setup.cpus.iter().copied()).collect();
             measure::Session::new(streams, setup.pattern, setup.dtype)
         };
         py.detach(start).map(Self).map_err(raise)

@@ -17,6 +17,8 @@ pub enum Error {
     Corrupt { offset: usize, bytes: usize },
     #[error("the kernel refused {call}: {source}")]
     CmaDenied { call: &'static str, source: io::Error },
+    #[error("{call} failed: {reason}")]
+    Library { call: &'static str, reason: String },
     #[error("{0}")]
     Unsupported(String),
     #[error("{0}")]
@@ -33,6 +35,7 @@ impl Error {
             Self::Stalled(_) => "stalled",
             Self::Corrupt { .. } => "corrupt",
             Self::CmaDenied { .. } => "cma-denied",
+            Self::Library { .. } => "library",
             Self::Unsupported(_) => "unsupported",
             Self::Invalid(_) => "invalid",
         }

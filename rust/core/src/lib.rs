@@ -4,6 +4,7 @@
 
 pub mod affinity;
 pub mod data;
+mod dynamic;
 mod error;
 pub mod measure;
 pub mod pattern;

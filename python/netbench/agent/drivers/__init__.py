@@ -20,6 +20,11 @@ class Rank(Role, ABC):
     setup: Setup
     settings: dict[str, Any]
 
+    @property
+    def scratch(self) -> str:
+        assert self.workplace.scratch
+        return self.workplace.scratch
+
     def prepare(self, setup: Setup, settings: dict[str, Any]) -> Any:
         self.setup, self.settings = setup, settings
         return self.introduce()

@@ -11,8 +11,8 @@ from . import Rank
 
 class ShmRank(Rank):
     def connect(self, introductions: list[None]) -> None:
-        assert self.shared_memory is not None
-        self.session = _core.open_shm(self.setup, self.shared_memory)
+        assert self.workplace.shared_memory is not None
+        self.session = _core.open_shm(self.setup, self.workplace.shared_memory)
 
 
 class CmaRank(Rank):
@@ -21,5 +21,5 @@ class CmaRank(Rank):
         return os.getpid()
 
     def connect(self, introductions: list[int]) -> None:
-        assert self.shared_memory is not None
-        self.session = _core.open_cma(self.setup, self.shared_memory, introductions)
+        assert self.workplace.shared_memory is not None
+        self.session = _core.open_cma(self.setup, self.workplace.shared_memory, introductions)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import ethtool, read, read_int
+from . import ethtool, listing, read, read_int
 from .interfaces import NET
 
 GENERIC = ("statistics/rx_crc_errors", "statistics/rx_missed_errors", "carrier_changes")
@@ -18,10 +18,22 @@ MLX5 = (
 
 
 def traffic() -> dict[str, tuple[int, int]]:
-    """The bytes that each interface has received and sent."""
+    """The bytes that each interface has received and sent, by RDMA too."""
     rows = (line.rpartition(":") for line in (read("/proc/net/dev") or "").splitlines()[2:])
     columns = {name.strip(): figures.split() for name, _, figures in rows}
-    return {name: (int(figures[0]), int(figures[8])) for name, figures in columns.items()}
+    return {
+        name: (int(figures[0]) + _by_rdma(name, "rcv"), int(figures[8]) + _by_rdma(name, "xmit"))
+        for name, figures in columns.items()
+    }
+
+
+def _by_rdma(interface: str, direction: str) -> int:
+    """RDMA bypasses the interface's statistics. Its own are in units of four bytes."""
+    devices = f"{NET}/{interface}/device/infiniband"
+    paths = (
+        f"{devices}/{name}/ports/1/counters/port_{direction}_data" for name in listing(devices)
+    )
+    return sum(4 * (read_int(path) or 0) for path in paths)
 
 
 def faults(interface: str) -> dict[str, int]:

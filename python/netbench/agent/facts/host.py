@@ -42,7 +42,7 @@ def inventory() -> dict[str, Any]:
         "shell": os.environ.get("SHELL", ""),
         "python": sys.executable,
         "libraries": {"python": platform.python_version()},
-        "variables": {name: os.environ[name] for name in VARIABLES if name in os.environ},
+        "variables": _variables(),
         "sysctls": _sysctls(),
         "ptrace_scope": read_int("/proc/sys/kernel/yama/ptrace_scope"),
         "seccomp": read_table("/proc/self/status", ":").get("Seccomp", "0") != "0",
@@ -57,6 +57,14 @@ def _identity(hostname: str) -> str:
         return f"{read('/proc/sys/kernel/random/boot_id')}/{os.stat('/proc/self/ns/net').st_ino}"
     except OSError:
         return hostname
+
+
+def _variables() -> dict[str, str]:
+    """NCCL's two files fill in whatever the environment leaves unset."""
+    files = ("/etc/nccl.conf", os.path.expanduser("~/.nccl.conf"))
+    values = {name: value for path in files for name, value in read_table(path, "=").items()}
+    values.update(os.environ)
+    return {name: values[name] for name in VARIABLES if name in values}
 
 
 def _sysctls() -> dict[str, str]:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 
 from ...results.model import Finding, Link, Run
-from . import addressing, hardware, host_limits, ports, shortfall, steadiness
+from . import addressing, hardware, host_limits, libraries, ports, shortfall, steadiness
 
 # What is wrong with the set-up, whether or not anything was measured.
 SETUP_RULES: Sequence[Callable[[Run], Iterable[Finding]]] = (
@@ -21,9 +21,15 @@ SETUP_RULES: Sequence[Callable[[Run], Iterable[Finding]]] = (
     addressing.name_is_loopback,
     addressing.name_on_slower_link,
     host_limits.not_on_path,
+    libraries.mpi_mismatch,
+    libraries.version_mismatch,
+    libraries.mpi_not_cuda_aware,
+    libraries.nccl_on_sockets,
+    libraries.preload_set,
     host_limits.cma_denied,
     host_limits.shm_small,
     host_limits.memlock_low,
+    libraries.slow_layer,
 )
 # As an error, one of these accounts for whatever its port then measures.
 ACCOUNTS_FOR_A_LINK = ("blocked", "mtu-blackhole", "under-negotiated", "pcie-downgraded")

@@ -1,11 +1,16 @@
 //! Moving bytes, with no knowledge of timing.
 //!
 //! Patterns are written against [`Communicator`]. A native transport implements only [`Link`], a
-//! byte pipe to one peer, and [`Mesh`] builds a communicator from those.
+//! byte pipe to one peer, and [`Mesh`] builds a communicator from those. A library, which has
+//! collectives of its own, is a communicator itself.
 
 #[cfg(target_os = "linux")]
 pub mod cma;
+pub mod cuda;
+mod memory;
 mod mesh;
+pub mod mpi;
+pub mod nccl;
 pub mod shm;
 pub mod tcp;
 mod wait;

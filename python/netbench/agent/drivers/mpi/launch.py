@@ -1,0 +1,92 @@
+"""mpirun's command line.
+
+mpirun starts a daemon on each other host. Instead of logging in there, it is made to print the
+daemon's command, which that host's agent runs. So no host needs ssh to another, and every rank has
+its own agent's environment and ends with it.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import sys
+from typing import Any
+
+import netbench
+
+# The ranks' Python, and where it finds the agent, differ from host to host.
+RANK_COMMAND = ["/bin/sh", "-c", 'exec "$NETBENCH_PYTHON" -c "$NETBENCH_RANK"']
+DAEMON_LINE = re.compile(r"^(?:NETBENCH_LAUNCH (\S+)|HYDRA_LAUNCH:) (.*)\n", re.MULTILINE)
+
+
+def environment(scratch: str, launcher: str) -> dict[str, str]:
+    """For mpirun and the daemons, which hand it on to their ranks."""
+    home = os.path.dirname(netbench.__path__[0])
+    return {
+        **os.environ,
+        "NETBENCH_PYTHON": sys.executable,
+        "NETBENCH_RANK": f"import sys; sys.path[0] = {home!r}; "
+        f"from {__package__}.rank import join; join({scratch!r})",
+        "PATH": f"{os.path.dirname(launcher)}:{os.environ.get('PATH', os.defpath)}",
+        "TMPDIR": scratch,
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    }
+
+
+def mpirun_command(settings: dict[str, Any], ranks: int, scratch: str) -> list[str]:
+    first, *others = settings["addresses"] or ["localhost"]
+    hosts = ",".join(f"{host}:{settings['local_ranks']}" for host in ("localhost", *others))
+    if settings["mpi"].startswith("Open MPI"):
+        flags = ["--host", hosts, *_open_mpi_flags(settings, scratch)]
+    elif others:
+        flags = ["-hosts", hosts, "-launcher", "manual", "-localhost", first, "-genvnone"]
+    else:
+        flags = ["-launcher", "fork", "-localhost", "127.0.0.1"]
+    return [settings["launcher"], "-n", str(ranks), *flags, *settings["mpi_args"], *RANK_COMMAND]
+
+
+def _open_mpi_flags(settings: dict[str, Any], scratch: str) -> list[str]:
+    with open(f"{scratch}/announce", "w") as script:
+        script.write('printf "NETBENCH_LAUNCH %s\\n" "$*"\n')
+    announcer, network = f"/bin/sh {scratch}/announce", settings["subnets"] or "127.0.0.0/8"
+    if settings["mpi"].startswith("Open MPI 4"):
+        option, shell, interfaces = "--mca", "rsh", "oob_tcp_if_include"
+    else:
+        option, shell, interfaces = "--prtemca", "ssh", "prte_if_include"
+    parameters = {
+        "plm": shell,
+        f"plm_{shell}_agent": announcer,
+        f"plm_{shell}_no_tree_spawn": "1",
+        "routed_radix": "1024",
+        interfaces: network,
+    }
+    if option == "--prtemca" and len(settings["addresses"]) < 2:
+        # Open MPI 5's launcher refuses loopback. With no daemon to talk to, it sends nothing.
+        del parameters[interfaces]
+    # mpirun's own binding would confine a library's helper threads too.
+    flags = ["--bind-to", "none", "--map-by", "slot"]
+    return flags + [word for name, value in parameters.items() for word in (option, name, value)]
+
+
+def daemon_commands(output: str, addresses: list[str]) -> dict[str, str]:
+    """By address, the daemons' commands that mpirun has printed so far."""
+    commands = {}
+    for address, command in DAEMON_LINE.findall(output):
+        proxy = re.search(r"--proxy-id (\d+)", command)
+        # A daemon that detached itself would leave its agent's process group.
+        commands[address or addresses[int(proxy[1]) if proxy else 0]] = command.replace(
+            " --daemonize", ""
+        )
+    return commands
+
+
+def relocated(command: str, first_launcher: str, own_launcher: str) -> str:
+    """mpirun assumes that MPI lies in the same place on every host."""
+    theirs, ours = (
+        os.path.dirname(os.path.dirname(path)) for path in (first_launcher, own_launcher)
+    )
+    return re.sub(
+        rf"(?<![\w/.-]){re.escape(theirs)}(?![\w.-])", lambda _: shlex.quote(ours), command
+    )

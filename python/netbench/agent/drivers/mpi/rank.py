@@ -1,0 +1,174 @@
+"""The process that mpirun starts."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import socket
+import time
+from typing import Any
+
+from netbench import _core
+
+from ... import worker
+from ...facts.libraries import import_mpi, is_cuda_aware
+from ...processes import die_with
+from ...protocol import Refusal
+from ...scratch import tail
+from .. import Rank
+
+# Far beyond what Open MPI sends without waiting for the receiver.
+PROBE_BYTES = 1 << 20
+PROBE_TRIES = 20_000
+ELEMENT_TYPES = {"float32": "FLOAT", "float16": "FLOAT16_T", "bfloat16": "BFLOAT16_T"}
+
+
+def join(scratch: str) -> None:
+    """Serves this rank's stand-in, until that ends."""
+    rank = os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"]
+    log = os.open(f"{scratch}/rank{rank}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    channel, lifeline = (_knock(f"{scratch}/rank{rank}") for _ in range(2))
+    with contextlib.suppress(PermissionError):
+        os.setpgid(0, 0)
+    die_with(lifeline.fileno())
+    worker.serve(channel, worker.Workplace(None, scratch))
+
+
+def _knock(door: str) -> socket.socket:
+    """The stand-in may not be listening yet."""
+    caller = socket.socket(socket.AF_UNIX)
+    for _ in range(500):
+        if caller.connect_ex(door) == 0:
+            return caller
+        time.sleep(0.01)
+    raise SystemExit(f"netbench: mpirun put a rank on a host that does not expect it ({door})")
+
+
+class MpiRank(Rank):
+    def connect(self, introductions: list[Any]) -> None:
+        os.environ.update(self._variables())
+        mpi = import_mpi()
+        mpi.Init_thread(mpi.THREAD_FUNNELED)
+        if self.settings["gpu"] is not None and not is_cuda_aware(mpi):
+            raise Refusal(
+                "mpi-not-cuda-aware",
+                f"{self.settings['mpi']} is not CUDA-aware, and a GPU buffer would crash it",
+            )
+        self._details: dict[str, str] = {}
+        if self.settings["transport"] in ("mpi-vader", "mpi-cma"):
+            self._prove_copies(mpi)
+        handles = {
+            "comm": mpi.COMM_WORLD,
+            "byte": mpi.BYTE,
+            "int64": mpi.INT64_T,
+            "element": self._element_type(mpi),
+            "sum": mpi.SUM,
+            "max": mpi.MAX,
+        }
+        bits = {name: mpi._handleof(handle) for name, handle in handles.items()}
+        library = {"library": mpi.__file__, "handle_bytes": mpi._sizeof(mpi.Comm)}
+        self.session = _core.open_mpi(self.setup, {**library, **bits}, self.settings["gpu"])
+
+    def evidence(self) -> dict[str, Any]:
+        log = tail(f"{self.scratch}/rank{self.setup['rank']}.log", 1 << 20)
+        used = set(re.findall(r"bml: Using (\w+) btl for send", log)) - {"self"}
+        wanted = self._forced_btl()
+        if wanted and used != {wanted}:
+            found = " and ".join(sorted(used)) or "no BTL at all"
+            raise Refusal(
+                "wrong-transport", f"Open MPI was told to use {wanted}, and its log shows {found}"
+            )
+        layers = re.findall(r"select: component (\w+) selected", log)
+        proof = {"pml": "+".join(layers[:1]), "btl": "+".join(sorted(used))}
+        return {"details": {"library": self.settings["mpi"], **proof, **self._details}}
+
+    def _forced_btl(self) -> str | None:
+        shared = "vader" if self.settings["mpi"].startswith("Open MPI 4") else "sm"
+        return {"mpi-tcp": "tcp", "mpi-vader": shared, "mpi-cma": shared}.get(
+            self.settings["transport"]
+        )
+
+    def _variables(self) -> dict[str, str]:
+        """Set by each rank, since an interface's name differs from host to host."""
+        interface, rdma = self.settings.get("interface", "lo"), self.settings.get("rdma_device")
+        parameters = {
+            "btl_tcp_if_include": interface,
+            "btl_base_verbose": "1",
+            "pml_base_verbose": "10",
+            "btl_vader_backing_directory": self.scratch,
+            "btl_sm_backing_directory": self.scratch,
+            "mpi_yield_when_idle": str(int(not self.setup["spin"])),
+        }
+        if btl := self._forced_btl():
+            with_cma = self.settings["transport"] == "mpi-cma"
+            parameters.update(
+                # Any other PML would ignore the choice of BTL.
+                pml="ob1",
+                btl=f"self,{btl}",
+                # These have shared memory and networks of their own.
+                coll="^sm,han,hcoll,ucc,xhc",
+                btl_vader_single_copy_mechanism="cma" if with_cma else "none",
+                smsc="cma" if with_cma else "^cma,knem,xpmem",
+            )
+            os.environ.pop("OMPI_MCA_btl_tcp_if_exclude", None)
+        return {
+            **{f"OMPI_MCA_{name}": value for name, value in parameters.items()},
+            "UCX_NET_DEVICES": f"{rdma}:1" if rdma else interface,
+            "FI_TCP_IFACE": interface,
+            "FI_SOCKETS_IFACE": interface,
+            "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE": interface,
+        }
+
+    def _element_type(self, mpi: Any) -> Any:
+        """Only a sum needs to know what its bytes are."""
+        if self.setup["pattern"] not in ("allreduce", "reducescatter"):
+            return mpi.BYTE
+        element = getattr(mpi, ELEMENT_TYPES[self.setup["dtype"]], mpi.DATATYPE_NULL)
+        with contextlib.suppress(mpi.Exception):
+            if element != mpi.DATATYPE_NULL:
+                mpi.SUM.Reduce_local([bytes(4), 1, element], [bytearray(4), 1, element])
+                return element
+        raise Refusal("unsupported", f"{self.settings['mpi']} cannot sum {self.setup['dtype']}")
+
+    def _prove_copies(self, mpi: Any) -> None:
+        """Open MPI falls back from CMA without a word, so what it does is tested.
+
+        A large message arrives while its sender stays out of MPI only if the receiver can read the
+        sender's memory. The two ranks wait for each other on files, which MPI knows nothing of.
+        """
+        world, buffer = mpi.COMM_WORLD, bytearray(PROBE_BYTES)
+        world.Barrier()
+        single_copy = False
+        if world.rank == 0:
+            request = world.Isend(buffer, 1)
+            self._signal("sent")
+            self._await("tried")
+            request.Wait()
+        elif world.rank == 1:
+            request = world.Irecv(buffer, 0)
+            self._await("sent")
+            single_copy = any(request.Test() for _ in range(PROBE_TRIES))
+            self._signal("tried")
+            request.Wait()
+        single_copy = world.bcast(single_copy, root=1)
+        if single_copy and self.settings["transport"] == "mpi-vader":
+            raise Refusal(
+                "wrong-transport", "Open MPI made a single copy, though it was told not to"
+            )
+        if not single_copy and self.settings["transport"] == "mpi-cma":
+            raise Refusal(
+                "unsupported",
+                "Open MPI fell back to copy-in/copy-out, though the kernel allows CMA. "
+                "In a container it may need --cap-add SYS_PTRACE",
+            )
+        self._details["single copy"] = "cma" if single_copy else "none"
+
+    def _signal(self, name: str) -> None:
+        os.mkdir(f"{self.scratch}/{name}")
+
+    def _await(self, name: str) -> None:
+        while not os.path.exists(f"{self.scratch}/{name}"):
+            time.sleep(0.001)

@@ -1,0 +1,39 @@
+"""A folder for the files of one series' libraries, which goes away however the agent ends."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import tempfile
+
+KEPT_OUTPUT = 16 << 10
+
+
+class Scratch:
+    def __init__(self) -> None:
+        # Open MPI keeps its shared memory here, which should be in memory as it would be otherwise.
+        in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+        self.path = tempfile.mkdtemp(prefix="netbench-series-", dir=in_memory)
+        # It reads to the end of a pipe that only the agent holds, and so outlives even a SIGKILL.
+        self._janitor = subprocess.Popen(
+            ["/bin/sh", "-c", 'read _; /bin/sleep 0.2; /bin/rm -rf -- "$0"', self.path],
+            stdin=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def close(self) -> str:
+        """Removes the folder, and returns the end of each log in it."""
+        names = sorted(os.listdir(self.path)) if os.path.isdir(self.path) else []
+        logs = [tail(f"{self.path}/{name}") for name in names if name.endswith(".log")]
+        shutil.rmtree(self.path, ignore_errors=True)
+        assert self._janitor.stdin
+        self._janitor.stdin.close()
+        return "\n".join(filter(None, logs))
+
+
+def tail(path: str, length: int = KEPT_OUTPUT) -> str:
+    with open(path, "rb") as file:
+        file.seek(max(0, os.path.getsize(path) - length))
+        return file.read().decode(errors="replace").strip()

@@ -1,0 +1,62 @@
+"""What each rank of a series is told."""
+
+from typing import Any
+
+from ..plan import pinning
+from ..plan.availability import shares_gpu
+from ..plan.selection import addresses_of
+from ..plan.series import SeriesPlan
+from ..results.inventory import Host
+from .team import Seat
+
+
+def seats_for(plan: SeriesPlan) -> list[Seat]:
+    threads, seats = (plan.streams or 1) * plan.ranks_per_host, []
+    shared = _for_all(plan)
+    for turn, host in enumerate(plan.hosts):
+        end = plan.path.ends[turn] if plan.path else None
+        cpus = pinning.choose_cpus(host, end.interface if end else None, threads, turn)
+        settings = {**shared, **_for_host(host), "shares_gpu": shares_gpu(plan, host)}
+        if end:
+            rdma_device = host.interface(end.interface).rdma_device
+            settings.update(interface=end.interface, address=end.address, rdma_device=rdma_device)
+        for local_rank in range(plan.ranks_per_host):
+            setup = {
+                "pattern": plan.pattern.name,
+                "dtype": plan.dtype,
+                "capacity": plan.sizes[-1],
+                "cpus": cpus[local_rank :: plan.ranks_per_host]
+                if plan.transport.pinned
+                else [None],
+                "spin": pinning.may_spin(host, threads),
+            }
+            gpu = local_rank % len(host.gpus) if plan.device == "cuda" else None
+            seats.append(Seat(host.name, setup, {**settings, "local_rank": local_rank, "gpu": gpu}))
+    return seats
+
+
+def _for_all(plan: SeriesPlan) -> dict[str, Any]:
+    ends = plan.path.ends if plan.path else ()
+    subnets = {
+        str(address.network)
+        for host, end in zip(plan.hosts, ends, strict=False)
+        for address in addresses_of(host.interface(end.interface))
+        if str(address.ip) == end.address
+    }
+    return {
+        "transport": plan.transport.name,
+        "mode": plan.mode,
+        "local_ranks": plan.ranks_per_host,
+        "addresses": [end.address for end in ends],
+        "subnets": ",".join(sorted(subnets)),
+        "mpi_args": plan.mpi_args,
+    }
+
+
+def _for_host(host: Host) -> dict[str, Any]:
+    return {
+        "mpi": host.mpi and host.mpi.name,
+        "launcher": host.mpi and host.mpi.launcher,
+        "nccl": host.libraries.get("nccl"),
+        "nccl_library": host.nccl_library,
+    }

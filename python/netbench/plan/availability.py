@@ -1,0 +1,90 @@
+"""Whether a series can run on its hosts at all, and if not, what to do about it."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from ..results.evidence import Fault, Reach
+from ..results.inventory import Host
+from .series import SeriesPlan
+
+# For checking NCCL on a machine with one GPU. The ranks take turns, so the times mean nothing.
+SHARE_GPU = "NETBENCH_SHARE_GPU"
+
+
+def obstacle(plan: SeriesPlan, reachability: Sequence[Reach]) -> Fault | None:
+    return next(_obstacles(plan, reachability), None)
+
+
+def shares_gpu(plan: SeriesPlan, host: Host) -> bool:
+    return plan.device == "cuda" and plan.ranks_per_host > len(host.gpus)
+
+
+def _obstacles(plan: SeriesPlan, reachability: Sequence[Reach]) -> Iterator[Fault]:
+    transport, library = plan.transport, plan.transport.library
+    if plan.device not in transport.devices:
+        yield Fault("unsupported", None, f"its buffers cannot be on --device {plan.device}")
+    if (
+        plan.device == "cuda"
+        and transport.name == "torch-gloo"
+        and plan.pattern.name not in ("allreduce", "broadcast")
+    ):
+        yield Fault("unsupported", None, "Gloo takes GPU buffers only for allreduce and broadcast")
+    for host in plan.hosts:
+        yield from (Fault(kind, host.name, why) for kind, why in _on_host(plan, host))
+    if library in ("mpi", "nccl") and len({h.libraries.get(library) for h in plan.hosts}) > 1:
+        found = ", ".join(f"{host.name} has {host.libraries[library]}" for host in plan.hosts[:4])
+        yield Fault("unsupported", None, f"the hosts' versions must be the same, and {found}")
+    if library and plan.path:
+        yield from _on_path(plan, reachability)
+
+
+def _on_host(plan: SeriesPlan, host: Host) -> Iterator[tuple[str, str]]:
+    transport = plan.transport
+    if plan.device == "cuda" and not host.gpus:
+        yield "unsupported", "there is no NVIDIA GPU with a working driver (see nvidia-smi)"
+    if transport.library in host.missing:
+        yield "unsupported", host.missing[transport.library]
+    if transport.library == "mpi" and host.mpi:
+        if not host.mpi.launcher:
+            yield (
+                "unsupported",
+                f"mpi4py uses {host.mpi.name}, whose mpirun was not found: put it on the PATH",
+            )
+        if transport.name != "mpi" and not host.mpi.name.startswith("Open MPI"):
+            yield (
+                "unsupported",
+                f"it needs Open MPI, and mpi4py uses {host.mpi.name}: try --transport mpi",
+            )
+        if plan.device == "cuda" and not host.mpi.cuda_aware:
+            yield (
+                "mpi-not-cuda-aware",
+                f"{host.mpi.name} is not CUDA-aware, and a GPU buffer would crash it",
+            )
+    if transport.name == "mpi-cma" and host.cma is False:
+        yield (
+            "cma-denied",
+            "the kernel refuses CMA, and Open MPI would copy twice without saying so",
+        )
+    if shares_gpu(plan, host) and not os.environ.get(SHARE_GPU):
+        yield (
+            "unsupported",
+            f"{plan.ranks_per_host} ranks need a GPU each, and it has {len(host.gpus)}",
+        )
+
+
+def _on_path(plan: SeriesPlan, reachability: Sequence[Reach]) -> Iterator[Fault]:
+    """The libraries bind to an address at most, so the routing table has to choose the card."""
+    assert plan.path
+    if plan.path.is_ipv6 and (plan.transport.library != "nccl" and len(plan.hosts) > 1):
+        yield Fault(
+            "unsupported", None, "it is run only over IPv4, and this link was tested over IPv6"
+        )
+    hosts = {host.name: host for host in plan.hosts}
+    for reach in (r for r in reachability if r.interfaces.items() <= plan.path.interfaces.items()):
+        port = hosts[reach.sender].interface(reach.interface_of(reach.sender))
+        if reach.routed_by != port.name and not (plan.transport.may_use_rdma and port.rdma_device):
+            message = (
+                f"the route to {reach.addresses[reach.receiver]} does not lead over {port.name}: "
+                "give each link a subnet of its own"
+            )
+            yield Fault("unsupported", reach.sender, message)

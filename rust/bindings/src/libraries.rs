@@ -1,0 +1,49 @@
+//! MPI and NCCL.
+
+use netbench_core::transport::nccl::{self, Nccl};
+use netbench_core::transport::{cuda, mpi};
+use pyo3::prelude::*;
+
+use crate::raise;
+use crate::session::{Session, Setup, only};
+
+#[pyfunction]
+pub fn open_mpi(
+    py: Python,
+    setup: Setup,
+    handles: &Bound<PyAny>,
+    gpu: Option<i32>,
+) -> PyResult<Session> {
+    let handles = pythonize::depythonize(handles)?;
+    // SAFETY: this module is private, and its one caller takes the handles from mpi4py.
+    let attach = || unsafe { mpi::attach(&handles, setup.place, gpu, setup.capacity) };
+    Session::open(py, &setup, || Ok(vec![attach()?]))
+}
+
+#[pyfunction]
+pub fn open_nccl(
+    py: Python,
+    setup: Setup,
+    library: &str,
+    id: [u8; 128],
+    gpu: i32,
+) -> PyResult<Session> {
+    Session::open(py, &setup, || {
+        Nccl::connect(library, setup.place, id, gpu, setup.capacity).map(only)
+    })
+}
+
+#[pyfunction]
+pub fn nccl_version(library: &str) -> PyResult<i32> {
+    nccl::version(library).map_err(raise)
+}
+
+#[pyfunction]
+pub fn nccl_unique_id(library: &str) -> PyResult<[u8; 128]> {
+    nccl::unique_id(library).map_err(raise)
+}
+
+#[pyfunction]
+pub fn survey_gpus() -> PyResult<(i32, Vec<String>)> {
+    cuda::survey().map_err(raise)
+}

@@ -1,0 +1,163 @@
+//! The little of the CUDA driver that it takes to keep buffers on a GPU.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ptr::null_mut;
+
+use crate::dynamic::c_functions;
+use crate::{Error, Result};
+
+const DRIVER: &str = "libcuda.so.1";
+const NOT_READY: c_int = 600;
+const NON_BLOCKING_STREAM: c_uint = 1;
+
+pub(super) type Stream = *mut c_void;
+
+c_functions!(Driver {
+    fn cuInit(c_uint) -> c_int;
+    fn cuDriverGetVersion(*mut c_int) -> c_int;
+    fn cuGetErrorString(c_int, *mut *const c_char) -> c_int;
+    fn cuDeviceGetCount(*mut c_int) -> c_int;
+    fn cuDeviceGet(*mut c_int, c_int) -> c_int;
+    fn cuDeviceGetName(*mut c_char, c_int, c_int) -> c_int;
+    fn cuDevicePrimaryCtxRetain(*mut *mut c_void, c_int) -> c_int;
+    fn cuCtxSetCurrent(*mut c_void) -> c_int;
+    fn cuCtxSynchronize() -> c_int;
+    fn cuMemGetInfo_v2(*mut usize, *mut usize) -> c_int;
+    fn cuMemAlloc_v2(*mut u64, usize) -> c_int;
+    fn cuMemcpyHtoD_v2(u64, *const u8, usize) -> c_int;
+    fn cuMemcpyDtoH_v2(*mut u8, u64, usize) -> c_int;
+    fn cuStreamCreate(*mut Stream, c_uint) -> c_int;
+    fn cuStreamQuery(Stream) -> c_int;
+});
+
+impl Driver {
+    fn start() -> Result<Self> {
+        let driver = Self::load(DRIVER)?;
+        // SAFETY: 0 is the only valid argument.
+        let started = driver.check("cuInit", unsafe { (driver.cuInit)(0) });
+        started.map_err(|error| Error::Unsupported(error.to_string()))?;
+        Ok(driver)
+    }
+
+    fn check(&self, call: &'static str, status: c_int) -> Result<()> {
+        if status == 0 {
+            return Ok(());
+        }
+        let mut text = c"unknown error".as_ptr();
+        // SAFETY: the driver sets `text` to a static string, or to null.
+        let reason = unsafe {
+            (self.cuGetErrorString)(status, &mut text);
+            text.as_ref().map(|text| CStr::from_ptr(text).to_string_lossy())
+        };
+        Err(Error::Library { call, reason: format!("{} ({status})", reason.unwrap_or_default()) })
+    }
+
+    fn device(&self, ordinal: c_int) -> Result<c_int> {
+        let mut device = 0;
+        // SAFETY: the pointer is to a local.
+        self.check("cuDeviceGet", unsafe { (self.cuDeviceGet)(&mut device, ordinal) })?;
+        Ok(device)
+    }
+}
+
+/// The newest CUDA that the driver supports, as 1000 × major + 10 × minor, and each GPU's name.
+pub fn survey() -> Result<(i32, Vec<String>)> {
+    let driver = Driver::start()?;
+    let (mut version, mut count) = (0, 0);
+    // SAFETY: the pointers are to locals.
+    unsafe {
+        driver.check("cuDriverGetVersion", (driver.cuDriverGetVersion)(&mut version))?;
+        driver.check("cuDeviceGetCount", (driver.cuDeviceGetCount)(&mut count))?;
+    }
+    let name = |ordinal| {
+        let (device, mut name) = (driver.device(ordinal)?, [0_u8; 256]);
+        // SAFETY: the driver writes no more than the length that it is given.
+        let status = unsafe { (driver.cuDeviceGetName)(name.as_mut_ptr().cast(), 255, device) };
+        driver.check("cuDeviceGetName", status)?;
+        Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
+    };
+    Ok((version, (0..count).map(name).collect::<Result<_>>()?))
+}
+
+/// A GPU, made current on the thread that selects it. What it allocates lasts as long as the
+/// process, which is one series.
+pub(super) struct Gpu(Driver);
+
+pub(super) struct DeviceBuffer {
+    address: u64,
+    len: usize,
+}
+
+impl DeviceBuffer {
+    pub fn pointer(&self) -> *mut u8 {
+        std::ptr::without_provenance_mut(self.address as usize)
+    }
+
+    fn address_of(&self, offset: usize, len: usize) -> u64 {
+        assert!(offset + len <= self.len);
+        self.address + offset as u64
+    }
+}
+
+impl Gpu {
+    pub fn select(ordinal: i32) -> Result<Self> {
+        let driver = Driver::start()?;
+        let (device, mut context) = (driver.device(ordinal)?, null_mut());
+        // SAFETY: the context comes from the driver. It is the primary one, which NCCL and MPI use.
+        unsafe {
+            let status = (driver.cuDevicePrimaryCtxRetain)(&mut context, device);
+            driver.check("cuDevicePrimaryCtxRetain", status)?;
+            driver.check("cuCtxSetCurrent", (driver.cuCtxSetCurrent)(context))?;
+        }
+        Ok(Self(driver))
+    }
+
+    pub fn free_bytes(&self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the pointers are to locals.
+        self.0.check("cuMemGetInfo", unsafe { (self.0.cuMemGetInfo_v2)(&mut free, &mut total) })?;
+        Ok(free)
+    }
+
+    pub fn allocate(&self, len: usize) -> Result<DeviceBuffer> {
+        let mut address = 0;
+        // SAFETY: the pointer is to a local.
+        self.0.check("cuMemAlloc", unsafe { (self.0.cuMemAlloc_v2)(&mut address, len) })?;
+        Ok(DeviceBuffer { address, len })
+    }
+
+    pub fn write(&self, buffer: &DeviceBuffer, offset: usize, data: &[u8]) -> Result<()> {
+        let address = buffer.address_of(offset, data.len());
+        // SAFETY: both ranges are in bounds. The copy may return before the device has the bytes,
+        // and other streams do not wait for it, so the device is waited for here.
+        unsafe {
+            let status = (self.0.cuMemcpyHtoD_v2)(address, data.as_ptr(), data.len());
+            self.0.check("cuMemcpyHtoD", status)?;
+            self.0.check("cuCtxSynchronize", (self.0.cuCtxSynchronize)())
+        }
+    }
+
+    pub fn read(&self, buffer: &DeviceBuffer, data: &mut [u8]) -> Result<()> {
+        let address = buffer.address_of(0, data.len());
+        // SAFETY: both ranges are in bounds, and the copy is complete when the call returns.
+        let status = unsafe { (self.0.cuMemcpyDtoH_v2)(data.as_mut_ptr(), address, data.len()) };
+        self.0.check("cuMemcpyDtoH", status)
+    }
+
+    pub fn create_stream(&self) -> Result<Stream> {
+        let mut stream = null_mut();
+        // SAFETY: the pointer is to a local.
+        let status = unsafe { (self.0.cuStreamCreate)(&mut stream, NON_BLOCKING_STREAM) };
+        self.0.check("cuStreamCreate", status).map(|()| stream)
+    }
+
+    /// # Safety
+    /// `stream` must come from [`Gpu::create_stream`].
+    pub unsafe fn is_idle(&self, stream: Stream) -> Result<bool> {
+        // SAFETY: the caller vouches for the stream.
+        match unsafe { (self.0.cuStreamQuery)(stream) } {
+            NOT_READY => Ok(false),
+            status => self.0.check("cuStreamQuery", status).map(|()| true),
+        }
+    }
+}

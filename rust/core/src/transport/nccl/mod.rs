@@ -1,0 +1,180 @@
+//! NCCL on device buffers. As in nccl-tests, operations are queued back to back on one stream.
+//!
+//! The communicator is a blocking one, since a non-blocking one starts a thread for each operation.
+//! A rank that hangs is killed from outside.
+
+mod api;
+
+use std::ffi::c_int;
+use std::ops::Range;
+
+use super::cuda::{DeviceBuffer, Gpu, Stream};
+use super::memory::Memory;
+use super::{Collective, Communicator, Place, Side};
+use crate::Result;
+use crate::data::{Buffers, Dtype};
+use api::{Api, BYTE, Comm, MAX, SUM, UINT64, UniqueId, type_of};
+
+/// The version of the library at `path`, as 10000 × major + 100 × minor + patch.
+pub fn version(path: &str) -> Result<i32> {
+    let (api, mut version) = (Api::load(path)?, 0);
+    // SAFETY: the pointer is to a local.
+    api.check("ncclGetVersion", unsafe { (api.ncclGetVersion)(&mut version) })?;
+    Ok(version)
+}
+
+/// Opens the port on which the ranks meet, so the caller must be one of them.
+pub fn unique_id(path: &str) -> Result<[u8; 128]> {
+    let (api, mut id) = (Api::load(path)?, UniqueId([0; 128]));
+    // SAFETY: the pointer is to a local.
+    api.check("ncclGetUniqueId", unsafe { (api.ncclGetUniqueId)(&mut id) })?;
+    Ok(id.0)
+}
+
+pub struct Nccl {
+    api: Api,
+    comm: Comm,
+    stream: Stream,
+    place: Place,
+    memory: Memory,
+    agreement: DeviceBuffer,
+}
+
+// SAFETY: NCCL allows any one thread at a time to use a communicator.
+unsafe impl Send for Nccl {}
+
+/// Calls NCCL with this rank's communicator and stream as the last two arguments.
+macro_rules! enqueue {
+    ($nccl:expr, $function:ident($($arg:expr),*)) => {{
+        let function = $nccl.api.$function;
+        // SAFETY: the buffers are device memory that lasts as long as the process, and each caller
+        // takes its counts from the length that `Memory::pointers` has checked.
+        let status = unsafe { function($($arg,)* $nccl.comm, $nccl.stream) };
+        $nccl.api.check(stringify!($function), status)
+    }};
+}
+
+impl Nccl {
+    pub fn connect(
+        path: &str,
+        place: Place,
+        id: [u8; 128],
+        gpu: i32,
+        capacity: usize,
+    ) -> Result<Self> {
+        let (api, memory) = (Api::load(path)?, Memory::new(capacity, Some(gpu))?);
+        let gpu = memory.gpu().expect("a GPU was asked for");
+        let (stream, agreement) = (gpu.create_stream()?, gpu.allocate(16)?);
+        let (mut comm, ranks, rank) =
+            (std::ptr::null_mut(), place.ranks as c_int, place.rank as c_int);
+        // SAFETY: the pointer is to a local, and this thread's GPU has been selected.
+        let status = unsafe { (api.ncclCommInitRank)(&mut comm, ranks, UniqueId(id), rank) };
+        api.check("ncclCommInitRank", status)?;
+        Ok(Self { api, comm, stream, place, memory, agreement })
+    }
+
+    fn gpu(&self) -> &Gpu {
+        self.memory.gpu().expect("a GPU was asked for")
+    }
+
+    /// Sends and receives that have to make progress together.
+    fn grouped(&mut self, calls: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        // SAFETY: it takes no arguments.
+        self.api.check("ncclGroupStart", unsafe { (self.api.ncclGroupStart)() })?;
+        calls(self)?;
+        // SAFETY: a group was started above.
+        self.api.check("ncclGroupEnd", unsafe { (self.api.ncclGroupEnd)() })
+    }
+}
+
+impl Communicator for Nccl {
+    fn place(&self) -> Place {
+        self.place
+    }
+
+    fn buffers(&mut self) -> &mut Buffers {
+        &mut self.memory.host
+    }
+
+    fn upload(&mut self, side: Side, range: Range<usize>) -> Result<()> {
+        self.memory.upload(side, range)
+    }
+
+    fn download(&mut self, bytes: usize) -> Result<()> {
+        self.memory.download(bytes)
+    }
+
+    fn send(&mut self, peer: usize, bytes: usize) -> Result<()> {
+        let (source, _) = self.memory.pointers(bytes);
+        enqueue!(self, ncclSend(source, bytes, BYTE, peer as c_int))
+    }
+
+    fn recv(&mut self, peer: usize, bytes: usize) -> Result<()> {
+        let (_, sink) = self.memory.pointers(bytes);
+        enqueue!(self, ncclRecv(sink, bytes, BYTE, peer as c_int))
+    }
+
+    fn window(&mut self, peer: usize, bytes: usize, incoming: u64, outgoing: u64) -> Result<()> {
+        (0..incoming.max(outgoing)).try_for_each(|turn| match (turn < incoming, turn < outgoing) {
+            (true, true) => {
+                self.grouped(|nccl| nccl.send(peer, bytes).and_then(|()| nccl.recv(peer, bytes)))
+            }
+            (true, false) => self.recv(peer, bytes),
+            (false, _) => self.send(peer, bytes),
+        })
+    }
+
+    fn collective(&mut self, collective: Collective, bytes: usize, dtype: Dtype) -> Result<()> {
+        let (source, sink) = self.memory.pointers(bytes);
+        let Place { rank, ranks } = self.place;
+        let (kind, count, piece) = (type_of(dtype), bytes / dtype.size(), bytes / ranks);
+        let part = |buffer: *mut u8, index: usize| buffer.wrapping_add(index * piece);
+        match collective {
+            Collective::Allreduce => enqueue!(self, ncclAllReduce(source, sink, count, kind, SUM)),
+            Collective::Allgather => {
+                enqueue!(self, ncclAllGather(part(source, rank), sink, count / ranks, kind))
+            }
+            Collective::Reducescatter => {
+                enqueue!(
+                    self,
+                    ncclReduceScatter(source, part(sink, rank), count / ranks, kind, SUM)
+                )
+            }
+            Collective::Broadcast => enqueue!(self, ncclBroadcast(source, sink, count, kind, 0)),
+            // ncclAlltoAll, which only 2.28 and later have, does the same.
+            Collective::Alltoall => self.grouped(|nccl| {
+                (0..ranks).try_for_each(|peer| {
+                    enqueue!(nccl, ncclSend(part(source, peer), piece, BYTE, peer as c_int))?;
+                    enqueue!(nccl, ncclRecv(part(sink, peer), piece, BYTE, peer as c_int))
+                })
+            }),
+        }
+    }
+
+    fn is_queued(&self) -> bool {
+        true
+    }
+
+    /// Polls, because a stream whose peer has failed would be waited on for ever.
+    fn complete(&mut self) -> Result<()> {
+        // SAFETY: the stream is the one that `connect` created.
+        while !unsafe { self.gpu().is_idle(self.stream) }? {
+            let mut failure = 0;
+            // SAFETY: the communicator is alive, and the pointer is to a local.
+            let status = unsafe { (self.api.ncclCommGetAsyncError)(self.comm, &mut failure) };
+            self.api.check("a queued NCCL operation", status.max(failure))?;
+            // NCCL's own threads move the bytes, and may need this processor.
+            std::thread::yield_now();
+        }
+        Ok(())
+    }
+
+    fn agree(&mut self, mut values: [u64; 2]) -> Result<[u64; 2]> {
+        self.gpu().write(&self.agreement, 0, bytemuck::bytes_of(&values))?;
+        let in_place = self.agreement.pointer();
+        enqueue!(self, ncclAllReduce(in_place, in_place, values.len(), UINT64, MAX))?;
+        self.complete()?;
+        self.gpu().read(&self.agreement, bytemuck::bytes_of_mut(&mut values))?;
+        Ok(values)
+    }
+}

@@ -1,0 +1,80 @@
+"""The real NCCL and torch on a real GPU: `make test-gpu`. One GPU and no network are enough.
+
+With one GPU the two ranks share it, and NCCL takes them for two hosts joined by loopback. That
+shows that the calls and the data are right. It says nothing about speed.
+"""
+
+import pytest
+
+import netbench
+from netbench.plan.availability import SHARE_GPU
+from netbench.plan.catalogue import PATTERNS
+
+pytestmark = [pytest.mark.gpu, pytest.mark.timeout(600)]
+BRIEF = {"sizes": "96,3M", "time": "10ms"}
+
+
+@pytest.fixture(scope="module")
+def host():
+    (found,) = netbench.doctor().hosts
+    if not found.gpus:
+        pytest.skip(f"needs an NVIDIA GPU: {found.missing.get('gpus')}")
+    return found
+
+
+@pytest.fixture(autouse=True)
+def _shared_gpu(host, monkeypatch):
+    monkeypatch.setenv(SHARE_GPU, "1")
+
+
+def needs(host, library):
+    if library in host.missing:
+        pytest.skip(host.missing[library])
+
+
+def measured(**options):
+    run = netbench.sweep(**{**BRIEF, **options})
+    assert [(series.status, series.fault) for series in run.series] == [("ok", None)] * len(
+        run.series
+    )
+    assert all(series.device == "cuda" and len(series.points) == 2 for series in run.series)
+    return run.series
+
+
+@pytest.mark.parametrize("transport", ["nccl", "torch-nccl"])
+def test_every_pattern_delivers_its_data(host, transport):
+    needs(host, transport.partition("-")[0])
+    all_series = measured(transport=transport, pattern=list(PATTERNS))
+    assert [series.pattern for series in all_series] == list(PATTERNS)
+    for series in all_series:
+        assert ("caveat" in series.details) == (len(host.gpus) == 1)
+        assert series.details["via"] == "NET/Socket" or len(host.gpus) > 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_narrow_types_sum_correctly_on_three_ranks(host, dtype):
+    needs(host, "nccl")
+    all_series = measured(transport="nccl", pattern="allreduce,reducescatter", dtype=dtype, ranks=3)
+    assert [(series.ranks, series.dtype) for series in all_series] == [(3, dtype)] * 2
+
+
+def test_gloo_takes_gpu_buffers(host):
+    needs(host, "torch")
+    assert len(measured(transport="torch-gloo", device="cuda", pattern="allreduce,broadcast")) == 2
+
+
+def test_mpi_takes_gpu_buffers_or_is_refused(host):
+    needs(host, "mpi")
+    (series,) = netbench.sweep(transport="mpi", device="cuda", pattern="pingpong", **BRIEF).series
+    assert (series.fault and series.fault.kind) == (
+        None if host.mpi.cuda_aware else "mpi-not-cuda-aware"
+    )
+
+
+def test_ranks_do_not_share_a_gpu_unasked(host, monkeypatch):
+    needs(host, "nccl")
+    monkeypatch.delenv(SHARE_GPU)
+    (series,) = netbench.sweep(
+        transport="nccl", pattern="allreduce", ranks=len(host.gpus) + 1
+    ).series
+    assert (series.status, "a GPU each" in series.reason) == ("skipped", True)
