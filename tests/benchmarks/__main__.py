@@ -12,6 +12,7 @@ from .scoreboard import Scoreboard
 GROUPS = {
     "races": races.run,
     "accuracy": lab_links.accuracy,
+    "mpi": lab_links.mpi_on_a_link,
     "memory": lab_links.memory,
     "repeatability": verdicts.repeatability,
     "faults": verdicts.time_to_name,

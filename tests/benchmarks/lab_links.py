@@ -11,6 +11,7 @@ from support.lab import Lab, first_child
 
 FAST_LINK = "qsfp0,speed=2500,mtu=9000"
 SWEEP = ("sweep", "--hosts", "a,b", "--transport", "tcp", "--json")
+SYSTEM_MPI = ("--python", Path(__file__).parents[2] / "build/envs/system-mpi/bin/python")
 KNOWN_RATES = {"mgmt0": 1e9 * 1448 / 1538, "qsfp0": 2.5e9 * 8948 / 9038}
 
 
@@ -34,6 +35,32 @@ def accuracy(board, _):
                 "1%",
                 abs(error) <= 0.01,
             )
+
+
+def mpi_on_a_link(board, _):
+    with Lab(FAST_LINK) as lab:
+        for host in lab.hosts:
+            host.sh("ip link add docker0 up type bridge; ip addr add 172.17.0.1/16 dev docker0")
+        flags = (
+            "--hosts",
+            "a,b",
+            "--iface",
+            "qsfp0",
+            "--transport",
+            "mpi-tcp",
+            "--pattern",
+            "stream",
+        )
+        outcome, _ = timed(
+            lab, "sweep", *SYSTEM_MPI, *flags, "--sizes", "4M", "--time", "1s", "--json"
+        )
+    share = outcome.run["series"][0]["points"][0]["bits_per_s"] / KNOWN_RATES["qsfp0"]
+    board.check(
+        "mpi-tcp on a link, docker0 on both hosts",
+        f"{share:.1%} of the ceiling",
+        "90%",
+        share >= 0.9,
+    )
 
 
 def memory(board, _):

@@ -9,6 +9,7 @@ from support import cli
 from support.lab import Lab
 
 from . import peers
+from .lab_links import SYSTEM_MPI
 
 LARGE = 4 << 20
 
@@ -33,9 +34,9 @@ def rate(transport, sizes, *flags):
     return lambda lab: max(p["bits_per_s"] for p in points(lab, transport, "stream", sizes, *flags))
 
 
-def latency(transport):
+def latency(transport, *flags):
     # The mean, as the peers report it, and not the lower median that the summary shows.
-    return lambda lab: points(lab, transport, "pingpong", "8")[0]["seconds"]["mean"]
+    return lambda lab: points(lab, transport, "pingpong", "8", *flags)[0]["seconds"]["mean"]
 
 
 def best_iperf3(*flags):
@@ -66,6 +67,13 @@ RACES = [
             "UCX": lambda lab: peers.ucx_latency(lab, "sm"),
         },
         is_time=True,
+    ),
+    Race(
+        "mpi-vader latency, 8 B",
+        latency("mpi-vader", *SYSTEM_MPI),
+        {"NetPIPE": lambda lab: peers.netpipe(lab, "vader", 8)},
+        is_time=True,
+        target=0.91,
     ),
     Race(
         "local bandwidth, 4 MiB",

@@ -88,3 +88,24 @@ def wait_until(condition, seconds=30):
 
 def agent_processes(node):
     return [pid for pid, command in node.processes().items() if "@netbench@" in command]
+
+
+def assert_measured(outcome, count):
+    """That many series ran, which means that their data was checked too."""
+    all_series = outcome.run["series"]
+    assert [(series["status"], series["fault"]) for series in all_series] == [("ok", None)] * count
+    assert all(series["points"] for series in all_series)
+    assert outcome.status == 0
+    return all_series
+
+
+def assert_nothing_left(lab):
+    """Only the lab's own processes remain, and no file in shared memory."""
+    own = ("bash -c echo", "sleep 86400", "sshd:", "ps -e")
+
+    def leftovers(host):
+        return [c for c in host.processes().values() if not c.startswith(own)] + host.sh(
+            "ls /dev/shm"
+        ).split()
+
+    wait_until(lambda: not any(map(leftovers, lab.hosts)), seconds=10)

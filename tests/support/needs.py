@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -33,3 +34,15 @@ def _can_unshare():
     return (
         subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode == 0
     )
+
+
+def environment(name):
+    """The folder of one of the environments that `make test-envs` builds."""
+    folder = Path(__file__).parents[2] / "build/envs" / name
+    if not (folder / "bin/python").exists():
+        pytest.skip(f"needs the {name} environment: make test-envs")
+    return folder
+
+
+def python(name):
+    return "--python", environment(name) / "bin/python"

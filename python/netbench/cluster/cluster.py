@@ -26,7 +26,8 @@ SLOW_START_SECONDS = 60.0
 QUICK_SECONDS = 30.0
 SURVEYOR = "surveyor"
 # When one rank fails the others notice, so these say less than whatever else went wrong.
-ECHOES = ("closed", "stalled")
+# The later in this list, the less.
+ECHOES = ("library", "closed", "stalled")
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def gather(replies: Iterable[Reply], seconds: float, step: str) -> list[Any]:
         wait(late, 0.5)
         errors = _errors(pending)
     if errors:
-        fault = min(errors, key=lambda error: error.fault.kind in ECHOES).fault
+        fault = min(errors, key=_vagueness).fault
         raise RemoteError(fault.kind, fault.host, f"while {step}, {fault.message}")
     if late:
         hosts = list(dict.fromkeys(reply.host for reply in pending if reply in late))
@@ -57,6 +58,10 @@ def gather(replies: Iterable[Reply], seconds: float, step: str) -> list[Any]:
             "timeout", ", ".join(hosts), f"while {step}, no answer in {seconds:.0f} s"
         )
     return [reply.result() for reply in pending]
+
+
+def _vagueness(error: RemoteError) -> int:
+    return ECHOES.index(error.fault.kind) if error.fault.kind in ECHOES else -1
 
 
 def _errors(replies: list[Reply]) -> list[RemoteError]:

@@ -95,6 +95,8 @@ class Host(Struct, kw_only=True):
     kernel: str = ""
     architecture: str = ""
     processor: str = ""
+    #: Whether it is a virtual machine, whose speed depends on its neighbours.
+    virtual: bool = False
     cores: list[Core] = []
     cpu_quota: float | None = None
     memory_available: int = 0

@@ -33,6 +33,7 @@ def inventory() -> dict[str, Any]:
         "kernel": system.release,
         "architecture": system.machine,
         "processor": resources.processor_name(),
+        "virtual": resources.is_virtual(),
         "cores": resources.cores(),
         "cpu_quota": resources.cpu_quota(),
         "memory_available": resources.memory_available(),

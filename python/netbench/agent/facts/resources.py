@@ -11,11 +11,19 @@ from typing import Any
 from . import listing, read, read_int, read_table
 
 CPUS = "/sys/devices/system/cpu"
+HYPERVISORS = ("QEMU", "KVM", "Virtual", "VMware", "Amazon EC2", "Google Compute")
 CGROUPS = "/sys/fs/cgroup"
 
 
 def processor_name() -> str:
     return read_table("/proc/cpuinfo", ":").get("model name") or os.uname().machine
+
+
+def is_virtual() -> bool:
+    """x86 has a flag for it. On Arm, only the firmware's name for the machine gives it away."""
+    flags = read_table("/proc/cpuinfo", ":").get("flags", "").split()
+    product = f"{read('/sys/class/dmi/id/sys_vendor')} {read('/sys/class/dmi/id/product_name')}"
+    return "hypervisor" in flags or any(word in product for word in HYPERVISORS)
 
 
 def cores() -> list[dict[str, Any]]:

@@ -1,0 +1,252 @@
+"""Real Open MPI 4 and 5 and MPICH. They choose their own interfaces, so they stay in the lab."""
+
+import glob
+import os
+import signal
+
+import pytest
+
+from netbench.agent.drivers.mpi import launch
+from support import cli, forbid_cma, needs
+from support.lab import first_child
+
+COLLECTIVES = "allreduce,allgather,reducescatter,broadcast,alltoall"
+BRIEF = ("--sizes", "192,600K", "--time", "2ms", "--json")
+
+
+@pytest.fixture(params=["system-mpi", "openmpi5"])
+def open_mpi(request):
+    needs.program("mpirun.openmpi")
+    return needs.python(request.param)
+
+
+@pytest.fixture
+def mpich(tmp_path):
+    """mpi4py's wheel asks for MPICH by the name that Debian does not give it."""
+    needs.program("mpiexec.hydra")
+    (library,) = glob.glob("/usr/lib/*/libmpich.so.12")
+    (tmp_path / "libmpi.so.12").symlink_to(library)
+    setup = f"export MPI4PY_MPIABI=mpich LD_LIBRARY_PATH={tmp_path}"
+    return *needs.python("system-mpi"), "--shell-init", setup
+
+
+@pytest.fixture
+def alone(make_lab):
+    return make_lab(hosts=1)
+
+
+def sweep(lab, *flags, **options):
+    return cli.in_lab(lab, "sweep", *flags, **options)
+
+
+def test_each_path_within_a_host_is_proved(alone, open_mpi):
+    flags = ("--transport", "mpi-tcp,vader,mpi-cma", "--pattern", "pingpong,stream,bidir")
+    all_series = cli.assert_measured(sweep(alone, *open_mpi, *flags, *BRIEF), 9)
+    proofs = {
+        s["transport"]: (s["details"]["btl"], s["details"].get("single copy")) for s in all_series
+    }
+    shared = "vader" if "Open MPI 4" in all_series[0]["details"]["library"] else "sm"
+    assert proofs == {
+        "mpi-tcp": ("tcp", None),
+        "mpi-vader": (shared, "none"),
+        "mpi-cma": (shared, "cma"),
+    }
+    cli.assert_nothing_left(alone)
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 4])
+def test_every_collective(alone, open_mpi, ranks):
+    flags = ("--transport", "mpi-vader,mpi-cma", "--pattern", COLLECTIVES, "--ranks", ranks)
+    all_series = cli.assert_measured(sweep(alone, *open_mpi, *flags, *BRIEF), 10)
+    assert {series["ranks"] for series in all_series} == {ranks}
+
+
+def test_two_hosts_with_one_docker0_address_and_no_ssh_between_them(make_lab, open_mpi):
+    lab = make_lab("qsfp0,speed=2500,mtu=9000", hosts=3)
+    for name in "ab":
+        lab[name].sh(
+            "rm .ssh/id_ed25519; ip link add docker0 up type bridge; ip addr add 172.17.0.1/16 "
+            "dev docker0"
+        )
+    flags = (
+        "--hosts",
+        "a,b",
+        "--iface",
+        "qsfp0",
+        "--transport",
+        "mpi-tcp",
+        "--sizes",
+        "8,1M,2M,4M",
+    )
+    all_series = cli.assert_measured(sweep(lab, *open_mpi, *flags, "--json", on="c"), 3)
+    assert all(
+        series["path_confirmed"] and series["details"]["btl"] == "tcp" for series in all_series
+    )
+    stream = all_series[1]
+    # Far more than the management link could carry. The benchmarks hold it to 90%.
+    assert (
+        max(point["bits_per_s"] for point in stream["points"])
+        > 0.6 * stream["ceiling"]["bits_per_s"]
+    )
+    cli.assert_nothing_left(lab)
+
+
+def test_collectives_across_three_hosts(make_lab, open_mpi):
+    flags = ("--hosts", "a,b,c", "--transport", "mpi-tcp", "--pattern", COLLECTIVES)
+    all_series = cli.assert_measured(sweep(make_lab(hosts=3), *open_mpi, *flags, *BRIEF), 5)
+    assert all(series["path_confirmed"] for series in all_series)
+
+
+def test_mpich(make_lab, mpich):
+    lab = make_lab()
+    flags = ("--transport", "mpi", "--pattern", f"pingpong,stream,bidir,{COLLECTIVES}")
+    all_series = cli.assert_measured(sweep(lab, *mpich, *flags, "--ranks", "3", *BRIEF), 8)
+    assert all_series[0]["details"]["library"].startswith("MPICH")
+    across = sweep(
+        lab, *mpich, "--hosts", "a,b", "--transport", "mpi", "--pattern", "allreduce", *BRIEF
+    )
+    assert cli.assert_measured(across, 3)[0]["path_confirmed"]
+    refused = sweep(lab, *mpich, "--transport", "vader", *BRIEF)
+    assert (refused.status, "needs Open MPI" in refused.text) == (3, True)
+    cli.assert_nothing_left(lab)
+
+
+def test_a_message_over_two_gibibytes(alone):
+    flags = ("--transport", "mpi-cma", "--pattern", "stream", "--sizes", (2 << 30) + 5, "--json")
+    outcome = sweep(alone, *needs.python("system-mpi"), *flags)
+    if outcome.status == 2:
+        pytest.skip("needs 17 GiB of memory")
+    assert cli.assert_measured(outcome, 1)[0]["points"][0]["bytes"] == (2 << 30) + 5
+
+
+def test_forbidden_cma_gives_no_figure(alone, open_mpi):
+    flags = ("--transport", "vader,mpi-cma", "--pattern", "stream")
+    outcome = sweep(alone, *open_mpi, *flags, *BRIEF, wrapper=forbid_cma.WRAPPER)
+    vader, cma = outcome.run["series"]
+    assert (vader["status"], cma["status"], cma["points"]) == ("ok", "skipped", [])
+    assert (outcome.alarms(), outcome.status) == ([("cma-denied", "a")], 3)
+
+
+def test_a_silent_fallback_from_cma_is_caught(alone):
+    flags = (
+        "--transport",
+        "mpi-cma",
+        "--pattern",
+        "stream",
+        "--mpi-arg",
+        "--mca btl_vader_flags send",
+    )
+    (series,) = sweep(
+        alone,
+        *needs.python("system-mpi"),
+        *flags,
+        "--mpi-arg=--mca pml_ob1_use_all_rdma 0",
+        "--mpi-arg",
+        "--mca btl_vader_eager_limit 4096",
+        *BRIEF,
+    ).run["series"]
+    assert (series["status"], "fell back" in series["reason"]) == ("skipped", True)
+
+
+def test_a_type_that_mpi_cannot_sum_is_skipped(alone):
+    flags = ("--transport", "vader", "--dtype", "bfloat16", "--pattern", "allreduce,allgather")
+    outcome = sweep(alone, *needs.python("system-mpi"), *flags, *BRIEF)
+    assert [series["status"] for series in outcome.run["series"]] == ["skipped", "ok"]
+    assert "cannot sum bfloat16" in outcome.text
+
+
+def test_a_missing_library_is_a_skip_that_says_what_to_install(alone):
+    bare = (*needs.python("nccl"), "--pattern", "pingpong", *BRIEF)
+    default, named = sweep(alone, *bare), sweep(alone, *bare, "--transport", "mpi,torch-gloo")
+    assert (default.status, named.status) == (0, 3)
+    assert "Skipped mpi-tcp, mpi-vader, mpi-cma on a" in default.text
+    assert "pip install mpi4py" in named.text
+    assert "pip install torch" in named.text
+
+
+def test_different_mpis_are_not_mixed(make_lab):
+    lab = make_lab()
+    for name, environment in {"a": "system-mpi", "b": "openmpi5"}.items():
+        (lab[name].home / "env").symlink_to(needs.environment(environment))
+    own_python = ("--hosts", "a,b", "--python", "~/env/bin/python", "--json")
+    doctor = cli.in_lab(lab, "doctor", *own_python)
+    assert (doctor.alarms(), doctor.status) == ([("mpi-mismatch", None), ("mpi-mismatch", "b")], 1)
+    outcome = sweep(lab, *own_python, "--transport", "mpi-tcp", "--pattern", "stream")
+    assert (outcome.run["series"][0]["status"], outcome.status) == ("skipped", 3)
+
+
+def test_mpi_in_a_different_place_on_each_host():
+    command = "PREFIX=/opt/a; PATH=/opt/a/bin:$PATH /opt/a/bin/prted /opt/ab"
+    assert (
+        launch.relocated(command, "/opt/a/bin/mpirun", "/b/bin/mpirun")
+        == "PREFIX=/b; PATH=/b/bin:$PATH /b/bin/prted /opt/ab"
+    )
+
+
+def mpi_ranks(host):
+    return [
+        pid
+        for pid, command in host.processes().items()
+        if command.endswith("')") and "import join" in command
+    ]
+
+
+def start_long_series(lab, python):
+    flags = (
+        "--hosts",
+        "a,b",
+        "--transport",
+        "mpi-tcp",
+        "--pattern",
+        "pingpong,stream",
+        "--sizes",
+        "8",
+    )
+    process = cli.start_in(lab, "sweep", *python, *flags, "--time", "3s", "--json")
+    (rank,) = cli.wait_until(lambda: mpi_ranks(lab["b"]))
+    lab["b"].sh("sleep 1")
+    return process, rank
+
+
+def test_a_rank_that_crashes_costs_one_series(make_lab, open_mpi):
+    lab = make_lab()
+    process, rank = start_long_series(lab, open_mpi)
+    lab["b"].sh(f"kill -SEGV {rank}")
+    outcome = cli.finish(process)
+    assert ([series["status"] for series in outcome.run["series"]], outcome.status) == (
+        ["failed", "ok"],
+        3,
+    )
+    assert "Segmentation fault" in outcome.run["series"][0]["fault"]["message"]
+    cli.assert_nothing_left(lab)
+
+
+def test_no_rank_outlives_the_controller(make_lab, open_mpi):
+    lab = make_lab()
+    process, rank = start_long_series(lab, open_mpi)
+    lab["b"].sh(f"kill -STOP {rank}")
+    os.kill(first_child(process.pid), signal.SIGKILL)
+    assert cli.finish(process).status != 0
+    cli.assert_nothing_left(lab)
+
+
+def test_a_layer_far_below_the_one_beneath_is_pointed_out(lab, open_report):
+    flags = (
+        "--hosts",
+        "a,b",
+        "--iface",
+        "qsfp0",
+        "--transport",
+        "tcp,mpi-tcp",
+        "--pattern",
+        "stream",
+    )
+    hobbled = ("--mpi-arg", "--mca btl_tcp_max_send_size 200 --mca btl_tcp_flags send")
+    outcome = sweep(lab, *needs.python("system-mpi"), *flags, *hobbled, "--sizes", "1M", "--json")
+    assert outcome.alarms() == [("slow-layer", None)]
+    page = open_report(next(lab["a"].home.glob("results/*.html")))
+    assert page.locator(".legendtext").all_text_contents() == [
+        "tcp stream a → b",
+        "mpi-tcp stream a → b",
+    ]
+    assert "not the cable" in page.inner_text(".finding")

@@ -1,0 +1,175 @@
+"""NCCL without a GPU: the real library as far as it goes, and then a test double end to end."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from netbench.agent.drivers.nccl import nccl_details
+from netbench.plan.catalogue import PATTERNS
+from support import cli, needs
+
+DOUBLES = Path(__file__).parent / "doubles"
+BRIEF = ("--sizes", "192,600K", "--time", "2ms", "--json")
+NCCL = ("sweep", "--transport", "nccl", *BRIEF)
+
+
+@pytest.fixture(scope="module")
+def wheels():
+    return next(needs.environment("nccl").glob("lib/*/site-packages/nvidia"))
+
+
+@pytest.fixture(scope="module")
+def doubles(wheels, tmp_path_factory):
+    """A folder in which both doubles are found as the real libraries would be."""
+    folder = tmp_path_factory.mktemp("doubles")
+    (folder / "nvidia/nccl/lib").mkdir(parents=True)
+    # All that nccl.h needs of CUDA's runtime, whose headers need its compiler's.
+    (folder / "cuda_runtime.h").write_text(
+        "#include <cstddef>\ntypedef struct CUstream_st* cudaStream_t;\ntypedef struct "
+        "CUevent_st* cudaEvent_t;"
+    )
+    for name in ("cuda_fp16.h", "cuda_bf16.h", "cuda_fp8.h"):
+        (folder / name).touch()
+    includes = [f"-I{path}" for path in (folder, wheels / "nccl/include", wheels / "cu13/include")]
+    build = [needs.program("g++"), "-std=c++20", "-O1", "-shared", "-fPIC", *includes]
+    driver = ["-Wl,-soname,libcuda.so.1", DOUBLES / "libcuda.cpp", "-o", "libcuda.so.1"]
+    library = [DOUBLES / "libnccl.cpp", "libcuda.so.1", "-o", "nvidia/nccl/lib/libnccl.so.2"]
+    for target in (driver, library):
+        subprocess.run([*build, *target], cwd=folder, check=True)
+    return folder
+
+
+@pytest.fixture
+def gpus(doubles):
+    def flags(settings=""):
+        return "--shell-init", f"export LD_LIBRARY_PATH={doubles} PYTHONPATH={doubles} {settings}"
+
+    return flags
+
+
+@pytest.fixture
+def alone(make_lab):
+    return make_lab(hosts=1)
+
+
+def test_the_real_library_has_every_symbol_its_version_and_an_id(wheels):
+    script = (
+        "import sys; from netbench import _core; path = sys.argv[1];"
+        "print(_core.nccl_version(path), *(_core.nccl_unique_id(path).hex() for _ in range(2)))"
+    )
+    command = [sys.executable, "-c", script, wheels / "nccl/lib/libnccl.so.2"]
+    pinned = {**os.environ, "NCCL_SOCKET_IFNAME": "=lo", "NCCL_SOCKET_FAMILY": "AF_INET"}
+    version, first, second = subprocess.check_output(command, env=pinned, text=True).split()
+    header = (wheels / "nccl/include/nccl.h").read_text()
+    assert version == re.search(r"#define NCCL_VERSION_CODE (\d+)", header)[1]
+    assert (len(first), first != second, "7f000001" in first) == (256, True, True)
+
+
+def test_pips_library_is_found_and_no_gpu_is_a_skip(alone, gpus):
+    outcome = cli.in_lab(
+        alone,
+        *NCCL,
+        *needs.python("nccl"),
+        "--shell-init",
+        gpus("DOUBLE_GPUS=0")[1] + "; unset PYTHONPATH",
+    )
+    assert outcome.run["hosts"][0]["nccl_library"].endswith(
+        "site-packages/nvidia/nccl/lib/libnccl.so.2"
+    )
+    assert (outcome.status, "no NVIDIA GPU" in outcome.text) == (3, True)
+
+
+@pytest.mark.parametrize(("ranks", "dtype"), [(2, "float32"), (3, "float16"), (4, "bfloat16")])
+def test_every_pattern_with_a_gpu_for_each_rank(alone, gpus, ranks, dtype):
+    flags = ("--pattern", ",".join(PATTERNS), "--ranks", ranks, "--dtype", dtype)
+    all_series = cli.assert_measured(cli.in_lab(alone, *NCCL, *gpus(), *flags), len(PATTERNS))
+    assert {(series["device"], "caveat" in series["details"]) for series in all_series} == {
+        ("cuda", False)
+    }
+
+
+def test_each_link_gets_its_own_processes_and_unused_rdma_is_found(lab, gpus):
+    lab["b"].sh("mkdir -p /sys/class/net/qsfp0/device/infiniband/mlx5_0")
+    outcome = cli.in_lab(
+        lab, *NCCL, *gpus("DOUBLE_GPUS=2"), "--hosts", "a,b", "--pattern", "allreduce"
+    )
+    links = [
+        (s["interfaces"]["a"], s["path_confirmed"]) for s in cli.assert_measured(outcome, 4)[:2]
+    ]
+    assert links == [(["mgmt0"], True), (["qsfp0"], True)]
+    assert outcome.alarms() == [("nccl-on-sockets", "b")]
+
+
+def test_one_gpu_is_shared_only_when_asked_and_then_says_so(alone, gpus):
+    command = (*NCCL, *gpus("DOUBLE_GPUS=1"), "--pattern", "allreduce")
+    assert "2 ranks need a GPU each" in cli.in_lab(alone, *command).text
+    shared = cli.in_lab(alone, *command, wrapper=("env", "NETBENCH_SHARE_GPU=1"))
+    assert (shared.status, "the times mean nothing" in shared.text) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("fault", "words", "alarms"),
+    [
+        ("corrupt", "arrived damaged", []),
+        ("crash", "SIGABRT", ["memlock-low"]),
+        ("hang", "no answer in 30 s", []),
+    ],
+)
+def test_a_rank_that_goes_wrong_costs_one_series(alone, gpus, fault, words, alarms):
+    outcome = cli.in_lab(
+        alone, *NCCL, *gpus(f"DOUBLE_FAULT={fault}"), "--pattern", "allreduce,stream"
+    )
+    failed, finished = outcome.run["series"]
+    assert (failed["status"], failed["points"], finished["status"], outcome.status) == (
+        "failed",
+        [],
+        "ok",
+        3,
+    )
+    assert words in failed["reason"]
+    assert [code for code, _ in outcome.alarms()] == alarms
+    cli.assert_nothing_left(alone)
+
+
+def test_gpu_buffers_are_kept_from_an_mpi_that_would_crash_on_them(alone, gpus):
+    flags = ("--transport", "vader,shm", "--device", "cuda", "--pattern", "stream")
+    outcome = cli.in_lab(alone, "sweep", *needs.python("openmpi5"), *gpus(), *flags, *BRIEF)
+    assert [series["status"] for series in outcome.run["series"]] == ["skipped", "skipped"]
+    assert (outcome.alarms(), outcome.status) == ([("mpi-not-cuda-aware", "a")], 3)
+
+
+def test_doctor_finds_different_versions_a_preload_and_rdma_turned_off(lab, gpus):
+    lab["b"].sh("""
+        echo export DOUBLE_NCCL=22707 DOUBLE_CUDA=12080 LD_PRELOAD=libm.so.6 > .bashrc
+        echo NCCL_IB_DISABLE=1 > .nccl.conf
+        mkdir -p /sys/class/net/qsfp0/device/infiniband/mlx5_0""")
+    outcome = cli.in_lab(lab, "doctor", "--hosts", "a,b", *gpus(), "--json")
+    assert [alarm for alarm in outcome.alarms() if alarm[0] != "memlock-low"] == [
+        ("version-mismatch", None),
+        ("version-mismatch", None),
+        ("nccl-on-sockets", "b"),
+        ("preload-set", "b"),
+    ]
+    assert (outcome.status, "2.27.7 on b" in outcome.text) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("channel", "via"),
+    [
+        ("NET/IB/0/GDRDMA", "NET/IB/GDRDMA"),
+        ("NET/IB/1(0)/GDRDMA/Shared", "NET/IB/GDRDMA"),
+        ("NET/Socket/0/Shared", "NET/Socket"),
+        ("P2P/CUMEM/read", "P2P"),
+        ("SHM/direct/direct", "SHM"),
+    ],
+)
+def test_only_a_channels_line_says_which_way_the_data_went(tmp_path, channel, via):
+    (tmp_path / "nccl0.log").write_text(
+        f"NCCL INFO Using network IB\nChannel 00/0 : 0[0] -> 1[1] via {channel}\n"
+    )
+    assert nccl_details(SimpleNamespace(scratch=str(tmp_path), setup={"rank": 0})) == {"via": via}
