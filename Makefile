@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 
 RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
 
-.PHONY: sweep install test test-gpu test-envs lint bench
+.PHONY: sweep install test test-gpu test-envs lint bench schema
 
 sweep: install
 	$(BIN)/netbench sweep --config quick
@@ -54,6 +54,9 @@ lint: $(VENV)/installed $(VENV)/tools
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+
+schema: $(VENV)/installed
+	$(BIN)/python -c 'from netbench.results.store import schema; print(schema())' > docs/run.schema.json
 
 bench: $(VENV)/installed $(ENVS)/system-mpi
 	cd tests && ../$(BIN)/python -m benchmarks $(BENCH_ARGS)

@@ -4,18 +4,22 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .api import doctor, load, sweep, verify
+    from .api import compare, doctor, load, sweep, verify
     from .errors import NetbenchError
+    from .results.comparison import Change, Comparison
     from .results.model import Ceiling, Finding, Link, Point, Run, Series
 
 __all__ = [
     "Ceiling",
+    "Change",
+    "Comparison",
     "Finding",
     "Link",
     "NetbenchError",
     "Point",
     "Run",
     "Series",
+    "compare",
     "doctor",
     "load",
     "sweep",
@@ -25,7 +29,12 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     # Loaded on first use: an agent imports this package too, and `--help` should be quick.
-    if name not in __all__:
-        raise AttributeError(f"module 'netbench' has no attribute '{name}'")
-    home = "errors" if name == "NetbenchError" else "results.model" if name[0].isupper() else "api"
-    return getattr(importlib.import_module(f".{home}", __name__), name)
+    if name in __all__:
+        for home in ("errors", "results.model", "results.comparison", "api"):
+            if found := getattr(importlib.import_module(f".{home}", __name__), name, None):
+                return found
+    raise AttributeError(f"module 'netbench' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -32,13 +32,13 @@ def read_bytes(path: Path, what: str, limit: int) -> bytes:
     return data
 
 
-def read_lines(path: Path, what: str, limit: int) -> Iterator[str]:
-    """Streams a file, or standard input for `-`. Very long lines come in pieces."""
+def read_lines(path: Path, what: str, limit: int, whole: bool = False) -> Iterator[str]:
+    """Streams a file, or standard input for `-`. Very long lines come in pieces, unless `whole`."""
     with _open(path, what, limit) as file:
         buffered = io.BufferedReader(file)  # type: ignore[type-var]
         text = io.TextIOWrapper(buffered, _encoding(buffered.peek(4096)), errors="replace")
         total = 0
-        while line := text.readline(LONGEST_LINE):
+        while line := text.readline(limit + 1 if whole else LONGEST_LINE):
             total += len(line)
             if total > limit:
                 raise _too_large(path, what, limit)

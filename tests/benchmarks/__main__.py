@@ -6,7 +6,7 @@ Everything runs inside the lab, so that no peer can choose an interface of this 
 import argparse
 import sys
 
-from . import lab_links, races, verdicts
+from . import comparisons, lab_links, races, verdicts
 from .scoreboard import Scoreboard
 
 GROUPS = {
@@ -16,6 +16,8 @@ GROUPS = {
     "memory": lab_links.memory,
     "repeatability": verdicts.repeatability,
     "faults": verdicts.time_to_name,
+    "alarms": comparisons.alarms,
+    "history": comparisons.speed,
 }
 
 

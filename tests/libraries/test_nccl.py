@@ -105,6 +105,14 @@ def test_each_link_gets_its_own_processes_and_unused_rdma_is_found(lab, gpus):
     assert outcome.alarms() == [("nccl-on-sockets", "b")]
 
 
+def test_one_gpu_on_each_of_two_hosts_is_enough(make_lab, gpus):
+    outcome = cli.in_lab(
+        make_lab(), *NCCL, *gpus("DOUBLE_GPUS=1"), "--hosts", "a,b", "--pattern", "stream"
+    )
+    assert [series["status"] for series in outcome.run["series"]] == ["ok", "skipped", "skipped"]
+    assert outcome.status == 0
+
+
 def test_one_gpu_is_shared_only_when_asked_and_then_says_so(alone, gpus):
     command = (*NCCL, *gpus("DOUBLE_GPUS=1"), "--pattern", "allreduce")
     assert "2 ranks need a GPU each" in cli.in_lab(alone, *command).text

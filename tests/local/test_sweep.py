@@ -127,6 +127,8 @@ def test_an_interruption_keeps_what_was_finished(tmp_path, stop):
         (["sweep", "--hosts", "localhost,127.0.0.1"], "the same host"),
         (["sweep", "--out", "report.html"], "Did you mean report.json?"),
         (["sweep", "--hostfile", "missing"], "No such file"),
+        (["sweep", "--out", "x" * 300], "too long"),
+        (["sweep", "--config", "~quick"], "Did you mean 'quick'?"),
         (["report", "missing.json"], "No such file"),
     ],
 )

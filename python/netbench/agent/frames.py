@@ -37,6 +37,17 @@ def send(call: Call, size: int, token: str) -> None:
                 sender.sendto(payload, locate(interface, target, port))
 
 
+def known_mtu(call: Call) -> int | None:
+    """The path's MTU as the kernel has it, which a router's "too big" lowers."""
+    interface, source, target, port = call
+    # Linux's IP_MTU and IPV6_MTU.
+    options = {socket.AF_INET: (socket.IPPROTO_IP, 14), socket.AF_INET6: (socket.IPPROTO_IPV6, 24)}
+    with bound_socket(interface, source, socket.SOCK_DGRAM) as asker, contextlib.suppress(OSError):
+        asker.connect(locate(interface, target, port))
+        return asker.getsockopt(*options[asker.family]) if sys.platform == "linux" else None
+    return None
+
+
 def arrives(catcher: socket.socket, token: str, timeout: float) -> bool:
     deadline = time.monotonic() + timeout
     while (remaining := deadline - time.monotonic()) > 0:

@@ -112,6 +112,9 @@ class Worker:
         """Ends the worker, and says how it ended."""
         self.kill()
         _, status = os.waitpid(self._pid, 0)
+        # The OpenMP runtime that torch brings removes this only when it exits in good order.
+        with contextlib.suppress(OSError):
+            os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{self._pid}_{os.getuid()}")
         self.read_output()
         self.channel.close()
         os.close(self.output)

@@ -20,6 +20,7 @@ class Surveyor(Role):
     resolve = staticmethod(session.resolve)
     programs = staticmethod(session.programs)
     dial = staticmethod(reach.dial)
+    known_mtu = staticmethod(frames.known_mtu)
     throw = staticmethod(frames.send)
 
     def __init__(self, workplace: Workplace) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ..errors import NetbenchError
-from . import doctor, report, sweep, verify
+from . import compare, doctor, importing, report, runs, sweep, verify
 
 app = typer.Typer(
     name="netbench",
@@ -20,7 +20,10 @@ app = typer.Typer(
 app.command()(sweep.sweep)
 app.command()(verify.verify)
 app.command()(doctor.doctor)
+app.command()(compare.compare)
 app.command()(report.report)
+app.command()(runs.runs)
+app.command("import")(importing.import_)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,5 +1,6 @@
 """The flags' names and help. Their values stay text until `plan.options` reads them."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -82,4 +83,18 @@ Out = Annotated[Text, _option("FILE", "The file or folder for the run. Default: 
 Force = Annotated[bool, typer.Option("--force", help="Overwrite what --out names.")]
 Json = Annotated[
     bool, typer.Option("--json", help="Print the run, and nothing else, on standard output.")
+]
+Redact = Annotated[
+    bool, typer.Option("--redact", help="Replace host and user names, and addresses.")
+]
+Results = Annotated[
+    Path, typer.Option("--results", metavar="FOLDER", help="Where the stored runs are.")
+]
+Export = Annotated[
+    Path | None,
+    _option(
+        "FILE",
+        "Write to this file. Default: a page goes to the results' folder, and the rest to "
+        "standard output.",
+    ),
 ]

@@ -3,48 +3,58 @@ from typing import Annotated
 
 import typer
 
-from ..errors import UsageError, suggestion
 from . import flags
 
-FORMATS = ("html", "text")
+FORMATS = ("html", "text", "markdown", "csv", "json")
 
 
 def report(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A stored run's JSON file.")],
+    runs: Annotated[
+        list[str],
+        typer.Argument(metavar="RUN...", help="A run's file, its --name, latest or previous."),
+    ],
     format: Annotated[
-        str, typer.Option(metavar="html|text", help="html also shows the summary as text.")
+        str, typer.Option(metavar="FORMAT", help=f"{', '.join(FORMATS)}. html shows the text too.")
     ] = "html",
-    out: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", help="Default: the page beside the run; text on the terminal."
-        ),
-    ] = None,
+    redact: flags.Redact = False,
+    results: flags.Results = Path("results"),
+    out: flags.Export = None,
     force: flags.Force = False,
 ) -> None:
-    """Show a stored run again."""
-    import io
-
+    """Show stored runs again. Several are overlaid, with their trend over time."""
     from rich.console import Console
 
-    from ..report import terminal
-    from ..results import store
+    from ..errors import UsageError
+    from ..report import markdown, terminal, tidy
+    from ..results import history, store
+    from ..results.redaction import Redactor
+    from . import exports
 
-    if format not in FORMATS:
-        raise UsageError(f"--format: there is no format '{format}'. {suggestion(format, FORMATS)}")
-    stored = store.load(run)
-    if out:
-        store.refuse_overwrite(out, force)
-    if format == "text" and out:
-        text = io.StringIO()
-        terminal.show(stored, Console(file=text, width=100))
-        store.replace(out, text.getvalue().encode())
-        return
-    console = Console(highlight=False)
-    terminal.show(stored, console)
+    exports.check(format, FORMATS, out, force)
+    paths = [path for reference in runs for path in history.resolve(reference, results)]
+    stored = list(map(store.load, paths))
+    if redact:
+        stored = list(map(Redactor().redact, stored))
+    if format == "json" and len(stored) > 1:
+        raise UsageError("--format json takes one run, since a file holds one.")
+
+    def show(console: Console) -> None:
+        terminal.show_each(stored, console)
+
     if format == "html":
         from ..report import page
 
-        out = out or store.report_path(run)
-        store.replace(out, page.render(stored).encode())
-        console.print(terminal.plain(str(out)), soft_wrap=True)
+        exports.text(show, None)
+        is_own_page = len(stored) == 1 and not redact
+        default = (
+            store.report_path(paths[0]) if is_own_page else exports.new_page(results, "report")
+        )
+        exports.write(
+            page.render(stored[0]) if len(stored) == 1 else page.overlay(stored), out or default
+        )
+    elif format == "text":
+        exports.text(show, out)
+    elif format == "json":
+        exports.write(store.encode(stored[0]).decode(), out)
+    else:
+        exports.write((markdown.runs if format == "markdown" else tidy.render)(stored), out)

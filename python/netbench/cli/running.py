@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -68,5 +69,9 @@ def _write(recording: Recording, path: Path, data: bytes) -> bool:
 
 def _check_junit_path(path: Path, force: bool) -> None:
     """A CI job writes the same file on every run, so an earlier one of ours may be replaced."""
-    is_ours = path.is_file() and b'name="netbench ' in path.read_bytes()[:200]
+    is_ours = (
+        os.path.isfile(path)
+        and os.access(path, os.R_OK)
+        and b'name="netbench ' in path.read_bytes()[:200]
+    )
     store.refuse_overwrite(path, force or is_ours)

@@ -5,7 +5,7 @@ from ..judge.ceilings import tcp_ceiling
 from ..measure import libraries
 from ..measure.series import run_series, unmeasured
 from ..plan import paths, selection
-from ..plan.availability import obstacle
+from ..plan.availability import TOO_FEW_GPUS, obstacle
 from ..plan.paths import Path
 from ..plan.series import SeriesPlan, chosen_transports, plan_series
 from ..progress import Progress
@@ -45,12 +45,20 @@ def run(recording: Recording, progress: Progress) -> None:
                 unmeasured(plan, fault) if fault else _measure(recording, cluster, plan, progress)
             )
             recording.run.series.append(series)
-            if series.status == "skipped" and options.transport:
-                recording.problem(
-                    f"{series.transport} was asked for, and could not run everywhere."
-                )
             if not fault:
                 recording.save()
+        _note_named_skips(recording)
+
+
+def _note_named_skips(recording: Recording) -> None:
+    """With one GPU on each host, NCCL between the hosts is all that its user can have meant."""
+    for name in recording.options.transport:
+        own = [series for series in recording.run.series if series.transport == name]
+        ran = any(series.status != "skipped" for series in own)
+        kinds = {s.fault.kind for s in own if s.status == "skipped" and s.fault}
+        if kinds - ({TOO_FEW_GPUS} if ran else set()):
+            where = "everywhere" if ran else "at all"
+            recording.problem(f"{name} was asked for, and could not run {where}.")
 
 
 def _look_for_libraries(cluster: Cluster, plans: list[SeriesPlan]) -> None:
@@ -89,7 +97,14 @@ def _measure(
     if any(link.reason == verdicts.NO_TRAFFIC for link in links):
         series = unmeasured(plan, Fault("unsupported", None, f"{verdicts.NO_TRAFFIC} this link"))
     else:
-        series = run_series(cluster, plan, progress.within(title))
+        rates = (
+            link.bits_per_s
+            for link in recording.run.links
+            if plan.path and link.interfaces.items() <= plan.path.interfaces.items()
+        )
+        series = run_series(
+            cluster, plan, min(filter(None, rates), default=None), progress.within(title)
+        )
     # With several ranks on a host, part of a collective never crosses the wire.
     if plan.path and plan.ranks_per_host == 1 and _is_tcp(plan, series):
         mss = series.tcp.mss if series.tcp else None

@@ -5,7 +5,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..results.model import Point
+from ..results.model import Point, Series
+from .verdicts import IMPOSSIBLE
 
 DENSE = 12
 # Between sizes further apart than this, where the curve crosses would be a guess.
@@ -36,8 +37,21 @@ def rate_of(point: Point) -> float:
     return point.bus_bits_per_s or point.bits_per_s
 
 
+def speed(point: Point) -> float:
+    """One rate for a point. Two directions count as their mean, as other tools give them."""
+    return (rate_of(point) + (point.reverse_bits_per_s or rate_of(point))) / 2
+
+
 def typical_seconds(point: Point) -> float:
     return point.seconds.p50 or point.seconds.mean or point.bytes * 8 / point.bits_per_s
+
+
+def sustained(series: Series) -> list[Point]:
+    """Without the sizes that beat the ceiling only by riding a rate limiter's burst."""
+    most = IMPOSSIBLE * series.ceiling.bits_per_s if series.ceiling else math.inf
+    possible = [point for point in series.points if rate_of(point) <= most]
+    # If the largest size beats it too, the ceiling is what is wrong.
+    return possible if rate_of(series.points[-1]) <= most else series.points
 
 
 def peak(points: Sequence[Point]) -> Point:

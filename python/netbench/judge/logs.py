@@ -85,7 +85,7 @@ SIGNS = (
     Sign(
         "not-on-path",
         ("No module named",),
-        r"No module named '?\w",
+        r"(?:ModuleNotFoundError|ImportError|/python[\d.]*): No module named",
         "Python did not find a module. Over ssh, that usually means that another Python was "
         "started, because the environment was not activated.",
         "Launch the environment's Python by its full path, as printed by: which python",

@@ -1,8 +1,14 @@
 """A run's exit status."""
 
+from ..results.comparison import Comparison
 from ..results.model import Run
 
 GOOD, FAILED, NOT_MEASURED, INTERRUPTED = 0, 1, 3, 130
+
+
+def comparison_status(comparison: Comparison) -> int:
+    """Noise leaves something inconclusive in nearly every sweep, so that alone is no failure."""
+    return FAILED if comparison.regressions else GOOD if comparison.changes else NOT_MEASURED
 
 
 def exit_status(run: Run) -> int:

@@ -7,6 +7,8 @@ from ..results.model import Link, Verdict
 IMPOSSIBLE = 1.02
 SATURATED = 0.85
 FULL = 0.9
+# In a soak, a rate is slow under this share of what it was.
+SLOW_SHARE = 0.75
 HEAVY_LOSS = 0.01
 # Other traffic matters from this share of the ceiling.
 BUSY = 0.05
@@ -125,6 +127,8 @@ def _verdict(link: Link, pass_mark: float) -> tuple[Verdict, str | None]:
         return "unknown", "not measured"
     if best.bits_per_s == 0:
         return "fail", NO_TRAFFIC
+    if link.soak and _has_slowed(link, link.soak) and not is_cpu_bound(link.soak):
+        return _shortfall(link, [link.soak], SLOWED)
     if share is None:
         return "unknown", NO_CEILING
     if share > IMPOSSIBLE:
@@ -137,8 +141,16 @@ def _verdict(link: Link, pass_mark: float) -> tuple[Verdict, str | None]:
     if together and is_slow_both_ways(link, pass_mark) and not is_cpu_bound(together):
         return _shortfall(link, [together], SLOW_BOTH_WAYS)
     if link.soak and unexplained(link.soak, "slow"):
-        return _shortfall(link, [link.soak], SLOWED)
+        return "unknown", CPU_BOUND
     return "pass", None
+
+
+def _has_slowed(link: Link, soak: Trial) -> bool:
+    """For a spell, or for so much of the soak that no spell stands out."""
+    lost_to_pauses = sum(event.seconds for event in soak.events if event.kind == "pause")
+    running = max(0.0, 1 - lost_to_pauses / soak.seconds)
+    expected = running * (link.both_ways_bits_per_s or 0)
+    return bool(unexplained(soak, "slow")) or soak.bits_per_s < SLOW_SHARE * expected
 
 
 def _shortfall(link: Link, trials: list[Trial], reason: str) -> tuple[Verdict, str]:

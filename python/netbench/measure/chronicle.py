@@ -5,12 +5,13 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..judge.verdicts import SLOW_SHARE
 from ..results.evidence import Event, Timeline
 
 # Just under TCP's shortest time-out, 0.2 s, so that even one of those is seen.
 STALL_SECONDS = 0.17
-# The rate is slow once it has stayed, for this many seconds, under this share of its best.
-SLOW_SECONDS, SLOW_SHARE = 5, 0.75
+# A low rate is a slow spell once it has lasted this long.
+SLOW_SECONDS = 5
 # The first second holds the connections' start, and is left out of the rates.
 FIRST_SECOND = 1
 MOST_STEPS = 7200

@@ -10,7 +10,7 @@ from ..plan.options import Options
 from ..plan.paths import Candidate, End, Path
 from ..plan.selection import addresses_of
 from ..results.evidence import Reach
-from .packets import largest_packet
+from .packets import known_mtu, largest_packet
 
 # Long enough for TCP to repeat a call that was lost.
 DIAL_SECONDS = 1.3
@@ -70,6 +70,7 @@ def _describe(cluster: Cluster, way: Path, call: Call) -> Reach:
         error=call.error,
         routed_by=next(routed, None),
         largest_packet=None if call.error else largest_packet(cluster, way),
+        known_mtu=None if call.error else known_mtu(cluster, way),
     )
 
 

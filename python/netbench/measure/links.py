@@ -69,6 +69,13 @@ class LinkTest:
             self._update_counters()
 
     def _add_streams(self, report: Report) -> None:
+        # A bond hashes each stream to a member, so a few may well all land on the same one.
+        hosts = map(self.cluster.host, self.way.hosts)
+        is_bonded = any(
+            len(host.cards_under(host.interface(end.interface))) > 1
+            for host, end in zip(hosts, self.way.ends, strict=True)
+        )
+        fewest = MOST_AUTO_STREAMS if is_bonded else 1
         streams, best = 1, 0.0
         while streams <= MOST_AUTO_STREAMS:
             trial = self._try(streams, TRIAL_SECONDS, report)
@@ -76,9 +83,9 @@ class LinkTest:
             is_full = (self.link.share_of_ceiling or 0) >= FULL or verdicts.is_crowded(
                 self.link, trial
             )
-            if is_full or trial.bits_per_s <= RISING * best:
+            if is_full or (trial.bits_per_s <= RISING * best and streams >= fewest):
                 return
-            streams, best = 2 * streams, trial.bits_per_s
+            streams, best = 2 * streams, max(best, trial.bits_per_s)
 
     def _try(self, streams: int, seconds: float, report: Report) -> Trial:
         report(units.count(streams, "stream"))

@@ -44,3 +44,12 @@ def largest_packet(cluster: Cluster, way: Path) -> int | None:
         return good
     finally:
         cluster.survey(receiver.host, "close_ports")
+
+
+def known_mtu(cluster: Cluster, way: Path) -> int | None:
+    sender, receiver = way.ends
+    asking = cluster.survey(
+        sender.host, "known_mtu", call=(sender.interface, sender.address, receiver.address, 9)
+    )
+    mtu: int | None = gather([asking], QUICK_SECONDS, "probing the MTU")[0]
+    return mtu

@@ -6,7 +6,7 @@ from typing import Any
 from .. import units
 from ..cluster.agent import RemoteError
 from ..cluster.cluster import QUICK_SECONDS, Cluster, gather
-from ..plan.availability import shares_gpu
+from ..plan.availability import TOO_FEW_GPUS, shares_gpu
 from ..plan.series import SeriesPlan
 from ..results.evidence import Fault
 from ..results.model import Point, Seconds, Series
@@ -19,10 +19,10 @@ ROUNDS = 5
 # A size whose messages alone overrun its time twice over gets no more rounds than this.
 FEWEST_ROUNDS = 3
 LONGEST_DEFAULT_MESSAGE = 0.25
-# Until a series has shown its pace, its deadlines allow for a link this slow, in bytes a second.
-SLOWEST_LINK = 1e6
+# What deadlines assume of a path whose rate was not measured, such as one within a host.
+ASSUMED_BITS_PER_S = 2e9
 # These mean that the series cannot run here, and not that it went wrong.
-SKIPS = ("cma-denied", "mpi-not-cuda-aware", "unsupported")
+SKIPS = ("cma-denied", "mpi-not-cuda-aware", "unsupported", TOO_FEW_GPUS)
 
 Summary = dict[str, Any]
 
@@ -45,7 +45,9 @@ def unmeasured(plan: SeriesPlan, fault: Fault | None) -> Series:
     )
 
 
-def run_series(cluster: Cluster, plan: SeriesPlan, report: Callable[[str], None]) -> Series:
+def run_series(
+    cluster: Cluster, plan: SeriesPlan, link_rate: float | None, report: Callable[[str], None]
+) -> Series:
     """A failure is returned as a series with a reason and no figures."""
     series = unmeasured(plan, None)
     try:
@@ -53,7 +55,7 @@ def run_series(cluster: Cluster, plan: SeriesPlan, report: Callable[[str], None]
         with Team.connected(
             cluster, plan.transport.role, seats_for(plan), bool(plan.transport.library)
         ) as team:
-            points = _sweep(team, plan, report)
+            points = _sweep(team, plan, link_rate or ASSUMED_BITS_PER_S, report)
             evidence = gather(team.ask_all("evidence"), QUICK_SECONDS, "collecting evidence")
         if traffic:
             series.path_confirmed = traffic.confirm(*_least_traffic(plan, points))
@@ -77,7 +79,9 @@ def _details(plan: SeriesPlan, evidence: Sequence[dict[str, Any]]) -> dict[str, 
     return {key: value for key, value in details.items() if value}
 
 
-def _sweep(team: Team, plan: SeriesPlan, report: Callable[[str], None]) -> list[Point]:
+def _sweep(
+    team: Team, plan: SeriesPlan, link_rate: float, report: Callable[[str], None]
+) -> list[Point]:
     """Goes over all the sizes several times, so that drift shows as spread and not as a step."""
     points: dict[int, Point] = {}
     sizes = list(plan.sizes)
@@ -93,7 +97,10 @@ def _sweep(team: Team, plan: SeriesPlan, report: Callable[[str], None]) -> list[
                 continue
             report(f"round {number} of {ROUNDS}, {units.size(size)}")
             replies = team.ask_all("round", size=size, seconds=seconds)
-            deadline = QUICK_SECONDS + 20 * (seconds + expected)
+            # A small message's rate says little about a far larger one's, so the link's stands in.
+            by_link = size * 8 / link_rate * plan.ranks * (plan.streams or 1)
+            shown = _message_seconds(plan, known, min(size, 4 * known.bytes) if known else 0)
+            deadline = QUICK_SECONDS + 20 * (seconds + max(by_link, shown))
             summaries = gather(replies, deadline, f"sending {units.size(size)} messages")
             points[size] = _point(plan, size, summaries)
     return list(points.values())
@@ -102,7 +109,7 @@ def _sweep(team: Team, plan: SeriesPlan, report: Callable[[str], None]) -> list[
 def _message_seconds(plan: SeriesPlan, known: Point | None, size: int) -> float:
     """At most about how long one message takes, from a point that is no larger."""
     if known is None:
-        return size / SLOWEST_LINK
+        return 0
     slowest = min(known.bits_per_s, known.reverse_bits_per_s or known.bits_per_s)
     return size * 8 / slowest * (plan.streams or 1)
 

@@ -40,7 +40,7 @@ def soak(
                 if not test.link.fault:
                     step(test, stream)
             except RemoteError as error:
-                test.fail(error)
+                _give_up(test, stream, error)
 
     def finish(test: LinkTest, stream: Stream) -> None:
         assert test.link.soak
@@ -50,8 +50,7 @@ def soak(
     checks = {way: TrafficCheck(cluster, way) for way in ways}
     with loaded(cluster, ways, streams, mode) as running:
         each(lambda _, stream: stream.begin())
-        last_save = time.monotonic()
-        end = last_save + FIRST_SECOND + seconds
+        last_save, end = -SAVE_SECONDS, time.monotonic() + FIRST_SECOND + seconds
         try:
             while (left := end - time.monotonic()) > 0 and not all(t.link.fault for t in tests):
                 report(f"{units.duration(min(seconds, round(left) or 1))} left, {_tally(running)}")
@@ -70,6 +69,15 @@ def _record(test: LinkTest, stream: Stream) -> None:
     trial = stream.trial()
     trial.timeline = stream.chronicle.timeline
     test.record(trial)
+
+
+def _give_up(test: LinkTest, stream: Stream, error: RemoteError) -> None:
+    """An outage may cut ssh too, and then when the host was last heard is all that is known."""
+    if test.link.soak:
+        test.link.soak.events, test.link.soak.events_left_out = stream.chronicle.events()
+    last = time.strftime("%H:%M:%S", time.localtime(stream.last_heard))
+    fault = error.fault
+    test.fail(RemoteError(fault.kind, fault.host, f"last heard from at {last}: {fault.message}"))
 
 
 def _tally(running: Sequence[Stream]) -> str:

@@ -33,6 +33,7 @@ class Stream:
     def __init__(self, team: Team, way: Path, streams: int, both_ways: bool) -> None:
         self.team, self.way = team, way
         self.chronicle = Chronicle(way.hosts, began=time.time())
+        self.last_heard = time.time()
         self._streams, self._both_ways = streams, both_ways
         self._first: list[Reading] = []
 
@@ -43,6 +44,7 @@ class Stream:
 
     def catch_up(self) -> None:
         self.chronicle.add(*self._ask_both("news"))
+        self.last_heard = time.time()
 
     def trial(self, window: tuple[float, int] | None = None) -> Trial:
         """The record so far. The rate is `window`'s, or else that since `begin`."""

@@ -9,6 +9,7 @@ from .series import SeriesPlan
 
 # For checking NCCL on a machine with one GPU. The ranks take turns, so the times mean nothing.
 SHARE_GPU = "NETBENCH_SHARE_GPU"
+TOO_FEW_GPUS = "too-few-gpus"
 
 
 def obstacle(plan: SeriesPlan, reachability: Sequence[Reach]) -> Fault | None:
@@ -67,7 +68,7 @@ def _on_host(plan: SeriesPlan, host: Host) -> Iterator[tuple[str, str]]:
         )
     if shares_gpu(plan, host) and not os.environ.get(SHARE_GPU):
         yield (
-            "unsupported",
+            TOO_FEW_GPUS,
             f"{plan.ranks_per_host} ranks need a GPU each, and it has {len(host.gpus)}",
         )
 

@@ -1,5 +1,6 @@
 """Options from a TOML file, or from a preset that ships with netbench."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,10 @@ PRESETS = Path(__file__).parent.parent / "bench_configs"
 
 def locate(name: str) -> Path:
     presets = {path.stem: path for path in sorted(PRESETS.glob("*.toml"))}
-    path = Path(name).expanduser()
-    if name in presets and not path.is_file():
+    path = Path(os.path.expanduser(name))
+    if name in presets and not os.path.isfile(path):
         return presets[name]
-    if path.exists() or path.suffix or len(path.parts) > 1:
+    if os.path.exists(path) or path.suffix or len(path.parts) > 1:
         return path
     raise UsageError(f"--config: '{name}' is no file or preset. {suggestion(name, presets)}")
 

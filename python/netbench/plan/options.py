@@ -106,7 +106,7 @@ def _flag(value: object) -> bool:
 
 
 def _out(value: object) -> Path:
-    path = Path(_text(value)).expanduser()
+    path = Path(os.path.expanduser(_text(value)))
     if _text(value).endswith("/"):
         try:
             path.mkdir(parents=True, exist_ok=True)
@@ -117,7 +117,7 @@ def _out(value: object) -> Path:
 
 PARSERS: dict[str, Callable[[Any], object]] = {
     "hosts": lambda value: parse_hosts(_items(value)),
-    "hostfile": lambda value: read_hostfile(Path(_text(value)).expanduser()),
+    "hostfile": lambda value: read_hostfile(Path(os.path.expanduser(_text(value)))),
     "iface": lambda value: tuple(map(parse_selector, _items(value))),
     "transport": _transports,
     "pattern": lambda value: _choices(value, "pattern", PATTERNS),
@@ -132,7 +132,7 @@ PARSERS: dict[str, Callable[[Any], object]] = {
     "min": lambda value: quantities.fraction(_text(value)),
     "time": lambda value: quantities.seconds(_text(value), 1e-3, 600),
     "duration": lambda value: quantities.seconds(_text(value), 1, 30 * 86400),
-    "log": lambda value: Path(_text(value)).expanduser(),
+    "log": lambda value: Path(os.path.expanduser(_text(value))),
     "python": _text,
     "shell_init": _text,
     "name": _text,
@@ -153,7 +153,9 @@ def parse_options(flags: Mapping[str, Any]) -> Options:
         for key, value in config.read(path).items():
             if key not in given and not (names_hosts and key in ("hosts", "hostfile")):
                 beside_config = key == "hostfile" and isinstance(value, str)
-                given[key] = path.parent / Path(value).expanduser() if beside_config else value
+                given[key] = (
+                    path.parent / Path(os.path.expanduser(value)) if beside_config else value
+                )
                 origins[key] = f"{path}: {key}"
     if given.keys() >= {"hosts", "hostfile"}:
         raise UsageError("Give either --hosts or --hostfile, not both.")

@@ -11,6 +11,7 @@ import plotly.graph_objects as go
 from plotly.colors import hex_to_rgb, qualitative
 
 from .. import units
+from ..errors import UsageError
 from ..judge import curves
 from ..plan.catalogue import TRANSPORTS
 from ..results.model import Ceiling, Link, Point, Run, Series
@@ -31,10 +32,42 @@ def for_section(run: Run, section: Section) -> list[go.Figure]:
     pingpongs = [series for series in pairs if series.pattern == "pingpong"]
     figures = [bandwidth(streaming or pingpongs, section.ceiling)] if pairs else []
     figures += [latency(pingpongs)] if pingpongs else []
-    for pattern in dict.fromkeys(s.pattern for s in measured if phrases.is_collective(s)):
-        figures.append(collective([series for series in measured if series.pattern == pattern]))
+    alike: dict[object, list[Series]] = {}
+    for series in filter(phrases.is_collective, measured):
+        alike.setdefault((series.pattern, series.ranks, series.dtype), []).append(series)
+    figures += map(collective, alike.values())
     soaked = [link for link in section.links if link.soak]
     return [*figures, soak(run, soaked)] if soaked else figures
+
+
+def for_pattern(run: Run, pattern: str | None) -> go.Figure:
+    measured = list(dict.fromkeys(series.pattern for series in run.series if series.points))
+    pattern = pattern or ("stream" if "stream" in measured else next(iter(measured), "stream"))
+    if pattern not in measured:
+        raise UsageError(
+            f"This run has no figures for {pattern}. It has: {', '.join(measured) or 'none'}."
+        )
+    chosen = [series for series in run.series if series.points and series.pattern == pattern]
+    unit, per_unit = scale(pattern)
+    figure = by_size(pattern.capitalize(), unit, chosen)
+    for series in chosen:
+        name = f"{phrases.place(series.hosts, series.interfaces)} {phrases.transport_label(series)}"
+        values = [plotted(point, pattern) / per_unit for point in series.points]
+        figure.add_scatter(
+            x=series.sizes, y=values, name=html.escape(name.strip()), mode="lines+markers"
+        )
+    return figure.update_yaxes(type="log") if pattern == "pingpong" else figure
+
+
+def scale(pattern: str) -> tuple[str, float]:
+    """The unit that a pattern is plotted in, and how many base units that is."""
+    if pattern == "pingpong":
+        return "µs, one way", 1e-6
+    return ("Gb/s", 1e9) if pattern in ("link", "stream", "bidir") else ("bus bandwidth, GB/s", 8e9)
+
+
+def plotted(point: Point, pattern: str) -> float:
+    return curves.typical_seconds(point) if pattern == "pingpong" else curves.speed(point)
 
 
 def soak(run: Run, links: Sequence[Link]) -> go.Figure:
@@ -84,7 +117,7 @@ def soak(run: Run, links: Sequence[Link]) -> go.Figure:
 
 
 def bandwidth(all_series: Sequence[Series], ceiling: Ceiling | None) -> go.Figure:
-    figure = _by_size("Bandwidth", "Gb/s", all_series)
+    figure = by_size("Bandwidth", "Gb/s", all_series)
     for series in all_series:
         for (name, rates), dash in zip(_directions(series), _dashes(series), strict=False):
             _add_curve(figure, series, name, [rate / 1e9 for rate in rates], "Gb/s", dash)
@@ -94,8 +127,10 @@ def bandwidth(all_series: Sequence[Series], ceiling: Ceiling | None) -> go.Figur
 
 def collective(all_series: Sequence[Series]) -> go.Figure:
     first = all_series[0]
-    title = f"{first.pattern.capitalize()} on {first.ranks} ranks, {first.dtype}"
-    figure = _by_size(title, "bus bandwidth, GB/s", all_series)
+    title = f"{first.pattern.capitalize()} on {first.ranks} ranks" + f", {first.dtype}" * bool(
+        first.dtype
+    )
+    figure = by_size(title, "bus bandwidth, GB/s", all_series)
     for series in all_series:
         rates = [curves.rate_of(point) / 8e9 for point in series.points]
         _add_curve(figure, series, phrases.transport_label(series), rates, "GB/s")
@@ -104,7 +139,7 @@ def collective(all_series: Sequence[Series]) -> go.Figure:
 
 
 def latency(all_series: Sequence[Series]) -> go.Figure:
-    figure = _by_size(
+    figure = by_size(
         "Latency: median, shaded from least to 99th percentile",
         "µs, one way",
         all_series,
@@ -137,28 +172,31 @@ def blank(title: str, unit: str) -> go.Figure:
             "height": 370,
             "margin": {"l": 60, "r": 20, "t": 40, "b": 40},
             "showlegend": True,
-            "legend": {"orientation": "h", "y": -0.2, "yanchor": "top"},
+            "legend": {"orientation": "h", "y": -0.22, "yanchor": "top"},
             "xaxis": axis,
             "yaxis": {**axis, "title": {"text": unit}, "rangemode": "tozero"},
         }
     )
 
 
-def _by_size(title: str, unit: str, all_series: Sequence[Series]) -> go.Figure:
+def by_size(title: str, unit: str, all_series: Sequence[Series]) -> go.Figure:
     sizes = sorted({point.bytes for series in all_series for point in series.points})
     powers = range(int(math.log2(sizes[0])), math.ceil(math.log2(sizes[-1])) + 1)
     ticks = sizes if len(sizes) <= 3 else [1 << power for power in powers[:: 1 + len(powers) // 9]]
     labels = [units.size(tick) for tick in ticks]
     figure = blank(title, unit)
-    return figure.update_xaxes(title="message size", type="log", tickvals=ticks, ticktext=labels)
+    return figure.update_xaxes(
+        title={"text": "message size", "standoff": 4}, type="log", tickvals=ticks, ticktext=labels
+    )
 
 
 def _directions(series: Series) -> Iterator[tuple[str, list[float]]]:
     name = f"{phrases.transport_label(series)} {series.pattern}"
     ends = series.hosts if len(series.hosts) == 2 else ["rank 0", "rank 1"]
-    is_directed = series.pattern == "bidir" or (series.pattern == "stream" and ends is series.hosts)
+    has_reverse = series.points[0].reverse_bits_per_s is not None
+    is_directed = has_reverse or (series.pattern == "stream" and ends is series.hosts)
     yield name + f" {ends[0]} → {ends[1]}" * is_directed, [p.bits_per_s for p in series.points]
-    if series.pattern == "bidir":
+    if has_reverse:
         yield f"{name} {ends[1]} → {ends[0]}", [p.reverse_bits_per_s or 0 for p in series.points]
 
 

@@ -1,14 +1,18 @@
 """The HTML report: one file, which needs no network."""
 
+from collections.abc import Sequence
+
 import jinja2
+from plotly.graph_objects import Figure
 from plotly.offline import get_plotlyjs
 
 from .. import units
 from ..judge import curves
 from ..judge.findings.wording import clock_time
+from ..results.comparison import Comparison
 from ..results.model import Run
 from ..textfile import printable
-from . import checkup, figures, phrases
+from . import changes, checkup, figures, overlays, phrases
 from .sections import sections, skips
 
 _TEMPLATES = jinja2.Environment(
@@ -22,15 +26,47 @@ _TEMPLATES = jinja2.Environment(
     ),
 )
 _TEMPLATES.globals.update(
-    units=units, phrases=phrases, curves=curves, checkup=checkup, clock_time=clock_time
+    units=units,
+    phrases=phrases,
+    curves=curves,
+    checkup=checkup,
+    changes=changes,
+    clock_time=clock_time,
 )
+_TEMPLATES.filters["describe"] = changes.difference
 
 
 def render(run: Run) -> str:
     parts = sections(run)
-    plots = [
-        [figure.to_plotly_json() for figure in figures.for_section(run, part)] for part in parts
-    ]
-    return _TEMPLATES.get_template("report.html").render(
-        run=run, sections=parts, skips=skips(run), plots=plots, plotly=get_plotlyjs()
+    subject = (
+        run.name
+        or phrases.host_names([host.name for host in run.hosts])
+        or run.options.get("files", "")
+    )
+    plots = [figures.for_section(run, part) for part in parts]
+    return _page(
+        "report.html",
+        f"netbench {run.kind}: {subject}",
+        plots,
+        run=run,
+        sections=parts,
+        skips=skips(run),
+    )
+
+
+def overlay(runs: Sequence[Run], comparison: Comparison | None = None) -> str:
+    groups = overlays.groups(runs, with_ratios=comparison is not None)
+    title = (
+        f"netbench compare: {changes.title(comparison)}"
+        if comparison
+        else f"netbench: {len(runs)} runs"
+    )
+    headings, plots = [heading for heading, _ in groups], [own for _, own in groups]
+    return _page("overlay.html", title, plots, runs=runs, comparison=comparison, headings=headings)
+
+
+def _page(template: str, title: str, plots: Sequence[Sequence[Figure]], **content: object) -> str:
+    as_json = [[figure.to_plotly_json() for figure in own] for own in plots]
+    return _TEMPLATES.get_template(template).render(
+        title=title, plots=as_json, plotly=get_plotlyjs(), **content
     )

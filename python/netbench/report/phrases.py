@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from .. import units
 from ..judge import curves, verdicts
 from ..judge.findings.wording import clock_time
-from ..plan.catalogue import PATTERNS
 from ..results.model import Link, Point, Run, Series
 
 MARKS = {"pass": "✓", "fail": "✗", "unknown": "?"}
@@ -26,6 +25,15 @@ def host_list(hosts: Sequence[str]) -> str:
     return ", ".join(hosts) if len(hosts) <= 4 else f"{hosts[0]} and {len(hosts) - 1} more"
 
 
+def run_label(run: Run) -> str:
+    return " ".join(filter(None, [run.name, run.started[:19].replace("T", " ")]))
+
+
+def tally(status: str, verdicts: Sequence[str]) -> str:
+    counts = [f"{count} {verdict}" for verdict, count in sorted(Counter(verdicts).items())]
+    return ", ".join(counts + [status] * (status != "complete")) or "–"
+
+
 def place(hosts: Sequence[str], interfaces: Mapping[str, Sequence[str]]) -> str:
     return f"{host_names(hosts)} {interface_names(hosts, interfaces)}".strip()
 
@@ -35,6 +43,8 @@ def direction(hosts: Sequence[str], interfaces: Mapping[str, Sequence[str]]) -> 
 
 
 def link_rate(link: Link) -> str:
+    if link.fault and link.fault.kind == "corrupt":
+        return "the data arrives damaged"
     if not link.bits_per_s:
         return verdicts.NO_TRAFFIC if link.verdict == "fail" else "not measured"
     rate = units.bit_rate(link.bits_per_s)
@@ -117,7 +127,7 @@ def transport_label(series: Series) -> str:
 
 
 def is_collective(series: Series) -> bool:
-    return series.pattern in PATTERNS and PATTERNS[series.pattern].is_collective
+    return series.pattern not in ("pingpong", "stream", "bidir")
 
 
 def latency(point: Point) -> str:
@@ -130,12 +140,12 @@ def headline(series: Series) -> str:
     """The one figure that a series is best known by."""
     if series.pattern == "pingpong":
         return latency(series.points[0])
-    if series.pattern == "bidir":
+    if series.points[0].reverse_bits_per_s is not None:
         best = max(series.points, key=lambda p: p.bits_per_s + (p.reverse_bits_per_s or 0))
         return (
             f"→ {units.bit_rate(best.bits_per_s)} ← {units.bit_rate(best.reverse_bits_per_s or 0)}"
         )
-    rate = curves.rate_of(curves.peak(series.points))
+    rate = curves.rate_of(curves.peak(curves.sustained(series)))
     return units.byte_rate(rate) if is_collective(series) else units.bit_rate(rate)
 
 
@@ -146,5 +156,6 @@ def series_outcome(series: Series) -> str:
 def proof(series: Series) -> str:
     """What a library said of the way that it sent the data."""
     return ", ".join(
-        v if k in ("library", "caveat") else f"{k} {v}" for k, v in series.details.items()
+        v if k in ("library", "caveat", "definition") else f"{k} {v}"
+        for k, v in series.details.items()
     )

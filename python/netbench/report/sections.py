@@ -1,11 +1,12 @@
 """A run sorted by where things ran: a section for each link, and one for each host."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .. import units
 from ..judge import curves, verdicts
-from ..results.model import Ceiling, Link, Run, Series
+from ..results.model import UNNAMED_HOSTS, Ceiling, Link, Run, Series
 from . import phrases
 
 
@@ -35,10 +36,12 @@ class Section:
 
     @property
     def title(self) -> str:
+        if not self.hosts:
+            return "imported"
         if len(self.hosts) == 1:
             return f"within {self.hosts[0]}"
         interfaces = phrases.interface_names(self.hosts, self.interfaces)
-        return f"{phrases.host_names(self.hosts)}  {interfaces}"
+        return f"{phrases.host_names(self.hosts)}  {interfaces}".strip()
 
     @property
     def ceiling(self) -> Ceiling | None:
@@ -49,6 +52,8 @@ class Section:
     def advice(self) -> str | None:
         if not any(link.reason == verdicts.NO_CEILING for link in self.links):
             return None
+        if not self.interfaces:
+            return "To judge it, import it again with its line rate, such as --expect 10G."
         how = phrases.HOW_TO_STATE_A_CEILING.format(interface=self.interfaces[self.hosts[0]][0])
         return f"This link does not report a real speed, so it has no ceiling. {how}"
 
@@ -56,7 +61,11 @@ class Section:
         if len(self.hosts) == 1:
             return "TCP is over loopback" if any(one.interfaces for one in self.series) else ""
         known = {host.name: host for host in run.hosts}
-        ends = [known[h].interface(self.interfaces[h][0]) for h in self.hosts if h in known]
+        ends = [
+            known[h].interface(self.interfaces[h][0])
+            for h in self.hosts
+            if h in known and h in self.interfaces
+        ]
         mtus = "/".join(dict.fromkeys(str(end.mtu) for end in ends if end.mtu))
         ceiling = self.ceiling
         line = (
@@ -68,27 +77,31 @@ class Section:
         return ", ".join(filter(None, [line + stated, mtus and f"MTU {mtus}", "IPv6" * is_ipv6]))
 
     def rows(self) -> list[Row]:
-        by_transport: dict[str, list[Series]] = {}
+        # An imported file can hold the same test several times, and each gets a row.
+        by_transport: dict[tuple[str, int], list[Series]] = {}
+        seen: Counter[tuple[str, str]] = Counter()
         for series in self.series:
-            by_transport.setdefault(series.transport, []).append(series)
+            seen[series.transport, series.pattern] += 1
+            repeat = seen[series.transport, series.pattern]
+            by_transport.setdefault((series.transport, repeat), []).append(series)
         return [self._row(own) for own in by_transport.values()]
 
     def _row(self, own: list[Series]) -> Row:
         measured = {series.pattern: series for series in own if series.points}
         stream = measured.get("stream")
-        half = curves.half_peak_bytes(stream.points) if stream else None
+        half = curves.half_peak_bytes(curves.sustained(stream)) if stream else None
         figures = {pattern: phrases.headline(series) for pattern, series in measured.items()}
         ranks = {
             series.ranks
             for series in measured.values()
-            if series.ranks > len(self.hosts) and series.ranks > 2
+            if phrases.is_collective(series) and series.ranks > max(2, len(self.hosts))
         }
         return Row(
             label=phrases.transport_label(stream or measured.get("bidir") or own[0]),
             latency=figures.pop("pingpong", ""),
             peak=figures.pop("stream", ""),
             of_ceiling=self._of_ceiling(stream) if stream else "",
-            half_peak=units.size(float(f"{half:.2g}")) if half else "",
+            half_peak=units.size(round(half)) if half else "",
             allreduce=figures.pop("allreduce", ""),
             curve=[point.bits_per_s for point in stream.points] if stream else [],
             others=[f"{pattern} {figure}" for pattern, figure in figures.items()]
@@ -100,7 +113,9 @@ class Section:
     def _of_ceiling(self, stream: Series) -> str:
         if not stream.ceiling:
             return ""
-        share = units.percent(curves.peak(stream.points).bits_per_s / stream.ceiling.bits_per_s)
+        share = units.percent(
+            curves.peak(curves.sustained(stream)).bits_per_s / stream.ceiling.bits_per_s
+        )
         same = [link for link in self.links if link.transport == stream.transport]
         note = phrases.limit_note(same[0]) if same else ""
         return f"{share} ({note})" if note in ("cpu", "pcie") else share
@@ -109,7 +124,7 @@ class Section:
 def _remarks(measured: Iterable[Series]) -> Iterator[str]:
     """What the transport's name does not already say."""
     for series in measured:
-        if series.transport == "mpi" or "nccl" in series.transport:
+        if series.details and (series.transport in ("mpi", "rdma") or "nccl" in series.transport):
             yield phrases.proof(series)
 
 
@@ -149,7 +164,8 @@ def sections(run: Run) -> list[Section]:
         return found.setdefault(key, Section(hosts, interfaces))
 
     for link in run.links:
-        section([link.sender, link.receiver], link.interfaces).links.append(link)
+        ends = link.sender, link.receiver
+        section([] if ends == UNNAMED_HOSTS else list(ends), link.interfaces).links.append(link)
     for series in run.series:
         if series.status != "skipped":
             section(series.hosts, series.interfaces).series.append(series)

@@ -7,15 +7,23 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from ..results.comparison import Comparison
 from ..results.model import Finding, Link, Run
 from ..textfile import printable
-from . import checkup, phrases
+from . import changes, checkup, phrases
 from .sections import Row, Section, sections, skips
 
 BARS = "▁▂▃▄▅▆▇█"
 SPARK_LENGTH = 8
 VERDICT_STYLES = {"pass": "green", "fail": "bold red", "unknown": "yellow"}
 SEVERITY_STYLES = {"error": "bold red", "warning": "yellow", "note": "cyan"}
+OUTCOME_STYLES = {
+    "regression": "bold red",
+    "improvement": "green",
+    "inconclusive": "",
+    "same": "dim",
+}
+CHANGES_ON_A_SCREEN = 8
 LIMIT_NOTES = {"cpu": " (cpu)", "pcie": " (a PCIe ceiling)"}
 COLUMNS = {
     "latency": "latency",
@@ -63,6 +71,53 @@ def show(run: Run, console: Console) -> None:
         say("\n".join(checkup.settings_script(run)))
 
 
+def show_each(runs: Sequence[Run], console: Console) -> None:
+    for run in runs:
+        if len(runs) > 1:
+            console.rule(plain(f"{run.kind} {phrases.run_label(run)}"), align="left")
+        show(run, console)
+
+
+def show_comparison(comparison: Comparison, console: Console) -> None:
+    """Every clear change, and of the rest as many as fit a screen."""
+
+    def say(text: str, style: str = "") -> None:
+        console.print(plain(text, style), soft_wrap=True)
+
+    say(changes.title(comparison), "bold")
+    ordered = changes.clear_first(comparison)
+    clear = sum(change.outcome in ("regression", "improvement") for change in ordered)
+    shown = ordered[: max(clear, CHANGES_ON_A_SCREEN)]
+    # Each series' name gets a line of its own, so that the figures fit 80 columns.
+    rows = {id(change): changes.row(change) for change in shown}
+    measured = [changes.HEADINGS, *(rows[id(change)] for change in shown if change.interval)]
+    widths = [max(map(len, column)) for column in zip(*measured, strict=True)]
+
+    def figures(cells: Sequence[str]) -> str:
+        return "  ".join([f"  {cells[0]:1}", *map(str.ljust, cells[3:], widths[3:])]).rstrip()
+
+    if len(measured) > 1:
+        say(figures(changes.HEADINGS), "dim")
+    for subject in dict.fromkeys(tuple(row[1:3]) for row in rows.values()):
+        say(" ".join(subject).strip())
+        for change in (one for one in shown if tuple(rows[id(one)][1:3]) == subject):
+            say(figures(rows[id(change)]), OUTCOME_STYLES[change.outcome])
+    if len(shown) < len(ordered):
+        say(
+            f"… and {len(ordered) - len(shown)} more, none of them a clear change. --format "
+            "markdown lists all.",
+            "dim",
+        )
+    if comparison.setup:
+        say("What differs in the set-up:", "bold")
+    for difference in comparison.setup:
+        say(f"  {changes.difference(difference)}")
+    for remark in changes.remarks(comparison):
+        say(remark)
+    for number, line in enumerate(changes.conclusion(comparison)):
+        say(line, "" if number else "bold")
+
+
 def _show_finding(finding: Finding, console: Console) -> None:
     doubt = " (suspected)" if finding.certainty == "suspected" else ""
     label = plain(f"{finding.severity} {finding.code}{doubt}: ", SEVERITY_STYLES[finding.severity])
@@ -88,7 +143,10 @@ def _section(section: Section, run: Run) -> Iterator[RenderableType]:
         yield _indented(plain(f"both ways at once: {together}"))
     for link in section.links:
         if link.soak:
-            yield _indented(plain(f"soak {phrases.soak_outcome(run, link)}"))
+            rates, _, events = phrases.soak_outcome(run, link).rpartition("; ")
+            yield _indented(plain(f"soak {rates}\n  {events}"))
+        if run.kind == "import" and link.reason and link.ceiling:
+            yield _indented(plain(f"{link.verdict}: {link.reason}"))
         if link.fault and link.fault.kind != "connect":
             yield _indented(
                 plain(

@@ -97,6 +97,8 @@ class Reach(Struct, kw_only=True):
     routed_by: str | None = None
     #: The largest IP packet that arrived whole; null if no probe did.
     largest_packet: int | None = None
+    #: The path's MTU as the sender's kernel had it after the probes.
+    known_mtu: int | None = None
 
     def interface_of(self, host: str) -> str:
         return self.interfaces[host][0]

@@ -1,13 +1,22 @@
 """A run, as it is stored. `docs/result-format.md` describes the fields. Units are base units."""
 
-from typing import Any, Literal
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct, field
 
 from .evidence import Fault, Reach, TcpStats, Trial, UntestedPort
 from .inventory import Host
 
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+    from plotly.graph_objects import Figure
+
 FORMAT = 1
+# The ends of an imported link, if neither the file nor the user names them.
+UNNAMED_HOSTS = ("first host", "second host")
 
 Verdict = Literal["pass", "fail", "unknown"]
 Severity = Literal["error", "warning", "note"]
@@ -70,6 +79,32 @@ class Series(Struct, kw_only=True):
     details: dict[str, str] = {}
     points: list[Point] = []
 
+    @property
+    def sizes(self) -> NDArray[np.int64]:
+        """Each point's message size, in bytes."""
+        return _array([point.bytes for point in self.points], "int64")
+
+    @property
+    def bits_per_s(self) -> NDArray[np.float64]:
+        return _array([point.bits_per_s for point in self.points])
+
+    @property
+    def bus_bits_per_s(self) -> NDArray[np.float64]:
+        """NaN unless this is a collective."""
+        return _array([point.bus_bits_per_s for point in self.points])
+
+    def seconds(
+        self, statistic: Literal["p50", "mean", "p99", "min", "max"] = "p50"
+    ) -> NDArray[np.float64]:
+        """The time of one operation at each size; NaN where an imported file does not give it."""
+        return _array([getattr(point.seconds, statistic) for point in self.points])
+
+
+def _array(values: list[Any], dtype: str = "float64") -> NDArray[Any]:
+    import numpy as np
+
+    return np.array(values, dtype=dtype)
+
 
 class Link(Struct, kw_only=True):
     """One direction of one link, and the verdict on it."""
@@ -91,6 +126,8 @@ class Link(Struct, kw_only=True):
     reason: str | None = None
     fault: Fault | None = None
     trials: list[Trial] = []
+    #: For an imported figure, its tool and how that defines it.
+    details: dict[str, str] = {}
     #: By host, how far its interface's fault counters rose during the test.
     counters: dict[str, dict[str, int]] = {}
     #: By host, what the port's pluggable module says. It is read only if the link falls short.
@@ -152,3 +189,14 @@ class Run(Struct, kw_only=True):
 
     def host(self, name: str) -> Host:
         return next(host for host in self.hosts if host.name == name)
+
+    def figure(self, pattern: str | None = None) -> Figure:
+        """A plotly figure of one pattern on every link and transport; by default, of `stream`."""
+        from ..report import figures
+
+        return figures.for_pattern(self, pattern)
+
+    def _repr_markdown_(self) -> str:
+        from ..report import markdown
+
+        return markdown.runs([self])

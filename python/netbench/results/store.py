@@ -23,6 +23,13 @@ def encode(run: Run) -> bytes:
     return msgspec.json.encode(run) + b"\n"
 
 
+def schema() -> str:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    described = msgspec.json.schema(Run)
+    described["$defs"]["Run"]["required"].append("format")
+    return msgspec.json.format(msgspec.json.encode(dialect | described), indent=1).decode()
+
+
 def load(path: str | os.PathLike[str]) -> Run:
     """Reads a stored run."""
     data = textfile.read_bytes(Path(path), "run", textfile.LARGE_FILE_LIMIT)
@@ -45,9 +52,15 @@ def report_path(path: Path) -> Path:
 
 
 def refuse_overwrite(path: Path, force: bool) -> None:
-    if path.exists() and not path.is_file():
+    try:
+        path.stat()
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise UsageError(f"Cannot write to {path}: {error.strerror}.") from None
+    if not path.is_file():
         raise UsageError(f"{path} is not a plain file, so it cannot be written to.")
-    if path.exists() and not force:
+    if not force:
         raise UsageError(f"{path} already exists. Choose another name, or add --force.")
 
 
@@ -62,7 +75,7 @@ def check_destination(out: Path, force: bool) -> None:
         refuse_overwrite(out, force)
         refuse_overwrite(report_path(out), force)
     folder = (out if _is_folder(out) else out.parent).absolute()
-    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise UsageError(f"Cannot write in {existing}. Choose another place with --out.")
 
@@ -78,7 +91,7 @@ def reserve(run: Run, hosts: list[str], out: Path, force: bool) -> Path:
 
 
 def _is_folder(out: Path) -> bool:
-    return out == DEFAULT_FOLDER or out.is_dir()
+    return out == DEFAULT_FOLDER or os.path.isdir(out)
 
 
 def _reserve_in(folder: Path, stem: str, extension: str) -> Path:
@@ -96,7 +109,9 @@ def _reserve_in(folder: Path, stem: str, extension: str) -> Path:
 
 def _stem(run: Run, hosts: list[str]) -> str:
     named = hosts if len(hosts) <= 3 else [hosts[0], f"and-{len(hosts) - 1}-more"]
-    label = re.sub(r"[^A-Za-z0-9_.]+", "-", run.name or "-".join(named)).strip("-.")[:60]
+    label = re.sub(
+        r"[^A-Za-z0-9_.]+", "-", run.name or run.options.get("files") or "-".join(named)
+    ).strip("-.")[:60]
     return f"{datetime.fromisoformat(run.started):%Y%m%d-%H%M}-{run.kind}-{label}".rstrip("-")
 
 
@@ -110,5 +125,5 @@ def replace(path: Path, data: bytes) -> None:
     except OSError as error:
         raise NetbenchError(f"Cannot write {path}: {error.strerror}.") from None
     finally:
-        if draft.exists():
+        if os.path.exists(draft):
             draft.unlink()

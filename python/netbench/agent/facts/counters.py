@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from . import ethtool, listing, read, read_int
-from .interfaces import NET
+from .interfaces import ARPHRD_INFINIBAND, NET
 
 GENERIC = ("statistics/rx_crc_errors", "statistics/rx_missed_errors", "carrier_changes")
 MLX5 = (
@@ -22,18 +22,21 @@ def traffic() -> dict[str, tuple[int, int]]:
     rows = (line.rpartition(":") for line in (read("/proc/net/dev") or "").splitlines()[2:])
     columns = {name.strip(): figures.split() for name, _, figures in rows}
     return {
-        name: (int(figures[0]) + _by_rdma(name, "rcv"), int(figures[8]) + _by_rdma(name, "xmit"))
+        name: (_total(name, int(figures[0]), "rcv"), _total(name, int(figures[8]), "xmit"))
         for name, figures in columns.items()
     }
 
 
-def _by_rdma(interface: str, direction: str) -> int:
+def _total(interface: str, by_ip: int, direction: str) -> int:
     """RDMA bypasses the interface's statistics. Its own are in units of four bytes."""
     devices = f"{NET}/{interface}/device/infiniband"
     paths = (
         f"{devices}/{name}/ports/1/counters/port_{direction}_data" for name in listing(devices)
     )
-    return sum(4 * (read_int(path) or 0) for path in paths)
+    by_rdma = sum(4 * (read_int(path) or 0) for path in paths)
+    # An InfiniBand port's counters already hold the IP traffic that runs over it.
+    is_infiniband = by_rdma and read_int(f"{NET}/{interface}/type") == ARPHRD_INFINIBAND
+    return by_rdma if is_infiniband else by_ip + by_rdma
 
 
 def faults(interface: str) -> dict[str, int]:

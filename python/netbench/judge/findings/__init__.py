@@ -32,13 +32,15 @@ SETUP_RULES: Sequence[Callable[[Run], Iterable[Finding]]] = (
     libraries.slow_layer,
 )
 # As an error, one of these accounts for whatever its port then measures.
-ACCOUNTS_FOR_A_LINK = ("blocked", "mtu-blackhole", "under-negotiated", "pcie-downgraded")
+ACCOUNTS_FOR_A_PORT = ("under-negotiated", "pcie-downgraded")
 
 # What happened to one direction of a link. Each can cause the symptoms of those after it, so
 # only the first that applies is reported.
 LINK_RULES: Sequence[Callable[[Run, Link], Finding | None]] = (
     steadiness.link_flap,
     hardware.cable_errors,
+    hardware.damaged_data,
+    ports.refused_later,
     shortfall.above_ceiling,
     shortfall.packet_loss,
     shortfall.link_busy,
@@ -54,9 +56,12 @@ SEVERITIES = ("error", "warning", "note")
 
 def diagnose(run: Run, observed: Sequence[Finding] = ()) -> list[Finding]:
     """The gravest first, and within a severity causes before symptoms."""
+    # Another tool's output holds none of the evidence that the rules need.
+    if run.kind == "import":
+        return []
     found = [*observed, *(finding for rule in SETUP_RULES for finding in rule(run))]
     for _, directions in itertools.groupby(run.links, key=lambda link: link.interfaces):
-        open_cases = [link for link in directions if not _is_accounted_for(link, found)]
+        open_cases = [link for link in directions if not _is_accounted_for(run, link, found)]
         causes = list(filter(None, (_root_cause(run, link) for link in open_cases)))
         # Trouble in one direction upsets the other, which carries its acknowledgements.
         errors = [cause for cause in causes if cause.severity == "error"]
@@ -74,14 +79,12 @@ def _root_cause(run: Run, link: Link) -> Finding | None:
     return next(iter(by_severity(causes) if link.verdict == "fail" else causes), None)
 
 
-def _is_accounted_for(link: Link, found: Sequence[Finding]) -> bool:
-    return any(
-        finding.code in ACCOUNTS_FOR_A_LINK
+def _is_accounted_for(run: Run, link: Link, found: Sequence[Finding]) -> bool:
+    reaches = [reach for reach in run.reachability if reach.interfaces == link.interfaces]
+    return any(ports.is_blocked(run, r) or ports.is_blackhole(run, r) for r in reaches) or any(
+        finding.code in ACCOUNTS_FOR_A_PORT
         and finding.severity == "error"
-        and any(
-            finding.host in (None, host) and finding.interface in names
-            for host, names in link.interfaces.items()
-        )
+        and finding.interface in link.interfaces.get(finding.host or "", ())
         for finding in found
     )
 

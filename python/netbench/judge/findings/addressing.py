@@ -14,7 +14,9 @@ from .wording import ends, on, word
 
 def _cards_on_its_subnet(run: Run, reach: Reach) -> list[Interface]:
     address = ipaddress.ip_address(reach.addresses[reach.sender])
-    cards = (card for card in run.host(reach.sender).interfaces if card.carrier)
+    cards = (
+        card for card in run.host(reach.sender).interfaces if card.carrier and card.kind != "wifi"
+    )
     return [card for card in cards if any(address in own.network for own in addresses_of(card))]
 
 
@@ -27,7 +29,8 @@ def shared_subnet(run: Run) -> Iterator[Finding]:
     for host in run.hosts:
         linked = {r.interface_of(host.name) for r in run.reachability if r.sender == host.name}
         subnets: dict[ipaddress.IPv4Network | ipaddress.IPv6Network, list[str]] = {}
-        for card in host.interfaces:
+        # Wi-Fi beside a cable is usual. If it takes the traffic, that is a wrong path.
+        for card in (card for card in host.interfaces if card.kind != "wifi"):
             for subnet in {
                 a.network for a in addresses_of(card) if card.carrier and not a.is_link_local
             }:

@@ -91,6 +91,23 @@ def cable_errors(run: Run, link: Link) -> Finding | None:
     return None
 
 
+def damaged_data(run: Run, link: Link) -> Finding | None:
+    if not link.fault or link.fault.kind != "corrupt":
+        return None
+    host, port = ends(run, link)[1]
+    return Finding(
+        code="cable-errors",
+        severity="error",
+        certainty="suspected",
+        host=host.name,
+        interface=port.name,
+        evidence=f"Data from {link.sender} reached {host.name} changed, in a way that TCP's "
+        "checksum missed. A card, its driver or the memory of either host damages data.",
+        fix="Test again without offloads, and then test the memory. "
+        + on(host, f"sudo ethtool -K {word(port)} rx off tx off"),
+    )
+
+
 def describe_modules(link: Link) -> str:
     """Each module's make and its alarms. The stored run has the rest."""
     sentences = []

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ...plan.selection import Address, addresses_of
 from ...results.evidence import Reach
 from ...results.inventory import Host, Interface
-from ...results.model import Finding, Run
+from ...results.model import Finding, Link, Run
 from ..ceilings import line_rate
 from .wording import between, ends, first_interface, linked_ports, on, word
 
@@ -50,9 +50,7 @@ def no_address(run: Run) -> Iterator[Finding]:
         is_tested = (host, port) in link_local
         if speed < working and not is_tested:
             continue
-        peer_is_ready = any(
-            p is not host and i.carrier and _configured(i) for p, i in _untested(run)
-        )
+        peer_is_ready = _partner(run, host, port) is not None
         consequence = (
             "It was tested over link-local IPv6, which MPI and Gloo cannot use."
             if is_tested
@@ -69,10 +67,30 @@ def no_address(run: Run) -> Iterator[Finding]:
         )
 
 
+def is_blocked(run: Run, reach: Reach) -> bool:
+    """A link that carried traffic later was only down for a moment."""
+    same = (link for link in run.links if link.interfaces == reach.interfaces)
+    return bool(reach.error) and not any(k.bits_per_s for k in same if k.sender == reach.sender)
+
+
+def refused_later(run: Run, link: Link) -> Finding | None:
+    if not link.fault or link.fault.kind != "connect":
+        return None
+    receiver, port = ends(run, link)[1]
+    return Finding(
+        code="blocked",
+        severity="error",
+        certainty="suspected",
+        host=receiver.name,
+        interface=port.name,
+        evidence=f"{link.sender} reached {receiver.name} over {port.name} at first, and then "
+        f"could not ({link.fault.message.splitlines()[0]}).",
+        fix=f"Look for a limit on new connections. {on(receiver, 'sudo nft list ruleset')}",
+    )
+
+
 def blocked(run: Run) -> Iterator[Finding]:
-    # A link that carried traffic later was only down for a moment.
-    carried = [(link.sender, link.interfaces) for link in run.links if link.bits_per_s]
-    refused = [r for r in run.reachability if r.error and (r.sender, r.interfaces) not in carried]
+    refused = [reach for reach in run.reachability if is_blocked(run, reach)]
     for reach in refused:
         both = sum(other.interfaces == reach.interfaces for other in refused) == 2
         (sender, near), (receiver, far) = ends(run, reach)
@@ -108,7 +126,9 @@ def blocked(run: Run) -> Iterator[Finding]:
 
 
 def is_blackhole(run: Run, reach: Reach) -> bool:
-    return reach.largest_packet is not None and reach.largest_packet < _mtu(run, reach)
+    """A router that refuses a large packet and says so does no harm."""
+    sent = min(_mtu(run, reach), reach.known_mtu or 1 << 16)
+    return reach.largest_packet is not None and reach.largest_packet < sent
 
 
 def mtu_blackhole(run: Run) -> Iterator[Finding]:

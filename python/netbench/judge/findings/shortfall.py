@@ -146,7 +146,8 @@ def window_limited(run: Run, link: Link) -> Finding | None:
         (sender, "net.ipv4.tcp_wmem", single.tcp.send_buffer_limited_seconds),
     ):
         limit, share = _buffer_limit(host, setting), (waited or 0) / (single.tcp.busy_seconds or 1)
-        if limit and limit < needed:
+        is_the_cause = share >= 0.5 and not verdicts.is_cpu_bound(single)
+        if limit and limit < needed and (is_the_cause or limit < TINY_BUFFER):
             wanted = max(32 << 20, 1 << int(2 * needed).bit_length())
             return Finding(
                 code="window-limited",
@@ -237,10 +238,9 @@ def slow_link(run: Run, link: Link) -> Finding | None:
 
 def _shortfall(run: Run, link: Link) -> str:
     if link.reason == verdicts.SLOWED and link.soak:
-        return (
-            "under three quarters of its earlier rate "
-            f"{occasions(run, verdicts.unexplained(link.soak, 'slow'))}"
-        )
+        spells = occasions(run, verdicts.unexplained(link.soak, "slow"))
+        mean = f"over the soak, with a mean of {units.bit_rate(link.soak.bits_per_s)}"
+        return f"under three quarters of its earlier rate {spells or mean}"
     if link.reason == verdicts.SLOW_BOTH_WAYS:
         return (
             f"{_of_ceiling(link, link.both_ways_bits_per_s or 0)} when both directions are loaded"

@@ -1,0 +1,112 @@
+"""Rules on evidence that the lab cannot stage, most of which must not raise an alarm."""
+
+import pytest
+
+from netbench.judge import findings, logs, verdicts
+from netbench.results.evidence import EndLoad, Event, Fault, Reach, TcpStats, Timeline, UntestedPort
+from netbench.results.model import Ceiling, Link, Run
+from support.builders import card, host, trial
+
+
+def run_of(*ports_of_hosts, sysctls=None):
+    hosts = [
+        host(name, *ports, sysctls=sysctls or {})
+        for name, ports in zip("abc", ports_of_hosts, strict=False)
+    ]
+    return Run(kind="verify", started="2026-01-01T00:00:00+00:00", hosts=hosts)
+
+
+def join(run, sender, receiver, *trials, reach=None, **fields):
+    ends = {
+        "sender": sender,
+        "receiver": receiver,
+        "interfaces": {sender: ["e"], receiver: ["e"]},
+        "addresses": {h: run.host(h).interface("e").addresses[0][:-3] for h in (sender, receiver)},
+    }
+    link = Link(**ends, trials=list(trials), **{"ceiling": Ceiling(100e9, "wire"), **fields})
+    verdicts.judge(link, run.pass_mark)
+    run.links.append(link)
+    run.reachability.append(Reach(**ends, **{"routed_by": "e", **(reach or {})}))
+    return link
+
+
+def codes(run):
+    return [(finding.code, finding.severity) for finding in findings.diagnose(run)]
+
+
+def port(number, **fields):
+    return card("e", f"10.0.0.{number}/24", **fields)
+
+
+def soak(gigabits, *events):
+    made = trial(gigabits, both_ways=True, timeline=Timeline(began=0), events=list(events))
+    made.seconds = 1800
+    return made
+
+
+def test_a_soak_that_is_slow_throughout_fails():
+    run = run_of([port(1)], [port(2)])
+    assert join(run, "a", "b", trial(100), trial(99, both_ways=True), soak(10)).verdict == "fail"
+    assert codes(run) == [("slow-link", "error")]
+
+
+def test_a_slow_spell_counts_on_a_link_with_no_ceiling():
+    run = run_of([port(1)], [port(2)])
+    link = join(run, "a", "b", trial(9), soak(8, Event("slow", None, 60, 100)), ceiling=None)
+    assert (link.verdict, "00:01:00 for 100 s" in findings.diagnose(run)[0].evidence) == (
+        "fail",
+        True,
+    )
+
+
+@pytest.mark.parametrize(("waited", "code"), [(0.0, "slow-link"), (0.4, "window-limited")])
+def test_default_buffers_are_blamed_only_if_tcp_waited_for_them(waited, code):
+    run = run_of([port(1)], [port(2)], sysctls={"net.ipv4.tcp_wmem": "4096 16384 4194304"})
+    tcp = TcpStats(min_rtt_seconds=200e-6, busy_seconds=0.5, send_buffer_limited_seconds=waited)
+    join(run, "a", "b", trial(13, tcp=tcp))
+    assert codes(run) == [(code, "error")]
+
+
+@pytest.mark.parametrize(("known", "expected"), [(1500, []), (9000, [("mtu-blackhole", "error")])])
+def test_a_router_that_says_too_big_is_no_black_hole(known, expected):
+    run = run_of([port(1, mtu=9000)], [port(2, mtu=9000)])
+    join(run, "a", "b", trial(95), reach={"largest_packet": 1500, "known_mtu": known})
+    assert codes(run) == expected
+
+
+def test_one_blocked_pair_does_not_hide_a_slow_one():
+    run = run_of([port(1)], [port(2)], [port(3)])
+    for way in ("ab", "ba"):
+        join(run, *way, reach={"error": "Connection timed out"}, fault=Fault("connect", "a", "no"))
+    join(run, "a", "c", trial(20))
+    assert codes(run) == [("blocked", "error"), ("slow-link", "error")]
+
+
+@pytest.mark.parametrize(("kind", "code"), [("corrupt", "cable-errors"), ("connect", "blocked")])
+def test_every_fault_that_fails_a_link_has_a_finding(kind, code):
+    run = run_of([port(1)], [port(2)])
+    join(run, "a", "b", fault=Fault(kind, "b", "it went wrong"))
+    assert codes(run) == [(code, "error")]
+
+
+def test_wifi_on_the_same_network_and_a_spare_port_are_no_errors():
+    wifi = card("w", "10.0.0.9/24", kind="wifi")
+    run = run_of(
+        [port(1), wifi, card("spare")], [port(2), card("bmc", "172.16.0.2/24", gigabits=1)]
+    )
+    run.untested = [UntestedPort("a", "spare", "no address"), UntestedPort("b", "bmc", "alone")]
+    join(run, "a", "b", trial(95))
+    assert codes(run) == [("no-address", "warning")]
+
+
+def test_a_busy_core_does_not_excuse_a_link_that_more_streams_left_idle():
+    one = trial(30, sender=EndLoad(thread_share=0.95))
+    assert join(run_of([port(1)], [port(2)]), "a", "b", one, trial(29, 2)).verdict == "fail"
+
+
+def test_a_harmless_warning_does_not_hide_a_time_out():
+    lines = [
+        "UserWarning: Failed to initialize NumPy: No module named 'numpy'",
+        "Watchdog caught collective operation timeout",
+    ]
+    assert [finding.code for finding in logs.explain(lines)] == ["stall"]
