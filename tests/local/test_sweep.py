@@ -6,8 +6,10 @@ import pty
 import signal
 
 import pytest
+import typer
 
 import netbench
+from netbench.cli import app
 from netbench.plan.catalogue import PATTERNS
 from support import cli, forbid_cma, needs
 
@@ -175,3 +177,10 @@ def test_a_terminal_gets_live_progress(tmp_path, monkeypatch):
     assert pty.spawn(command, watch, lambda _: b"") == 0
     assert b"of 5, 8 B" in b"".join(shown)
     assert b"[1/3]" not in b"".join(shown)
+
+
+def test_no_flags_placeholder_is_its_own_name():
+    """Older releases of typer take such a placeholder for the flag's spelling, as in --SIZES."""
+    commands = typer.main.get_command(app).commands.values()
+    flags = [flag for command in commands for flag in command.params]
+    assert [flag.name for flag in flags if (flag.metavar or "").lower() == flag.name] == []

@@ -25,7 +25,7 @@ def compare(
     transport: Annotated[
         flags.Texts, typer.Option(metavar="NAMES", help="Compare only these transports.")
     ] = None,
-    format: Annotated[str, typer.Option(metavar="FORMAT", help=", ".join(FORMATS))] = "text",
+    format: Annotated[str, typer.Option(metavar="KIND", help=", ".join(FORMATS))] = "text",
     json: Annotated[bool, typer.Option("--json", help="The same as --format json.")] = False,
     redact: flags.Redact = False,
     results: flags.Results = Path("results"),

@@ -43,7 +43,7 @@ Pattern = Annotated[
 Sizes = Annotated[
     Texts,
     _option(
-        "SIZES",
+        "8:64M",
         "A range that doubles (8:64M) or a list (8,4K,1M). Default: 8:64M, as far as a message "
         "takes under a quarter of a second.",
     ),
@@ -63,7 +63,7 @@ Min = Annotated[
     Text, _option("PERCENT", "The share of its ceiling at which a link passes. Default: 90%.")
 ]
 Time = Annotated[
-    Text, typer.Option("--time", metavar="TIME", help="Measuring time per point. Default: 50ms.")
+    Text, typer.Option("--time", metavar="50ms", help="Measuring time per point. Default: 50ms.")
 ]
 Duration = Annotated[
     Text, _option("TIME", "Then keep the links loaded for this long, such as 30m.")

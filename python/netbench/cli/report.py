@@ -14,7 +14,7 @@ def report(
         typer.Argument(metavar="RUN...", help="A run's file, its --name, latest or previous."),
     ],
     format: Annotated[
-        str, typer.Option(metavar="FORMAT", help=f"{', '.join(FORMATS)}. html shows the text too.")
+        str, typer.Option(metavar="KIND", help=f"{', '.join(FORMATS)}. html shows the text too.")
     ] = "html",
     redact: flags.Redact = False,
     results: flags.Results = Path("results"),

@@ -32,6 +32,8 @@ def load_sides(
     sides = [_load(side, folder) for side in (old, "latest" if new is None else new)]
     if not all(sides):
         raise UsageError("Each side of a comparison needs at least one run.")
+    # With `compare NAME`, the latest run may itself bear that name.
+    sides[0] = [run for run in sides[0] if run not in sides[1]] or sides[0]
     wanted = parse_options({"iface": iface, "transport": transport})
     globs = [selector.glob for selector in wanted.iface]
 
