@@ -110,3 +110,9 @@ def test_a_harmless_warning_does_not_hide_a_time_out():
         "Watchdog caught collective operation timeout",
     ]
     assert [finding.code for finding in logs.explain(lines)] == ["stall"]
+
+
+@pytest.mark.parametrize(("other", "verdict"), [(100, "pass"), (55, "fail")])
+def test_both_ways_fails_half_duplex_and_not_starved_acknowledgements(other, verdict):
+    together = trial(45, both_ways=True, reverse_bits_per_s=other * 1e9)
+    assert join(run_of([port(1)], [port(2)]), "a", "b", trial(100), together).verdict == verdict

@@ -12,8 +12,9 @@ SLOW_SHARE = 0.75
 HEAVY_LOSS = 0.01
 # Other traffic matters from this share of the ceiling.
 BUSY = 0.05
-# Each direction then carries the other's acknowledgements, and queues them behind its own data.
-BOTH_WAYS_ALLOWANCE = 0.8
+# With both directions loaded, each queues the other's acknowledgements behind its own data, which
+# can starve one of them on a healthy link. So their mean is judged: half duplex gives 0.5.
+BOTH_WAYS_ALLOWANCE = 0.7
 # Faults of the link itself. Any other, such as a lost agent, says nothing about it.
 LINK_FAULTS = ("connect", "stalled", "corrupt")
 FLAP_COUNTERS = ("carrier_changes", "link_down_events_phy")
@@ -57,7 +58,12 @@ def best_trial(link: Link) -> Trial | None:
 def best_both_ways(link: Link) -> Trial | None:
     together = [trial for trial in link.trials if trial.both_ways and not trial.timeline]
     possible = [trial for trial in together if _is_possible(link, trial)]
-    return max(possible, key=lambda trial: trial.bits_per_s, default=None)
+    return max(possible, key=_mean_of_both_ways, default=None)
+
+
+def _mean_of_both_ways(trial: Trial) -> float:
+    other = trial.bits_per_s if trial.reverse_bits_per_s is None else trial.reverse_bits_per_s
+    return (trial.bits_per_s + other) / 2
 
 
 def _is_possible(link: Link, trial: Trial) -> bool:
@@ -91,9 +97,10 @@ def is_crowded(link: Link, trial: Trial) -> bool:
 
 
 def is_slow_both_ways(link: Link, pass_mark: float) -> bool:
-    if link.both_ways_bits_per_s is None or not link.ceiling:
+    together = best_both_ways(link)
+    if not together or not link.ceiling:
         return False
-    return link.both_ways_bits_per_s < BOTH_WAYS_ALLOWANCE * pass_mark * link.ceiling.bits_per_s
+    return _mean_of_both_ways(together) < BOTH_WAYS_ALLOWANCE * pass_mark * link.ceiling.bits_per_s
 
 
 def flapped_hosts(link: Link) -> list[str]:

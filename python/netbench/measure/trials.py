@@ -107,6 +107,9 @@ def run_trials(
                 stream.check_data()
     for way, check, trial in zip(ways, checks, trials, strict=True):
         trial.path_confirmed = confirm_path(check, way, trial)
+    if len(trials) == 2:
+        for trial, other in zip(trials, reversed(trials), strict=True):
+            trial.reverse_bits_per_s = other.bits_per_s
     return trials
 
 

@@ -73,6 +73,8 @@ class Trial(Struct, kw_only=True):
     bits_per_s: float
     #: Whether the other direction was loaded at the same time.
     both_ways: bool = False
+    #: What the other direction carried meanwhile, outside a soak.
+    reverse_bits_per_s: float | None = None
     tcp: TcpStats
     sender: EndLoad
     receiver: EndLoad
