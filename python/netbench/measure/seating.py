@@ -28,7 +28,8 @@ def seats_for(plan: SeriesPlan) -> list[Seat]:
                 "cpus": cpus[local_rank :: plan.ranks_per_host]
                 if plan.transport.pinned
                 else [None],
-                "spin": pinning.may_spin(host, threads),
+                # Parallel streams wait as the link test's did, which is what chose their number.
+                "spin": pinning.may_spin(host, threads) and (plan.streams or 1) == 1,
             }
             gpu = local_rank % len(host.gpus) if plan.device == "cuda" else None
             seats.append(Seat(host.name, setup, {**settings, "local_rank": local_rank, "gpu": gpu}))
