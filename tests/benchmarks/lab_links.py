@@ -7,7 +7,7 @@ from pathlib import Path
 
 from netbench import units
 from support import cli
-from support.lab import Lab, first_child
+from support.lab import DOCKER0, Lab, first_child
 
 FAST_LINK = "qsfp0,speed=2500,mtu=9000"
 SWEEP = ("sweep", "--hosts", "a,b", "--transport", "tcp", "--json")
@@ -40,7 +40,7 @@ def accuracy(board, _):
 def mpi_on_a_link(board, _):
     with Lab(FAST_LINK) as lab:
         for host in lab.hosts:
-            host.sh("ip link add docker0 up type bridge; ip addr add 172.17.0.1/16 dev docker0")
+            host.sh(DOCKER0)
         flags = (
             "--hosts",
             "a,b",

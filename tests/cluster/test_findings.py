@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from support import cli, forbid_cma, needs
+from support.lab import DOCKER0
 
 HOSTS = ("--hosts", "a,b", "--json")
 FAST = ("--iface", "qsfp0")
@@ -167,7 +168,7 @@ def test_wrong_path(lab):
 
 def test_duplicate_address(lab):
     for host in lab.hosts:
-        host.sh("ip link add docker0 up type bridge; ip addr add 172.17.0.1/16 dev docker0")
+        host.sh(DOCKER0)
     assert "docker0" in assert_only(doctor(lab), "duplicate-address", None, 0)["evidence"]
 
 

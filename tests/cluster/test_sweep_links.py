@@ -3,6 +3,7 @@
 import pytest
 
 from support import cli, needs
+from support.lab import DOCKER0
 
 TCP = ("sweep", "--transport", "tcp", "--json", *cli.SMALL)
 A_AND_B = ("--hosts", "a,b")
@@ -76,7 +77,7 @@ def test_crossed_cables_on_one_subnet_and_docker0_do_not_mislead(make_lab):
         host.sh(f"""
             ip -4 addr flush left; ip addr add 169.254.1.{number}/16 dev left
             ip -4 addr flush right; ip addr add 169.254.2.{number}/16 dev right
-            ip link add docker0 up type bridge; ip addr add 172.17.0.1/16 dev docker0""")
+            {DOCKER0}""")
     outcome = cli.in_lab(lab, *ONE_SERIES)
     assert pairs(outcome) == [("left", "right"), ("mgmt0", "mgmt0"), ("right", "left")]
     for interface, rate in {"left": 470.7e6, "right": 235.4e6}.items():

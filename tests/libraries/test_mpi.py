@@ -8,7 +8,7 @@ import pytest
 
 from netbench.agent.drivers.mpi import launch
 from support import cli, forbid_cma, needs
-from support.lab import first_child
+from support.lab import DOCKER0, first_child
 
 COLLECTIVES = "allreduce,allgather,reducescatter,broadcast,alltoall"
 BRIEF = ("--sizes", "192,600K", "--time", "2ms", "--json")
@@ -64,10 +64,7 @@ def test_every_collective(alone, open_mpi, ranks):
 def test_two_hosts_with_one_docker0_address_and_no_ssh_between_them(make_lab, open_mpi):
     lab = make_lab("qsfp0,speed=2500,mtu=9000", hosts=3)
     for name in "ab":
-        lab[name].sh(
-            "rm .ssh/id_ed25519; ip link add docker0 up type bridge; ip addr add 172.17.0.1/16 "
-            "dev docker0"
-        )
+        lab[name].sh(f"rm .ssh/id_ed25519; {DOCKER0}")
     flags = (
         "--hosts",
         "a,b",

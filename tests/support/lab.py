@@ -36,6 +36,7 @@ LIVE_FILES = (
     "uevent",
 )
 LIVE_STATISTICS = ("rx_bytes", "tx_bytes", "rx_crc_errors", "rx_missed_errors")
+DOCKER0 = "ip link add docker0 up type bridge; ip addr add 172.17.0.1/16 dev docker0"
 USERS = {"root": 0, "ordinary": 4242}
 
 

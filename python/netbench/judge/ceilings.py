@@ -36,7 +36,7 @@ def tcp_ceiling(
     if len(ends) < 2:
         return None
     stated = stated_rate(ends, expectations)
-    line = stated or min(line_rate(host, interface, streams) or 0 for host, interface in ends)
+    line = stated or slowest_line_rate(ends, streams)
     if not line:
         return None
     wire = line * _payload_share(ends, IPV6_HEADERS if path.is_ipv6 else IPV4_HEADERS, mss)
@@ -44,6 +44,11 @@ def tcp_ceiling(
     if pcie < wire:
         return Ceiling(pcie, "pcie", line)
     return Ceiling(wire, "stated" if stated else "wire", line)
+
+
+def slowest_line_rate(ends: Sequence[tuple[Host, Interface]], streams: int | None = None) -> float:
+    """0 if any end's is unknown."""
+    return min(line_rate(host, interface, streams) or 0 for host, interface in ends)
 
 
 def line_rate(host: Host, interface: Interface, streams: int | None = None) -> float | None:

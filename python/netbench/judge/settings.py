@@ -1,11 +1,8 @@
 """The variables that put a job on the fastest working link."""
 
-import ipaddress
-
 from ..plan.paths import End, Path, spanning
-from ..plan.selection import addresses_of
 from ..results.model import Run
-from .ceilings import line_rate
+from .ceilings import slowest_line_rate
 from .findings.ports import is_blackhole
 
 
@@ -27,7 +24,7 @@ def fastest_network(run: Run) -> Path | None:
         ]
         mine = (r for r in run.reachability if r.interfaces.items() <= path.interfaces.items())
         routed = all(r.routed_by == r.interface_of(r.sender) for r in mine)
-        return routed, min(line_rate(*end) or 0 for end in ends)
+        return routed, slowest_line_rate(ends)
 
     return max(spanning(links, order), key=merit, default=None)
 
@@ -59,10 +56,4 @@ def _named_for_all(run: Run, network: Path) -> str:
     names = list(dict.fromkeys(end.interface for end in network.ends))
     if len(names) == 1 or network.is_ipv6:
         return ",".join(names)
-    subnets = {
-        address.network
-        for end in network.ends
-        for address in addresses_of(run.host(end.host).interface(end.interface))
-        if address.ip == ipaddress.ip_address(end.address)
-    }
-    return ",".join(sorted(map(str, subnets)))
+    return ",".join(network.subnets([run.host(name) for name in network.hosts]))

@@ -4,7 +4,6 @@ from typing import Any
 
 from ..plan import pinning
 from ..plan.availability import shares_gpu
-from ..plan.selection import addresses_of
 from ..plan.series import SeriesPlan
 from ..results.inventory import Host
 from .team import Seat
@@ -38,18 +37,12 @@ def seats_for(plan: SeriesPlan) -> list[Seat]:
 
 def _for_all(plan: SeriesPlan) -> dict[str, Any]:
     ends = plan.path.ends if plan.path else ()
-    subnets = {
-        str(address.network)
-        for host, end in zip(plan.hosts, ends, strict=False)
-        for address in addresses_of(host.interface(end.interface))
-        if str(address.ip) == end.address
-    }
     return {
         "transport": plan.transport.name,
         "mode": plan.mode,
         "local_ranks": plan.ranks_per_host,
         "addresses": [end.address for end in ends],
-        "subnets": ",".join(sorted(subnets)),
+        "subnets": ",".join(plan.path.subnets(plan.hosts)) if plan.path else "",
         "mpi_args": plan.mpi_args,
     }
 

@@ -12,7 +12,14 @@ from functools import cached_property
 
 from ..results.evidence import UntestedPort
 from ..results.inventory import Host, Interface
-from .selection import Address, Selector, addresses_of, selected, usable_addresses
+from .selection import (
+    Address,
+    Selector,
+    addresses_of,
+    configured_addresses,
+    selected,
+    usable_addresses,
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,16 @@ class Path:
     @property
     def is_ipv6(self) -> bool:
         return ":" in self.ends[0].address
+
+    def subnets(self, hosts: Sequence[Host]) -> list[str]:
+        """Those that its addresses are in. `hosts` are its ends', in order."""
+        found = {
+            str(address.network)
+            for host, end in zip(hosts, self.ends, strict=True)
+            for address in addresses_of(host.interface(end.interface))
+            if str(address.ip) == end.address
+        }
+        return sorted(found)
 
     def reversed(self) -> "Path":
         return Path(self.ends[::-1])
@@ -220,7 +237,7 @@ def untested_ports(
     ports = []
     for host in hosts:
         for port in selected(host, selectors):
-            configured = [a for a in addresses_of(port) if a.version == 4 or not a.is_link_local]
+            configured = configured_addresses(port)
             if (host.name, port.name) not in linked and (configured or host.cards_under(port)):
                 up = "reaches none of the other hosts" if configured else "no address"
                 reason = up if port.carrier else "no carrier" if port.up else "down"

@@ -17,7 +17,6 @@ Address = IPv4Interface | IPv6Interface
 class Selector:
     """A name or glob, on one host or on all, or else a subnet."""
 
-    text: str
     host: str | None = None
     glob: str = "*"
     subnet: IPv4Network | IPv6Network | None = None
@@ -34,11 +33,11 @@ class Selector:
 def parse_selector(text: str) -> Selector:
     if "/" in text:
         try:
-            return Selector(text, subnet=ipaddress.ip_network(text, strict=False))
+            return Selector(subnet=ipaddress.ip_network(text, strict=False))
         except ValueError:
             raise UsageError(f"'{text}' is not a subnet. Write it like 10.0.0.0/24.") from None
     host, _, glob = text.rpartition(":")
-    return Selector(text, host or None, glob)
+    return Selector(host or None, glob)
 
 
 def parse_expectation(text: str) -> tuple[Selector | None, float]:
@@ -48,6 +47,11 @@ def parse_expectation(text: str) -> tuple[Selector | None, float]:
 
 def addresses_of(interface: Interface) -> list[Address]:
     return [ipaddress.ip_interface(address) for address in interface.addresses]
+
+
+def configured_addresses(interface: Interface) -> list[Address]:
+    """Its addresses, but for the link-local IPv6 one that every port gives itself."""
+    return [a for a in addresses_of(interface) if not (a.version == 6 and a.is_link_local)]
 
 
 def is_wired(host: Host, interface: Interface) -> bool:

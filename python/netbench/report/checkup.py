@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from .. import units
-from ..judge.ceilings import line_rate
+from ..judge.ceilings import slowest_line_rate
 from ..judge.findings.wording import ends
 from ..results.evidence import Reach
 from ..results.inventory import Host
@@ -36,7 +36,7 @@ def host_table(run: Run) -> Table:
 
 def reachability_table(run: Run) -> Table:
     def row(reach: Reach) -> list[str]:
-        speed = min(line_rate(*end) or 0 for end in ends(run, reach))
+        speed = slowest_line_rate(ends(run, reach))
         resolved = run.host(reach.sender).names
         by_name = resolved.get(reach.receiver) or resolved.get(run.host(reach.receiver).hostname)
         return [

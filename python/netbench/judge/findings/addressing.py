@@ -4,11 +4,11 @@ import ipaddress
 from collections.abc import Iterator
 
 from ... import units
-from ...plan.selection import addresses_of
+from ...plan.selection import addresses_of, configured_addresses
 from ...results.evidence import Reach
 from ...results.inventory import Host, Interface
 from ...results.model import Finding, Run
-from ..ceilings import line_rate
+from ..ceilings import line_rate, slowest_line_rate
 from .wording import ends, on, word
 
 
@@ -103,9 +103,8 @@ def duplicate_address(run: Run) -> Iterator[Finding]:
     owners: dict[object, dict[str, str]] = {}
     for host in run.hosts:
         for interface in host.interfaces:
-            for address in addresses_of(interface):
-                is_scoped = address.version == 6 and address.is_link_local
-                if interface.up and interface.kind != "loopback" and not is_scoped:
+            for address in configured_addresses(interface):
+                if interface.up and interface.kind != "loopback":
                     owners.setdefault(address.ip, {})[host.name] = interface.name
     for shared, by_host in owners.items():
         if len(by_host) > 1:
@@ -175,7 +174,7 @@ def _parse(address: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
 
 
 def _speed(run: Run, reach: Reach) -> float:
-    return min(line_rate(*end) or 0 for end in ends(run, reach))
+    return slowest_line_rate(ends(run, reach))
 
 
 def _fastest_first(run: Run, host: Host) -> list[Reach]:

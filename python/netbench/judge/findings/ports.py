@@ -3,7 +3,7 @@
 import ipaddress
 from collections.abc import Iterator
 
-from ...plan.selection import Address, addresses_of
+from ...plan.selection import addresses_of, configured_addresses
 from ...results.evidence import Reach
 from ...results.inventory import Host, Interface
 from ...results.model import Finding, Link, Run
@@ -45,7 +45,7 @@ def no_address(run: Run) -> Iterator[Finding]:
     link_local = [(host, port) for host, port, _, _ in linked_ports(run)]
     for host, port in [*_untested(run), *link_local]:
         speed, working = _speed(host, port), _fastest_link(run)
-        if not (port.is_card and port.carrier) or _configured(port):
+        if not (port.is_card and port.carrier) or configured_addresses(port):
             continue
         is_tested = (host, port) in link_local
         if speed < working and not is_tested:
@@ -191,13 +191,12 @@ def _fastest_link(run: Run) -> float:
     return max((min(_speed(h, i), _speed(p, f)) for h, i, p, f in linked_ports(run)), default=0)
 
 
-def _configured(port: Interface) -> list[Address]:
-    """Its addresses, but for the link-local IPv6 one that every port gives itself."""
-    return [a for a in addresses_of(port) if not (a.version == 6 and a.is_link_local)]
-
-
 def _share_a_subnet(port: Interface, far: Interface) -> bool:
-    return any(a.network == b.network for a in _configured(port) for b in _configured(far))
+    return any(
+        a.network == b.network
+        for a in configured_addresses(port)
+        for b in configured_addresses(far)
+    )
 
 
 def _partner(run: Run, host: Host, port: Interface) -> tuple[Host, Interface] | None:
@@ -207,7 +206,7 @@ def _partner(run: Run, host: Host, port: Interface) -> tuple[Host, Interface] | 
     by_name = [
         (p, far)
         for p, far in others
-        if far.name == port.name and _configured(far) and not _configured(port)
+        if far.name == port.name and configured_addresses(far) and not configured_addresses(port)
     ]
     return next(iter(by_subnet + by_name), None)
 
@@ -217,7 +216,7 @@ def _free_address(run: Run, host: Host, port: Interface) -> str:
     used = [address for other in run.hosts for i in other.interfaces for address in addresses_of(i)]
     partners = [far for h, i, _, far in linked_ports(run) if i is port and h is host]
     partners += [partner[1]] if (partner := _partner(run, host, port)) else []
-    subnets = [address.network for far in partners for address in _configured(far)]
+    subnets = [address.network for far in partners for address in configured_addresses(far)]
     spares = (ipaddress.ip_network(f"192.168.{number}.0/24") for number in range(100, 256))
     subnets += [net for net in spares if not any(address.ip in net for address in used)]
     subnet, taken = subnets[0], {address.ip for address in used}
