@@ -33,6 +33,7 @@ FilePath = str | os.PathLike[str]
 
 class _CommonOptions(TypedDict, total=False):
     hostfile: FilePath
+    pairs: str
     iface: Names
     expect: Names
     python: FilePath
@@ -58,6 +59,7 @@ class _SweepOptions(_CommonOptions, total=False):
 
 
 class _VerifyOptions(_CommonOptions, total=False):
+    transport: Names
     min: str
     duration: str
     mode: str

@@ -5,6 +5,7 @@ def doctor(
     hosts: flags.Hosts = None,
     hostfile: flags.Hostfile = None,
     log: flags.Log = None,
+    pairs: flags.Pairs = None,
     iface: flags.Iface = None,
     expect: flags.Expect = None,
     python: flags.Python = None,

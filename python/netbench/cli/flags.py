@@ -20,7 +20,7 @@ Iface = Annotated[
     Texts,
     _option(
         "NAMES",
-        "Names or globs, a:eth0,b:eth1, or a subnet. "
+        "Names or globs, a:eth0,b:eth1, a subnet, or a least speed (40G+). "
         "Default: every wired link that the hosts share.",
     ),
 ]
@@ -28,8 +28,17 @@ Transport = Annotated[
     Texts,
     _option(
         "NAMES",
-        "tcp, shm, cma, mpi, mpi-tcp, mpi-vader, mpi-cma, nccl, torch-gloo, torch-nccl. Default: "
-        "all that can run, except mpi and torch.",
+        "tcp, rdma, shm, cma, mpi, mpi-tcp, mpi-vader, mpi-cma, nccl, torch-gloo, torch-nccl. "
+        "Default: all that can run, except mpi and torch.",
+    ),
+]
+JudgedBy = Annotated[
+    Texts, _option("rdma|tcp", "Default: rdma where it works, with tcp beside it.")
+]
+Pairs = Annotated[
+    Text,
+    _option(
+        "all|ring|sample", "Which pairs of hosts to test. Default: all, or above 32 hosts a sample."
     ),
 ]
 Pattern = Annotated[
@@ -48,7 +57,9 @@ Sizes = Annotated[
         "takes under a quarter of a second.",
     ),
 ]
-Streams = Annotated[Text, _option("N|auto", "Parallel TCP connections. Default: auto.")]
+Streams = Annotated[
+    Text, _option("N|auto", "Parallel TCP connections or RDMA queue pairs. Default: auto.")
+]
 Mode = Annotated[Text, _option("copy|zerocopy", "Whether TCP's sender copies. Default: copy.")]
 Ranks = Annotated[
     Text, _option("N", "Ranks on each host, for collectives. Default: 1, or 2 within a host.")
@@ -76,7 +87,11 @@ ShellInit = Annotated[
     Text, _option("COMMAND", "Run on each host first, such as to activate conda.")
 ]
 Config = Annotated[
-    Text, _option("FILE", "Options from a TOML file or a preset (quick, latency, full). Flags win.")
+    Text,
+    _option(
+        "FILE",
+        "Options from a TOML file or a preset (quick, latency, full, qsfp, dgx-spark). Flags win.",
+    ),
 ]
 Name = Annotated[Text, _option("LABEL", "A label for the run.")]
 Out = Annotated[Text, _option("FILE", "The file or folder for the run. Default: results/.")]

@@ -4,6 +4,7 @@ from . import flags
 def sweep(
     hosts: flags.Hosts = None,
     hostfile: flags.Hostfile = None,
+    pairs: flags.Pairs = None,
     iface: flags.Iface = None,
     transport: flags.Transport = None,
     pattern: flags.Pattern = None,

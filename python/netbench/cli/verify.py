@@ -9,7 +9,9 @@ from . import flags
 def verify(
     hosts: flags.Hosts = None,
     hostfile: flags.Hostfile = None,
+    pairs: flags.Pairs = None,
     iface: flags.Iface = None,
+    transport: flags.JudgedBy = None,
     expect: flags.Expect = None,
     min: flags.Min = None,
     duration: flags.Duration = None,

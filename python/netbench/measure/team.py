@@ -93,3 +93,4 @@ class Team:
         ]
         introductions = gather(becoming + preparing, seconds, "preparing")[len(becoming) :]
         gather(self.ask_all("connect", introductions=introductions), seconds, "connecting")
+        gather(self.ask_all("begin"), seconds, "connecting")

@@ -23,6 +23,7 @@ class Options:
     """Named as the flags are. An empty or null value leaves the choice to netbench."""
 
     hosts: tuple[HostSpec, ...] = ()
+    pairs: str | None = None
     iface: tuple[Selector, ...] = ()
     transport: tuple[str, ...] = ()
     pattern: tuple[str, ...] = tuple(name for name, row in PATTERNS.items() if row.default)
@@ -118,6 +119,7 @@ def _out(value: object) -> Path:
 PARSERS: dict[str, Callable[[Any], object]] = {
     "hosts": lambda value: parse_hosts(_items(value)),
     "hostfile": lambda value: read_hostfile(Path(os.path.expanduser(_text(value)))),
+    "pairs": lambda value: _choice(value, "choice of pairs", ("all", "ring", "sample")),
     "iface": lambda value: tuple(map(parse_selector, _items(value))),
     "transport": _transports,
     "pattern": lambda value: _choices(value, "pattern", PATTERNS),

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Rank(Role, ABC):
-    """The controller calls `prepare` on all ranks, then `connect`, then `round` again and again."""
+    """The controller calls `prepare` on all ranks, `connect`, `begin`, and `round` many times."""
 
     session: _core.Session
     setup: Setup
@@ -35,7 +35,10 @@ class Rank(Role, ABC):
 
     @abstractmethod
     def connect(self, introductions: list[Any]) -> None:
-        """Opens the session, given what every rank's `introduce` returned."""
+        """Reaches the others, given what every rank's `introduce` returned."""
+
+    def begin(self) -> None:
+        """Opens the session, if that had to wait until all ranks were connected."""
 
     def round(self, size: int, seconds: float) -> dict[str, Any]:
         return self.session.round(size, seconds)

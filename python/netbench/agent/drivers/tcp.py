@@ -22,10 +22,9 @@ class TcpRank(Rank):
         endpoints = [(address, port) for address, port in introductions]
         token = bytes.fromhex(self.settings["token"])
         self.connections = self._listener.connect(self.setup, endpoints, token, CONNECT_SECONDS)
-        self.begin(zerocopy=self.settings["mode"] == "zerocopy")
 
-    def begin(self, zerocopy: bool) -> None:
-        self.session = self.connections.session(zerocopy)
+    def begin(self) -> None:
+        self.session = self.connections.session(self.settings["mode"] == "zerocopy")
 
     def evidence(self) -> dict[str, Any]:
         return {"tcp": self.connections.info()}
@@ -34,8 +33,8 @@ class TcpRank(Rank):
 class TcpFlow(TcpRank):
     """One end of steady traffic, which runs from `connect` until the worker is ended."""
 
-    def begin(self, zerocopy: bool) -> None:
-        self._flow = self.connections.flow(zerocopy)
+    def begin(self) -> None:
+        self._flow = self.connections.flow(self.settings["mode"] == "zerocopy")
         began = time.monotonic() - self._flow.now()[0]
         self._watch = Watch(self.settings["interface"], lambda: time.monotonic() - began)
 

@@ -47,8 +47,7 @@ def inventory() -> dict[str, Any]:
         "sysctls": _sysctls(),
         "ptrace_scope": read_int("/proc/sys/kernel/yama/ptrace_scope"),
         "seccomp": read_table("/proc/self/status", ":").get("Seccomp", "0") != "0",
-        "user_namespace": (read("/proc/self/uid_map") or "0 0 4294967295").split()
-        != ["0", "0", "4294967295"],
+        "user_namespace": resources.in_user_namespace(),
     }
 
 

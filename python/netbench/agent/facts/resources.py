@@ -13,6 +13,7 @@ from . import listing, read, read_int, read_table
 CPUS = "/sys/devices/system/cpu"
 HYPERVISORS = ("QEMU", "KVM", "Virtual", "VMware", "Amazon EC2", "Google Compute")
 CGROUPS = "/sys/fs/cgroup"
+CAP_IPC_LOCK = 14
 
 
 def processor_name() -> str:
@@ -79,7 +80,14 @@ def shm_available() -> int | None:
 
 def memlock() -> int | None:
     limit, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
-    return None if limit == resource.RLIM_INFINITY else limit
+    capabilities = int(read_table("/proc/self/status", ":").get("CapEff", "0"), 16)
+    is_exempt = capabilities >> CAP_IPC_LOCK & 1 and not in_user_namespace()
+    return None if limit == resource.RLIM_INFINITY or is_exempt else limit
+
+
+def in_user_namespace() -> bool:
+    everyone = ["0", "0", "4294967295"]
+    return (read("/proc/self/uid_map") or " ".join(everyone)).split() != everyone
 
 
 def _groups(controller: str) -> Iterator[str]:
