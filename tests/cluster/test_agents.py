@@ -165,3 +165,18 @@ def test_nothing_outlives_a_killed_controller_or_agent(pair, victim):
     assert cli.finish(process).status != 0
     cli.wait_until(lambda: cli.agent_processes(pair["b"]) == [], seconds=10)
     assert pair["b"].sh("ls /dev/shm") == ""
+
+
+def test_hosts_that_are_dead_or_die_while_starting_do_not_stop_the_rest(make_lab):
+    lab = make_lab(hosts=4)
+    lab["b"].sh("kill $(cat ../sshd.pid)")
+    # Its agent starts, and its inventory then fails.
+    (lab["c"].home / "sitecustomize.py").write_text("import os; os.sysconf = None")
+    (lab["c"].home / ".bashrc").write_text("export PYTHONPATH=$HOME")
+    outcome = cli.in_lab(lab, "verify", "--hosts", "a,b,c,d", "--json")
+    assert (outcome.status, outcome.alarms()) == (3, [("ssh-failed", "b"), ("ssh-failed", "c")])
+    assert [(link["from"], link["verdict"]) for link in outcome.run["links"]] == [
+        ("a", "pass"),
+        ("d", "pass"),
+    ]
+    assert "Cannot use c: while taking its inventory" in outcome.text

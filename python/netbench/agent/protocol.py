@@ -12,7 +12,7 @@ from typing import Any
 Message = dict[str, Any]
 
 # An installed agent serves only a controller that has the same number.
-PROTOCOL = 1
+PROTOCOL = 2
 HEARTBEAT_SECONDS = 2.0
 # Long enough for a heartbeat to cross a management link that is being saturated.
 SILENCE_SECONDS = 25.0
@@ -40,10 +40,13 @@ class Decoder:
     """Turns bytes, however they were cut, into messages. Raises ValueError on anything else."""
 
     def __init__(self) -> None:
-        self._unfinished = b""
+        self._unfinished = bytearray()
 
     def feed(self, data: bytes) -> list[Message]:
-        *lines, self._unfinished = (self._unfinished + data).split(b"\n")
+        self._unfinished += data
+        lines: list[bytearray] = []
+        if b"\n" in data:
+            *lines, self._unfinished = self._unfinished.split(b"\n")
         if len(self._unfinished) > LONGEST_MESSAGE:
             raise ValueError("a control message is too long")
         try:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import selectors
-import signal
 import time
 from functools import partial
 
+from .deadman import Deadman
 from .processes import Worker, memory_file
 from .protocol import HEARTBEAT_SECONDS, SILENCE_SECONDS, Decoder, Message, encode, failure
 from .scratch import Scratch
-from .worker import Workplace
+from .worker import LIGHT_ROLES, Workplace, load_role
 
 
 def serve() -> None:
@@ -21,9 +21,11 @@ def serve() -> None:
     incoming, outgoing = os.dup(0), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    for role in LIGHT_ROLES:
+        load_role(role)
     router = Router(incoming, outgoing)
     try:
-        with contextlib.suppress(EOFError, BrokenPipeError):
+        with contextlib.suppress(EOFError, ConnectionError):
             router.run()
     finally:
         router.end(list(router.workers))
@@ -35,17 +37,19 @@ class Router:
         self._incoming, self._outgoing = incoming, outgoing
         self._folders: dict[str, Scratch] = {}
         self._decoder = Decoder()
-        self._last_heard = time.monotonic()
+        self._last_heard = self._last_sent = time.monotonic()
+        self._deadman = Deadman(SILENCE_SECONDS + HEARTBEAT_SECONDS)
         self._selector = selectors.DefaultSelector()
         self._selector.register(incoming, selectors.EVENT_READ, self._read_controller)
 
     def run(self) -> None:
-        while time.monotonic() - self._last_heard < SILENCE_SECONDS:
-            # A write to a silent controller could block for ever. The alarm then ends this
-            # process, and the workers' lifelines end them.
-            signal.alarm(int(SILENCE_SECONDS + 2 * HEARTBEAT_SECONDS))
+        while (now := time.monotonic()) < self._last_heard + SILENCE_SECONDS:
+            # Not an echo, which would have to cross a saturated link twice.
+            if now >= self._last_sent + HEARTBEAT_SECONDS:
+                self._send({})
+            wake = min(self._last_sent + HEARTBEAT_SECONDS, self._last_heard + SILENCE_SECONDS)
             # One event at a time, since handling one can close the descriptor of the next.
-            for key, _ in self._selector.select(HEARTBEAT_SECONDS)[:1]:
+            for key, _ in self._selector.select(wake - now)[:1]:
                 key.data()
 
     def start(self, names: list[str], with_folder: bool = False) -> None:
@@ -98,13 +102,12 @@ class Router:
         if not data:
             raise EOFError
         self._last_heard = time.monotonic()
-        for request in self._decoder.feed(data):
+        self._deadman.press()
+        for request in filter(None, self._decoder.feed(data)):
             self._route(request)
 
     def _route(self, request: Message) -> None:
-        if not request:
-            self._send({})
-        elif request["worker"] is None:
+        if request["worker"] is None:
             self._obey(request)
         elif request["worker"] in self.workers:
             self.workers[request["worker"]].ask(request)
@@ -120,6 +123,6 @@ class Router:
             self._send({"id": request["id"], "result": result})
 
     def _send(self, message: Message) -> None:
-        data = encode(message)
+        data, self._last_sent = encode(message), time.monotonic()
         while data:
             data = data[os.write(self._outgoing, data) :]

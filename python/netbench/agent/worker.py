@@ -11,7 +11,6 @@ from netbench import _core
 
 from .protocol import Decoder, Message, Refusal, encode, failure
 
-# A role is imported only by the worker that takes it.
 ROLES = {
     "surveyor": ("surveyor", "Surveyor"),
     "prober": ("prober", "Prober"),
@@ -24,6 +23,8 @@ ROLES = {
     "nccl": ("drivers.nccl", "NcclRank"),
     "torch": ("drivers.pytorch", "TorchRank"),
 }
+# These load no library, and are taken again and again. The others are imported by their workers.
+LIGHT_ROLES = ("surveyor", "tcp", "shm")
 
 
 class Workplace(NamedTuple):
@@ -38,6 +39,12 @@ class Role:
         self.workplace = workplace
 
 
+def load_role(role: str) -> type[Role]:
+    module, name = ROLES[role]
+    found: type[Role] = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+    return found
+
+
 def serve(channel: socket.socket, workplace: Workplace) -> None:
     role: Role | None = None
 
@@ -45,8 +52,7 @@ def serve(channel: socket.socket, workplace: Workplace) -> None:
         nonlocal role
         if op != "become":
             return getattr(role, op)(**args)
-        module, name = ROLES[args["role"]]
-        role = getattr(importlib.import_module(f"{__package__}.{module}"), name)(workplace)
+        role = load_role(args["role"])(workplace)
         return None
 
     def answer(request: Message) -> Message:

@@ -1,6 +1,7 @@
 """The agents of one run."""
 
 import contextlib
+import resource
 import socket
 import threading
 import time
@@ -15,9 +16,10 @@ from ..agent.protocol import HEARTBEAT_SECONDS
 from ..errors import UsageError
 from ..plan.hosts import HostSpec
 from ..plan.options import Options
+from ..results.evidence import Fault
 from ..results.inventory import Host
-from . import ssh
-from .agent import Agent, RemoteError, Reply
+from .agent import ENDED, Agent, RemoteError, Reply
+from .launcher import Launcher, OneEach
 from .script import launch_script
 
 GREETING_SECONDS = 13.0
@@ -25,6 +27,8 @@ GREETING_SECONDS = 13.0
 SLOW_START_SECONDS = 60.0
 QUICK_SECONDS = 30.0
 SURVEYOR = "surveyor"
+# Three pipes to its launcher, and as many again while that is being started.
+FILES_PER_HOST = 8
 # When one rank fails the others notice, so these say less than whatever else went wrong.
 # The later in this list, the less.
 ECHOES = ("library", "closed", "stalled")
@@ -37,7 +41,7 @@ class Unreached:
     spec: HostSpec
     kind: str
     detail: str
-    #: What ssh and the host's shell printed.
+    #: What the launcher and the host's shell printed.
     output: str
 
 
@@ -51,13 +55,34 @@ def gather(replies: Iterable[Reply], seconds: float, step: str) -> list[Any]:
         errors = _errors(pending)
     if errors:
         fault = min(errors, key=_vagueness).fault
-        raise RemoteError(fault.kind, fault.host, f"while {step}, {fault.message}")
+        raise _during(step, fault)
     if late:
         hosts = list(dict.fromkeys(reply.host for reply in pending if reply in late))
-        raise RemoteError(
-            "timeout", ", ".join(hosts), f"while {step}, no answer in {seconds:.0f} s"
-        )
+        named = ", ".join(hosts[:4]) + (f" and {len(hosts) - 4} more" if hosts[4:] else "")
+        raise _during(step, _timeout(named, seconds))
     return [reply.result() for reply in pending]
+
+
+def settle(replies: Iterable[Reply], seconds: float, step: str) -> list[Any]:
+    """Each reply's result, or its RemoteError: for calls that do not depend on one another."""
+    pending = list(replies)
+    _, late = wait(pending, seconds)
+
+    def outcome(reply: Reply) -> Any:
+        if reply in late:
+            return _during(step, _timeout(reply.host, seconds))
+        error = reply.exception()
+        return _during(step, error.fault) if isinstance(error, RemoteError) else reply.result()
+
+    return list(map(outcome, pending))
+
+
+def _timeout(host: str, seconds: float) -> Fault:
+    return Fault("timeout", host, f"no answer in {seconds:.0f} s")
+
+
+def _during(step: str, fault: Fault) -> RemoteError:
+    return RemoteError(fault.kind, fault.host, f"while {step}, {fault.message}")
 
 
 def _vagueness(error: RemoteError) -> int:
@@ -70,35 +95,48 @@ def _errors(replies: list[Reply]) -> list[RemoteError]:
 
 
 class Cluster:
+    """Several threads may call at once. A call to a lost host fails at once, and alone."""
+
     def __init__(self, specs: Sequence[HostSpec]) -> None:
         self.specs = {spec.name: spec for spec in specs}
         self.agents = {name: Agent(name) for name in self.specs}
+        #: Those that started, in the user's order.
         self.hosts: list[Host] = []
         self.unreached: list[Unreached] = []
-        #: The host that is this machine, and so was not reached by ssh.
+        #: The host that is this machine, and so needed no launcher.
         self.local: str | None = None
+        self._by_name: dict[str, Host] = {}
 
     @classmethod
     @contextlib.contextmanager
     def start(cls, options: Options) -> Iterator["Cluster"]:
         """With no hosts named, the cluster is this machine."""
         cluster = cls(options.hosts or [HostSpec(socket.gethostname())])
+        _allow_open_files(FILES_PER_HOST * len(cluster.specs))
+        launcher = OneEach(options)
         ended = threading.Event()
         threading.Thread(target=cluster._beat, args=[ended], daemon=True).start()
         try:
-            cluster._launch(options)
+            cluster._launch(launcher, options)
             cluster._take_inventory()
             yield cluster
         finally:
             ended.set()
             for agent in cluster.agents.values():
                 agent.hang_up()
-            deadline = time.monotonic() + 3
-            for agent in cluster.agents.values():
-                agent.wait(deadline)
+            launcher.end(time.monotonic() + 3)
+
+    @property
+    def lost(self) -> dict[str, Fault]:
+        """Those of `hosts` whose agents have gone since, and how. For one host, see `is_lost`."""
+        losses = ((name, self.agents[name].loss) for name in self._by_name)
+        return {name: loss for name, loss in losses if loss and loss.kind != ENDED}
+
+    def is_lost(self, name: str) -> bool:
+        return self.agents[name].is_lost
 
     def host(self, name: str) -> Host:
-        return next(host for host in self.hosts if host.name == name)
+        return self._by_name[name]
 
     def survey(self, host: str, op: str, **args: Any) -> Reply:
         return self.agents[host].call(SURVEYOR, op, **args)
@@ -108,40 +146,33 @@ class Cluster:
             for agent in self.agents.values():
                 agent.beat()
 
-    def _launch(self, options: Options) -> None:
-        script = launch_script(options.python, options.shell_init)
-
-        def run(spec: HostSpec) -> None:
-            is_local = not options.hosts or ssh.is_this_machine(spec)
-            if is_local:
-                self.local = spec.name
-            self.agents[spec.name].run(["sh"] if is_local else ssh.command(spec, "sh"), script)
-
-        for spec in self.specs.values():
-            threading.Thread(target=run, args=[spec], daemon=True).start()
+    def _launch(self, launcher: Launcher, options: Options) -> None:
         agents = self.agents.values()
+        script = launch_script(options.python, options.shell_init)
+        launcher.start({self.specs[agent.name]: agent for agent in agents}, script)
         # Each ssh costs this machine a key exchange, so many take longer than one.
-        patience = (
-            SLOW_START_SECONDS if options.shell_init else GREETING_SECONDS + len(agents) // 10
+        patience = len(agents) // 4 + (
+            SLOW_START_SECONDS if options.shell_init else GREETING_SECONDS
         )
         wait([agent.ready for agent in agents], patience)
         wait([agent.ready for agent in agents if agent.greeted], SLOW_START_SECONDS)
         for agent in agents:
             if not agent.ready.done():
-                agent.lose("silent", f"no answer in {patience:.0f} s")
-            if isinstance(error := agent.ready.exception(), RemoteError):
-                spec, fault = self.specs[agent.name], error.fault
-                self.unreached.append(Unreached(spec, fault.kind, fault.message, agent.output))
+                agent.drop("silent", f"no answer in {patience:.0f} s")
+        self.local = launcher.local
 
     def _take_inventory(self) -> None:
-        agents = [agent for agent in self.agents.values() if not agent.ready.exception()]
+        agents = self.agents.values()
         for agent in agents:
             agent.call(None, "start", names=[SURVEYOR])
             agent.call(SURVEYOR, "become", role=SURVEYOR)
         replies = [self.survey(agent.name, "inventory") for agent in agents]
-        inventories = gather(replies, QUICK_SECONDS, "taking its inventory")
+        inventories = settle(replies, QUICK_SECONDS, "taking its inventory")
         seen: dict[str, str] = {}
         for agent, inventory in zip(agents, inventories, strict=True):
+            if isinstance(inventory, RemoteError):
+                self._leave_out(agent, inventory.fault)
+                continue
             host = msgspec.convert({**inventory, "name": agent.name}, Host)
             if seen.setdefault(host.identity, host.name) != host.name:
                 raise UsageError(
@@ -149,3 +180,23 @@ class Cluster:
                     "between them would cross a link."
                 )
             self.hosts.append(host)
+            self._by_name[host.name] = host
+
+    def _leave_out(self, agent: Agent, fault: Fault) -> None:
+        error = agent.ready.exception()
+        if isinstance(error, RemoteError):
+            kind, detail = error.fault.kind, error.fault.message
+        else:
+            kind, detail = "no-inventory", fault.message.partition("\n")[0]
+        agent.drop(kind, detail)
+        self.unreached.append(Unreached(self.specs[agent.name], kind, detail, agent.output))
+
+
+def _allow_open_files(more: int) -> None:
+    """The usual soft limit, of 1,024 or 256, would not last for a few hundred hosts."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 200 + more
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))

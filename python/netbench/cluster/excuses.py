@@ -65,6 +65,7 @@ START_FAILURES = {
         "{detail}",
         "Install netbench {version} on {name}, and give that Python's path with --python.",
     ),
+    "no-inventory": ("{detail}", "See whether it is overloaded or short of memory: {login} uptime"),
     "no-launcher": ("{detail}", "Install OpenSSH's client: sudo apt install openssh-client"),
     "silent": (
         "no shell started on it ({detail})",

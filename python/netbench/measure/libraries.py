@@ -1,17 +1,20 @@
 """Finding out which libraries each host has, and whether it allows CMA."""
 
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import msgspec
 
 from ..cluster.agent import RemoteError
-from ..cluster.cluster import QUICK_SECONDS, Cluster, gather
+from ..cluster.cluster import QUICK_SECONDS, Cluster, settle
 from ..plan.options import Options
-from ..plan.series import plan_series
+from ..plan.series import SeriesPlan, plan_series
 from ..results.inventory import Host, Mpi
 from .seating import seats_for
 from .team import Team
+
+HOSTS_AT_ONCE = 32
 
 
 def probe(cluster: Cluster, libraries: Collection[str], with_gpus: bool) -> None:
@@ -31,13 +34,14 @@ def _ask(cluster: Cluster, subjects: list[str]) -> None:
             agent.call(worker, "become", role="prober")
             args = {"ask_about_cuda": bool(host.gpus)} if subject == "mpi" else {}
             asked.append((host, subject, agent.call(worker, subject, **args)))
-    for host, subject, reply in asked:
-        try:
-            _record(host, gather([reply], 2 * QUICK_SECONDS, f"loading {subject}")[0])
-        except RemoteError as error:
-            is_absent = error.fault.kind == "unsupported"
-            message = error.fault.message
-            host.missing[subject] = message.partition(", ")[2] if is_absent else message
+    answers = settle((reply for _, _, reply in asked), 2 * QUICK_SECONDS, "loading the library")
+    for (host, subject, _), answer in zip(asked, answers, strict=True):
+        if not isinstance(answer, RemoteError):
+            _record(host, answer)
+        elif answer.fault.kind == "unsupported":
+            host.missing[subject] = answer.fault.message.partition(", ")[2]
+        else:
+            host.missing[subject] = answer.fault.message
         cluster.agents[host.name].call(None, "end", names=[f"prober-{subject}"])
 
 
@@ -51,16 +55,22 @@ def _record(host: Host, found: dict[str, Any]) -> None:
 
 def try_cma(cluster: Cluster) -> list[str]:
     """Connects two ranks on each host, and returns what could not be checked."""
-    unchecked = []
     options = Options(transport=("cma",), pattern=("pingpong",), sizes=(8,))
-    for plan in plan_series(options, cluster.hosts, []):
+
+    def attempt(plan: SeriesPlan) -> str | None:
         (host,) = plan.hosts
         try:
             with Team.connected(cluster, "cma", seats_for(plan)):
                 host.cma = True
         except RemoteError as error:
-            if error.fault.kind == "cma-denied":
-                host.cma = False
-            else:
-                unchecked.append(f"CMA on {error}")
-    return unchecked
+            if error.fault.kind != "cma-denied":
+                return f"CMA on {error}"
+            host.cma = False
+        return None
+
+    pool = ThreadPoolExecutor(HOSTS_AT_ONCE)
+    try:
+        return list(filter(None, pool.map(attempt, plan_series(options, cluster.hosts, []))))
+    finally:
+        # On Ctrl-C, the calls in flight end when the agents do.
+        pool.shutdown(wait=False, cancel_futures=True)

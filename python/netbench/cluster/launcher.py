@@ -1,0 +1,59 @@
+"""Getting a shell on each host, to run the launch script."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from ..plan.hosts import HostSpec
+from ..plan.options import Options
+from . import ssh
+from .agent import Agent
+from .channel import Child
+
+
+class Launcher(ABC):
+    #: The host that turned out to be this machine.
+    local: str | None = None
+
+    @abstractmethod
+    def start(self, agents: Mapping[HostSpec, Agent], script: bytes) -> None:
+        """Has each agent talk to its host, or lose it. It need not wait for either."""
+
+    @abstractmethod
+    def end(self, deadline: float) -> None:
+        """After the agents have hung up: ends whatever has not ended by the deadline."""
+
+
+class OneEach(Launcher):
+    """A process for each host."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._children: list[Child] = []
+
+    def start(self, agents: Mapping[HostSpec, Agent], script: bytes) -> None:
+        for spec, agent in agents.items():
+            threading.Thread(target=self._run, args=[spec, agent, script], daemon=True).start()
+
+    def end(self, deadline: float) -> None:
+        for child in self._children:
+            child.end(deadline)
+
+    def _command(self, spec: HostSpec) -> list[str]:
+        if self._options.hosts and not ssh.is_this_machine(spec):
+            return ssh.command(spec, "sh")
+        self.local = spec.name
+        return ["sh"]
+
+    def _run(self, spec: HostSpec, agent: Agent, script: bytes) -> None:
+        command = self._command(spec)
+        if agent.is_lost:
+            return
+        try:
+            child = Child(command, agent.overhear)
+        except OSError as error:
+            agent.lose("no-launcher", f"cannot run {command[0]}: {error.strerror}")
+            return
+        self._children.append(child)
+        child.channel.send(script)
+        agent.talk(child.channel, child.hear_out)

@@ -1,0 +1,43 @@
+"""The controller's side of the agents, with one real agent on this machine."""
+
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from netbench.cluster.agent import RemoteError
+from netbench.cluster.cluster import Cluster, gather
+from netbench.plan.options import Options
+
+
+@pytest.fixture
+def started(tmp_path):
+    """A cluster, its host's name, and the agent's process id."""
+    with Cluster.start(Options(shell_init=f"echo $$ > {tmp_path}/pid")) as cluster:
+        yield cluster, cluster.hosts[0].name, int((tmp_path / "pid").read_text())
+
+
+def test_each_thread_gets_its_own_answers(started):
+    cluster, name, _ = started
+
+    def ask(number):
+        address = f"127.0.0.{number}"
+        return gather([cluster.survey(name, "resolve", names=[address])], 30, "asking")
+
+    with ThreadPoolExecutor(16) as pool:
+        answers = list(pool.map(ask, range(1, 200)))
+    assert answers == [[{f"127.0.0.{n}": [f"127.0.0.{n}"]}] for n in range(1, 200)]
+
+
+def test_a_frozen_agent_holds_up_no_caller_and_a_dead_one_is_listed(started):
+    cluster, name, pid = started
+    os.kill(pid, signal.SIGSTOP)
+    began = time.monotonic()
+    replies = [cluster.survey(name, "resolve", names=["x" * 100_000]) for _ in range(20)]
+    assert (time.monotonic() - began < 5, cluster.lost) == (True, {})
+    os.kill(pid, signal.SIGKILL)
+    with pytest.raises(RemoteError, match=f"{name}: while asking, the connection to its agent"):
+        gather(replies, 5, "asking")
+    assert (list(cluster.lost), cluster.is_lost(name)) == ([name], True)
