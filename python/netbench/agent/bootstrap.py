@@ -97,30 +97,64 @@ def install(manifest: dict[str, Any]) -> str:
     sys.exit(1)
 
 
+def installations() -> list[str]:
+    """Where this Python imports from, and the environment of any `netbench` command."""
+    import glob
+
+    folders = [*os.get_exec_path(), os.path.expanduser("~/.local/bin")]
+    commands = filter(os.path.exists, (f"{folder}/netbench" for folder in folders))
+    homes = (os.path.dirname(os.path.dirname(os.path.realpath(path))) for path in commands)
+    patterns = (f"{glob.escape(home)}/lib/python3*/site-packages" for home in homes)
+    found = [*sys.path, *(folder for pattern in patterns for folder in glob.glob(pattern))]
+    return [folder for folder in found if os.path.isdir(f"{folder}/netbench/agent")]
+
+
+def load(folder: str) -> str | None:
+    """Takes netbench, and nothing else, from a folder. Returns why not, if it cannot."""
+    sys.path.insert(0, folder)
+    try:
+        __import__("netbench._core")
+    except ImportError as error:
+        sys.modules.pop("netbench", None)
+        return str(error)
+    finally:
+        del sys.path[0]
+    return None
+
+
+def find_agent(manifest: dict[str, Any]) -> str | None:
+    """The controller's build, or else an installed one of the same source. Returns why neither."""
+    system = os.uname()
+    problem = f"it is {system.sysname} on {system.machine}, unlike the controller"
+    if [system.sysname, system.machine] == manifest["platform"]:
+        if not (error := load(install(manifest))):
+            return None
+        problem = f"the controller's build does not load there ({error})"
+    source = {name: digest for name, digest in manifest["files"].items() if "/agent/" in name}
+    installed = f"neither {sys.executable} nor the PATH has netbench"
+    for folder in installations():
+        if not holds(folder, source):
+            installed = f"the netbench in {folder} is another version"
+        elif error := load(folder):
+            installed = f"the netbench in {folder} does not load ({error})"
+        elif manifest["version"] != sys.modules["netbench._core"].VERSION:
+            return f"{problem}, and the netbench in {folder} is another version"
+        else:
+            return None
+    return f"{problem}, and {installed}"
+
+
 def main() -> None:
     # `python -c` looks in the working directory first, where anything might be called netbench.
     if sys.path[0] == "":
         del sys.path[0]
     tell("hello")
     manifest = json.loads(receive(int(receive(16))))
-    system = os.uname()
-    problem = f"it is {system.sysname} on {system.machine}, unlike the controller"
-    if [system.sysname, system.machine] == manifest["platform"]:
-        sys.path.insert(0, install(manifest))
-        try:
-            __import__("netbench._core")
-        except ImportError as error:
-            problem = f"the controller's build does not load there ({error})"
-            del sys.path[0]
-            sys.modules.pop("netbench", None)
-    try:
-        from netbench.agent import protocol, router
-    except ImportError:
-        tell("not-installed", f"{problem}, and {sys.executable} has no netbench")
+    if problem := find_agent(manifest):
+        tell("not-installed", problem)
         sys.exit(1)
-    if manifest["protocol"] != protocol.PROTOCOL:
-        tell("not-installed", f"{problem}, and {sys.executable} has another version of netbench")
-        sys.exit(1)
+    from netbench.agent import router
+
     tell("ready")
     router.serve()
 

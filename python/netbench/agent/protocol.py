@@ -11,8 +11,6 @@ from typing import Any
 
 Message = dict[str, Any]
 
-# An installed agent serves only a controller that has the same number.
-PROTOCOL = 2
 HEARTBEAT_SECONDS = 2.0
 # Long enough for a heartbeat to cross a management link that is being saturated.
 SILENCE_SECONDS = 25.0

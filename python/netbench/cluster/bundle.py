@@ -9,7 +9,6 @@ import zipfile
 from pathlib import Path
 
 from .. import _core, agent
-from ..agent.protocol import PROTOCOL
 
 
 @functools.cache
@@ -32,7 +31,7 @@ def manifest() -> bytes:
         "files": digests,
         "digest": hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:32],
         "platform": [system.sysname, system.machine],
-        "protocol": PROTOCOL,
+        "version": _core.VERSION,
     }
     return _framed(json.dumps(description).encode())
 

@@ -3,10 +3,9 @@
 import re
 import shlex
 
-from .. import _core
 from ..errors import nearest_choice
 from ..results.model import Finding
-from . import ssh
+from . import origin, ssh
 from .cluster import Unreached
 
 UNKNOWN_NAME = r"Could not resolve hostname"
@@ -63,7 +62,7 @@ START_FAILURES = {
     ),
     "not-installed": (
         "{detail}",
-        "Install netbench {version} on {name}, and give that Python's path with --python.",
+        "{install}. Or pip install that into any environment, and name its Python with --python.",
     ),
     "no-inventory": ("{detail}", "See whether it is overloaded or short of memory: {login} uptime"),
     "no-launcher": ("{detail}", "Install OpenSSH's client: sudo apt install openssh-client"),
@@ -99,7 +98,7 @@ def explain(host: Unreached, caller: str | None = None) -> Finding:
         "guess": f"Did you mean '{guess}'? " if guess and guess != spec.address else "",
         "detail": host.detail,
         "last_line": (host.output.splitlines() or ["it said nothing"])[-1].rstrip("."),
-        "version": _core.VERSION,
+        "install": origin.how_to_install(spec.name, origin.recorded()),
     }
     subject = f"{caller} cannot ssh to {spec.name}" if caller else f"Cannot use {spec.name}"
     return Finding(
