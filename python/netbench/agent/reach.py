@@ -9,15 +9,13 @@ import errno
 import os
 import selectors
 import socket
-import sys
 import time
 from typing import Any
 
+from .system import sockets
+
 # The interface and address to call from, and the address and port to call.
 Call = tuple[str, str, str, int]
-
-# macOS's IP_BOUND_IF and IPV6_BOUND_IF.
-_BOUND_IF = {socket.AF_INET: (socket.IPPROTO_IP, 25), socket.AF_INET6: (socket.IPPROTO_IPV6, 125)}
 
 
 def locate(interface: str, address: str, port: int) -> tuple[Any, ...]:
@@ -33,10 +31,7 @@ def family_of(address: str) -> socket.AddressFamily:
 def bound_socket(interface: str, address: str, kind: int = socket.SOCK_STREAM) -> socket.socket:
     bound = socket.socket(family_of(address), kind)
     try:
-        if sys.platform == "linux":
-            bound.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, os.fsencode(interface))
-        else:
-            bound.setsockopt(*_BOUND_IF[bound.family], socket.if_nametoindex(interface))
+        sockets.bind_to_interface(bound, interface)
         bound.bind(locate(interface, address, 0))
     except OSError:
         bound.close()

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from . import frames, reach
-from .facts import counters, host, module, session
+from .facts import host, session
+from .system import counters, module
 from .worker import Role, Workplace
 
 

@@ -5,7 +5,7 @@ from ..cluster.cluster import Cluster
 from ..errors import NetbenchError, UsageError
 from ..measure.discovery import Topology, discover
 from ..measure.links import LinkTest, read_modules
-from ..plan import selection
+from ..plan import availability, selection
 from ..plan.paths import Path, untested_ports
 from ..progress import Progress
 from ..report import phrases
@@ -28,6 +28,7 @@ def record_hosts(recording: Recording, cluster: Cluster) -> None:
     """Also checks the interfaces that the options name, if every host is there to check against."""
     recording.observed += map(excuses.explain, cluster.unreached)
     recording.run.hosts = cluster.hosts
+    recording.run.not_checked += availability.blind_spots(cluster.hosts)
     if not cluster.unreached:
         options = recording.options
         selection.check_selectors("--iface", options.iface, cluster.hosts)

@@ -10,6 +10,7 @@ from .series import SeriesPlan
 # For checking NCCL on a machine with one GPU. The ranks take turns, so the times mean nothing.
 SHARE_GPU = "NETBENCH_SHARE_GPU"
 TOO_FEW_GPUS = "too-few-gpus"
+LINUX_ONLY = ("cma", "rdma", "mpi-cma", "nccl", "torch-nccl")
 
 
 def obstacle(plan: SeriesPlan, reachability: Sequence[Reach]) -> Fault | None:
@@ -18,6 +19,13 @@ def obstacle(plan: SeriesPlan, reachability: Sequence[Reach]) -> Fault | None:
 
 def shares_gpu(plan: SeriesPlan, host: Host) -> bool:
     return plan.device == "cuda" and plan.ranks_per_host > len(host.gpus)
+
+
+def blind_spots(hosts: Sequence[Host]) -> list[str]:
+    """What the hosts' operating system keeps netbench from seeing or doing."""
+    macs = ", ".join(host.name for host in hosts if host.is_mac)
+    unseen = "PCIe, damaged frames, carrier drops and each core's load"
+    return [f"{unseen} on {macs}: these need Linux, as does pinning threads"] if macs else []
 
 
 def _obstacles(plan: SeriesPlan, reachability: Sequence[Reach]) -> Iterator[Fault]:
@@ -41,6 +49,10 @@ def _obstacles(plan: SeriesPlan, reachability: Sequence[Reach]) -> Iterator[Faul
 
 def _on_host(plan: SeriesPlan, host: Host) -> Iterator[tuple[str, str]]:
     transport = plan.transport
+    if host.is_mac and transport.name in LINUX_ONLY:
+        yield "unsupported", "it needs Linux, and this host runs macOS"
+    if host.is_mac and plan.mode == "zerocopy":
+        yield "unsupported", "--mode zerocopy needs Linux, and this host runs macOS"
     if plan.device == "cuda" and not host.gpus:
         yield "unsupported", "there is no NVIDIA GPU with a working driver (see nvidia-smi)"
     if transport.library in host.missing:

@@ -12,7 +12,7 @@ def choose_cpus(host: Host, interface: str | None, threads: int, turn: int) -> l
     `turn` differs between the hosts of a series. Containers on one machine see the same cores,
     and would otherwise all choose the same one.
     """
-    if not host.cores:
+    if not host.cores or host.is_mac:
         return [None] * threads
     card_nodes = {c.node for c in host.cards_under(host.interface(interface))} if interface else ()
     nodes = {node for node in card_nodes if node is not None}

@@ -123,6 +123,10 @@ class Host(Struct, kw_only=True):
     names: dict[str, list[str]] = {}
     programs: dict[str, Program] = {}
 
+    @property
+    def is_mac(self) -> bool:
+        return self.system == "Darwin"
+
     def interface(self, name: str) -> Interface:
         return next(interface for interface in self.interfaces if interface.name == name)
 

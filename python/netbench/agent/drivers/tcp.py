@@ -5,7 +5,7 @@ from typing import Any
 
 from netbench import _core
 
-from ..facts import counters, load
+from ..system import counters, load
 from ..watch import Watch
 from . import Rank
 

@@ -7,7 +7,8 @@ import platform
 import sys
 from typing import Any
 
-from . import interfaces, read, read_int, read_table, resources
+from ..system import interfaces, resources
+from . import read_int, read_table
 
 # Only these reach a result, by name and not by prefix, since any other could hold a secret.
 VARIABLES = """
@@ -21,14 +22,12 @@ VARIABLES = """
     OMPI_MCA_smsc OMP_NUM_THREADS UCX_NET_DEVICES UCX_TLS
 """.split()  # noqa: SIM905
 
-SYSCTLS = ("net.ipv4.tcp_congestion_control", "net.ipv4.tcp_rmem", "net.ipv4.tcp_wmem")
-
 
 def inventory() -> dict[str, Any]:
     system = os.uname()
     return {
         "hostname": system.nodename,
-        "identity": _identity(system.nodename),
+        "identity": resources.identity() or system.nodename,
         "system": system.sysname,
         "kernel": system.release,
         "architecture": system.machine,
@@ -44,19 +43,11 @@ def inventory() -> dict[str, Any]:
         "python": sys.executable,
         "libraries": {"python": platform.python_version()},
         "variables": _variables(),
-        "sysctls": _sysctls(),
+        "sysctls": resources.tcp_settings(),
         "ptrace_scope": read_int("/proc/sys/kernel/yama/ptrace_scope"),
         "seccomp": read_table("/proc/self/status", ":").get("Seccomp", "0") != "0",
         "user_namespace": resources.in_user_namespace(),
     }
-
-
-def _identity(hostname: str) -> str:
-    """The same for two agents only if they share a network stack."""
-    try:
-        return f"{read('/proc/sys/kernel/random/boot_id')}/{os.stat('/proc/self/ns/net').st_ino}"
-    except OSError:
-        return hostname
 
 
 def _variables() -> dict[str, str]:
@@ -65,8 +56,3 @@ def _variables() -> dict[str, str]:
     values = {name: value for path in files for name, value in read_table(path, "=").items()}
     values.update(os.environ)
     return {name: values[name] for name in VARIABLES if name in values}
-
-
-def _sysctls() -> dict[str, str]:
-    values = {name: read("/proc/sys/" + name.replace(".", "/")) for name in SYSCTLS}
-    return {name: " ".join(value.split()) for name, value in values.items() if value}

@@ -14,6 +14,15 @@ CPUS = "/sys/devices/system/cpu"
 HYPERVISORS = ("QEMU", "KVM", "Virtual", "VMware", "Amazon EC2", "Google Compute")
 CGROUPS = "/sys/fs/cgroup"
 CAP_IPC_LOCK = 14
+TCP_SETTINGS = ("net.ipv4.tcp_congestion_control", "net.ipv4.tcp_rmem", "net.ipv4.tcp_wmem")
+
+
+def identity() -> str | None:
+    """The same for two agents only if they share a network stack."""
+    try:
+        return f"{read('/proc/sys/kernel/random/boot_id')}/{os.stat('/proc/self/ns/net').st_ino}"
+    except OSError:
+        return None
 
 
 def processor_name() -> str:
@@ -88,6 +97,11 @@ def memlock() -> int | None:
 def in_user_namespace() -> bool:
     everyone = ["0", "0", "4294967295"]
     return (read("/proc/self/uid_map") or " ".join(everyone)).split() != everyone
+
+
+def tcp_settings() -> dict[str, str]:
+    values = {name: read("/proc/sys/" + name.replace(".", "/")) for name in TCP_SETTINGS}
+    return {name: " ".join(value.split()) for name, value in values.items() if value}
 
 
 def _groups(controller: str) -> Iterator[str]:

@@ -252,6 +252,7 @@ def _ruled_out(run: Run, link: Link) -> str:
     """Only what was really looked at."""
     ports, best = [port for _, port in ends(run, link)], verdicts.best_trial(link)
     reaches = [reach for reach in run.reachability if reach.interfaces == link.interfaces]
+    has_mac = any(host.is_mac for host, _ in ends(run, link))
     moved = best is not None and best.bits_per_s > 0
     checked = {
         "the ports' speed": all(port.bits_per_s for port in ports),
@@ -259,7 +260,7 @@ def _ruled_out(run: Run, link: Link) -> str:
         "the MTU": all(reach.largest_packet for reach in reaches),
         "damaged frames": all("rx_crc_errors" in rises for rises in link.counters.values()),
         "lost packets": moved and best and best.tcp.segments_sent and best.tcp.loss < SOME_LOSS,
-        "the processors": best and best.sender.thread_share is not None,
+        "the processors": best and best.sender.thread_share is not None and not has_mac,
         "other traffic": best and best.sender.other_bits_per_s is not None,
     }
     pauses = sum(rises.get("rx_pause_ctrl_phy", 0) for rises in link.counters.values())

@@ -1,0 +1,11 @@
+"""The one choice of operating system. `mypy --platform darwin` checks the Mac's side of it."""
+
+import sys
+
+if sys.platform == "darwin":
+    from .macos import counters, interfaces, load, module, resources, sockets
+else:
+    from . import sockets
+    from .facts import counters, interfaces, load, module, resources
+
+__all__ = ["counters", "interfaces", "load", "module", "resources", "sockets"]
