@@ -1,0 +1,62 @@
+//! What the kernel knows about a connection.
+
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(target_os = "macos", path = "macos.rs")]
+mod system;
+// Its arithmetic can be tested anywhere.
+#[cfg(all(test, target_os = "linux"))]
+#[expect(dead_code)]
+mod macos;
+
+use std::net::TcpStream;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+/// Totals since the connection was made, and its present state. A kernel may leave some out.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct TcpInfo {
+    pub mss: Option<u32>,
+    pub segments_sent: Option<u32>,
+    pub segments_retransmitted: Option<u32>,
+    pub min_rtt_seconds: Option<f64>,
+    pub busy_seconds: Option<f64>,
+    pub receive_window_limited_seconds: Option<f64>,
+    pub send_buffer_limited_seconds: Option<f64>,
+}
+
+/// Reads a connection's statistics while another thread uses it.
+pub struct TcpProbe(pub(super) Arc<TcpStream>);
+
+impl TcpProbe {
+    pub fn read(&self) -> TcpInfo {
+        let info = system::describe(&Record::of(&self.0));
+        let mss = info.mss.or_else(|| socket2::SockRef::from(&*self.0).tcp_mss().ok());
+        TcpInfo { mss, ..info }
+    }
+}
+
+/// As much of the kernel's struct as it filled in.
+struct Record(Vec<u8>);
+
+impl Record {
+    fn of(socket: &TcpStream) -> Self {
+        let mut raw = vec![0_u8; system::LENGTH];
+        let mut len = raw.len() as libc::socklen_t;
+        let (fd, target) = (socket.as_raw_fd(), raw.as_mut_ptr().cast());
+        // SAFETY: the kernel writes at most `len` bytes to `target`, and sets `len` to how many.
+        let status =
+            unsafe { libc::getsockopt(fd, libc::IPPROTO_TCP, system::OPTION, target, &mut len) };
+        raw.truncate(if status == 0 { len as usize } else { 0 });
+        Self(raw)
+    }
+
+    fn u32(&self, offset: usize) -> Option<u32> {
+        Some(u32::from_ne_bytes(*self.0.get(offset..)?.first_chunk()?))
+    }
+
+    fn u64(&self, offset: usize) -> Option<u64> {
+        Some(u64::from_ne_bytes(*self.0.get(offset..)?.first_chunk()?))
+    }
+}
