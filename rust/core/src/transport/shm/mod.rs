@@ -1,5 +1,6 @@
 //! Copy-in, copy-out through a ring each way in memory that the ranks share.
 
+mod cells;
 mod ring;
 mod segment;
 
@@ -45,5 +46,53 @@ impl Link for ShmLink {
     fn sleep(_: Option<&Self>, _: Option<&Self>, idle: Duration) -> Result<()> {
         yield_or_nap(idle);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::cells::{BULK, FRAGMENT, SLOTS};
+    use super::*;
+    use crate::data::payload::{Key, check, fill};
+
+    fn ring() -> (Producer, Consumer) {
+        let segment = Segment::<Ring>::map(&tempfile::tempfile().unwrap(), 1).unwrap();
+        (Producer::new(segment.channel(0, 0)), Consumer::new(segment.channel(0, 0)))
+    }
+
+    #[test]
+    fn a_full_ring_refuses_more_until_a_fragment_is_taken() {
+        for (len, fits) in [(8, SLOTS as usize), (FRAGMENT, BULK / FRAGMENT)] {
+            let (mut producer, mut consumer) = ring();
+            let mut data = vec![1; len];
+            let accepted = (0..10_000).take_while(|_| producer.push(&data) > 0).count();
+            assert_eq!(accepted, fits);
+            assert_eq!(consumer.pop(&mut data), len);
+            assert_eq!(producer.push(&data), len);
+        }
+    }
+
+    #[test]
+    fn bytes_arrive_in_order_whatever_the_two_sides_cut_them_into() {
+        let (mut producer, mut consumer) = ring();
+        let key = Key::new(1, 0, 0);
+        let (mut sent, mut received) = (vec![0; 8 << 20], vec![0; 8 << 20]);
+        fill(&mut sent, key);
+        let in_cuts =
+            |total: usize, cuts: &[usize], step: &mut dyn FnMut(usize, usize) -> usize| {
+                let (mut done, mut cuts) = (0, cuts.iter().cycle());
+                while done < total {
+                    done += step(done, total.min(done + cuts.next().unwrap()));
+                }
+            };
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let cuts = [1, 56, 57, 5000, 40_000, 3];
+                in_cuts(sent.len(), &cuts, &mut |from, to| producer.push(&sent[from..to]));
+            });
+            let cuts = [7, 100_000, 64, 999];
+            in_cuts(received.len(), &cuts, &mut |from, to| consumer.pop(&mut received[from..to]));
+        });
+        assert!(check(&received, key).is_ok());
     }
 }

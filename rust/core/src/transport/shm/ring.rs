@@ -4,39 +4,30 @@
 //! lies in the slot, so that it costs the consumer one cache miss; a larger one lies in the bulk
 //! area, which both sides walk in the same order.
 
-use std::cell::UnsafeCell;
-use std::ptr::copy_nonoverlapping;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use super::cells::{AtomicU64, BULK, Byte, CACHE_LINE, FRAGMENT, INLINE, SLOTS, copy_in, copy_out};
 use super::{Shareable, Shared};
 
-const SLOTS: u64 = 512;
-const INLINE: usize = 56;
-const BULK: usize = 512 << 10;
-/// Small enough that the consumer copies out while the producer is still copying in.
-const FRAGMENT: usize = 16 << 10;
-const CACHE_LINE: usize = 64;
-
 #[repr(C, align(64))]
-struct Slot {
+pub(super) struct Slot {
     /// The fragment's number from 1 in the high half, and its length in the low half.
-    header: AtomicU64,
-    inline: UnsafeCell<[u8; INLINE]>,
+    pub header: AtomicU64,
+    pub inline: [Byte; INLINE],
 }
 
 /// How far the consumer has got. Two lines apart from the rest, as processors fetch them in pairs.
 #[repr(C, align(128))]
-struct Freed {
-    slots: AtomicU64,
-    bulk: AtomicU64,
+pub(super) struct Freed {
+    pub slots: AtomicU64,
+    pub bulk: AtomicU64,
 }
 
 #[repr(C, align(4096))]
 pub(super) struct Ring {
-    bulk: UnsafeCell<[u8; BULK]>,
-    slots: [Slot; SLOTS as usize],
-    freed: Freed,
+    pub bulk: [Byte; BULK],
+    pub slots: [Slot; SLOTS as usize],
+    pub freed: Freed,
 }
 
 // SAFETY: it is made of atomics and cells of bytes, and zero means that nothing was sent yet.
@@ -81,12 +72,11 @@ impl Ring {
 
     /// The `len` bytes of the fragment at a position.
     #[inline]
-    fn bytes(&self, at: Position, len: usize) -> *mut u8 {
+    fn bytes(&self, at: Position, len: usize) -> &[Byte] {
         if len <= INLINE {
-            return self.slot(at).inline.get().cast();
+            return &self.slot(at).inline[..len];
         }
-        let offset = at.bulk_start(len) as usize % BULK;
-        self.bulk.get().cast::<u8>().wrapping_add(offset)
+        &self.bulk[at.bulk_start(len) as usize % BULK..][..len]
     }
 }
 
@@ -116,9 +106,9 @@ impl Producer {
                 return 0;
             }
         }
-        // SAFETY: `bytes` gives `len` bytes inside the ring. The consumer has released them, and
-        // does not read them again until it sees the header below.
-        unsafe { copy_nonoverlapping(data.as_ptr(), self.ring.bytes(self.at, len), len) };
+        // SAFETY: the consumer has released these bytes, and does not read them again until it
+        // sees the header below.
+        unsafe { copy_in(self.ring.bytes(self.at, len), data) };
         let header = u64::from(self.at.next_number()) << 32 | len as u64;
         self.ring.slot(self.at).header.store(header, Release);
         self.at = next;
@@ -152,10 +142,10 @@ impl Consumer {
         }
         let len = (header as u32 as usize).min(FRAGMENT);
         let count = buffer.len().min(len - self.taken);
-        let unread = self.ring.bytes(self.at, len).wrapping_add(self.taken);
+        let unread = &self.ring.bytes(self.at, len)[self.taken..][..count];
         // SAFETY: the header says that the fragment is written, and the producer leaves it alone
-        // until it is released below. `count` fits both the fragment and the buffer.
-        unsafe { copy_nonoverlapping(unread, buffer.as_mut_ptr(), count) };
+        // until it is released below.
+        unsafe { copy_out(unread, buffer) };
         self.taken += count;
         if self.taken == len {
             self.taken = 0;
@@ -164,53 +154,5 @@ impl Consumer {
             self.ring.freed.slots.store(self.at.slots, Release);
         }
         count
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::data::payload::{Key, check, fill};
-    use crate::transport::shm::Segment;
-
-    fn ring() -> (Producer, Consumer) {
-        let segment = Segment::<Ring>::map(&tempfile::tempfile().unwrap(), 1).unwrap();
-        (Producer::new(segment.channel(0, 0)), Consumer::new(segment.channel(0, 0)))
-    }
-
-    #[test]
-    fn a_full_ring_refuses_more_until_a_fragment_is_taken() {
-        for (len, fits) in [(8, SLOTS as usize), (FRAGMENT, BULK / FRAGMENT)] {
-            let (mut producer, mut consumer) = ring();
-            let mut data = vec![1; len];
-            let accepted = (0..10_000).take_while(|_| producer.push(&data) > 0).count();
-            assert_eq!(accepted, fits);
-            assert_eq!(consumer.pop(&mut data), len);
-            assert_eq!(producer.push(&data), len);
-        }
-    }
-
-    #[test]
-    fn bytes_arrive_in_order_whatever_the_two_sides_cut_them_into() {
-        let (mut producer, mut consumer) = ring();
-        let key = Key::new(1, 0, 0);
-        let (mut sent, mut received) = (vec![0; 8 << 20], vec![0; 8 << 20]);
-        fill(&mut sent, key);
-        let in_cuts =
-            |total: usize, cuts: &[usize], step: &mut dyn FnMut(usize, usize) -> usize| {
-                let (mut done, mut cuts) = (0, cuts.iter().cycle());
-                while done < total {
-                    done += step(done, total.min(done + cuts.next().unwrap()));
-                }
-            };
-        std::thread::scope(|scope| {
-            scope.spawn(|| {
-                let cuts = [1, 56, 57, 5000, 40_000, 3];
-                in_cuts(sent.len(), &cuts, &mut |from, to| producer.push(&sent[from..to]));
-            });
-            let cuts = [7, 100_000, 64, 999];
-            in_cuts(received.len(), &cuts, &mut |from, to| consumer.pop(&mut received[from..to]));
-        });
-        assert!(check(&received, key).is_ok());
     }
 }
