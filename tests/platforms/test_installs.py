@@ -1,0 +1,106 @@
+"""netbench as a user installs it: from a wheel, an sdist or git, with no checkout in sight."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support import cli
+
+ROOT = Path(__file__).parents[2]
+OPTIONAL_LIBRARIES = ("libmpi", "libcuda", "libnccl", "libibverbs")
+
+pytestmark = pytest.mark.timeout(900)
+
+
+def run(*command, folder=ROOT):
+    # Every build is of the checkout's present source, so they can share what cargo has compiled.
+    environment = {**os.environ, "CARGO_TARGET_DIR": str(ROOT / "target")}
+    return subprocess.check_output(command, cwd=folder, env=environment, text=True)
+
+
+def wheel(folder):
+    python = os.path.realpath(sys.executable)
+    run(sys.executable, "-m", "maturin", "build", "--release", "-i", python, "--out", folder)
+    (path,) = folder.glob("*.whl")
+    assert re.search(r"-cp39-abi3-(manylinux|macosx)_", path.name)
+    return path
+
+
+def sdist(folder):
+    run(sys.executable, "-m", "maturin", "sdist", "--out", folder)
+    (path,) = folder.glob("*.tar.gz")
+    return path
+
+
+def git_url(folder):
+    """Of a new repository, since the checkout's own lacks what is not committed yet."""
+    for name in run("git", "ls-files", "-zco", "--exclude-standard").split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    author = ("-c", "user.name=test", "-c", "user.email=test@localhost")
+    for step in (
+        ["init", "--quiet"],
+        ["add", "."],
+        [*author, "commit", "--no-gpg-sign", "-m", "All"],
+    ):
+        run("git", *step, folder=folder)
+    return f"git+{folder.as_uri()}"
+
+
+@pytest.fixture(scope="module")
+def environment():
+    """A virtual environment that any user may read. Its tests each replace the netbench in it."""
+    with tempfile.TemporaryDirectory(prefix="installed-") as folder:
+        os.chmod(folder, 0o755)
+        run(sys.executable, "-m", "venv", "--without-pip", folder)
+        yield Path(folder)
+
+
+def install(environment, source):
+    pip = (sys.executable, "-m", "pip", "--python", environment / "bin/python")
+    run(*pip, "uninstall", "--yes", "netbench")
+    run(*pip, "install", "--quiet", "--no-cache-dir", "--no-compile", source)
+
+
+def remove_checkout_and_libraries(host):
+    host.sh(f"""
+        mkdir ../changes; mount -t tmpfs none ../changes; cd ../changes; mkdir upper work
+        mount -t overlay -o lowerdir=/usr/lib,upperdir=upper,workdir=work none /usr/lib
+        rm -f {" ".join(f"/usr/lib/*/{name}*.so*" for name in OPTIONAL_LIBRARIES)}
+        mount -t tmpfs none {ROOT}""")
+    known = re.findall(r"=> (\S+)", host.sh("/sbin/ldconfig -p"))
+    optional = [path for path in known if Path(path).name.startswith(OPTIONAL_LIBRARIES)]
+    assert (
+        host.sh(f"for path in {' '.join(optional)}; do test ! -e $path || echo $path; done") == ""
+    )
+
+
+@pytest.mark.parametrize("build", [wheel, sdist, git_url])
+def test_an_ordinary_user_sweeps_two_bare_hosts(build, environment, make_lab, tmp_path):
+    install(environment, build(tmp_path))
+    lab = make_lab(user="ordinary")
+    for host in lab.hosts:
+        remove_checkout_and_libraries(host)
+    lab["b"].sh(f"mount -t tmpfs none {environment}")
+    sweep = ["sweep", "--hosts", "a,b", "--pattern", "pingpong", "--json", *cli.SMALL]
+    outcome = cli.finish(cli.start(lab.command([environment / "bin/netbench", *sweep])))
+    statuses = {(series["transport"], series["status"]) for series in outcome.run["series"]}
+    assert {name for name, status in statuses if status != "skipped"} == {"tcp", "shm", "cma"}
+    assert {name for name, status in statuses if status != "ok"} >= {"mpi-tcp", "nccl"}
+    assert outcome.status == 0
+    (report,) = lab["a"].home.glob("results/*.html")
+    assert report.stat().st_uid != 0
+    (package,) = environment.glob("lib/*/site-packages/netbench")
+    assert data_files(package) == data_files(ROOT / "python/netbench") != set()
+
+
+def data_files(package):
+    folders = ("bench_configs", "report/templates")
+    return {path.name for folder in folders for path in (package / folder).iterdir()}
