@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
 CONDA = micromamba create --quiet --yes --prefix $@ --channel conda-forge
 
-# A compiler that has the standard libraries of the other systems. rustup's will do: CROSS_RUST=~/.cargo
+# A Rust that has both targets below. Once rustup has added them, CROSS_RUST=$HOME/.cargo will do.
 CROSS_RUST ?= $(ENVS)/cross-rust
 ARM_LINUX := aarch64-unknown-linux-gnu
 MAC := aarch64-apple-darwin
@@ -16,7 +16,7 @@ CROSS := PATH=$(CROSS_RUST)/bin:"$$PATH" CARGO_TARGET_DIR=target/cross PYO3_NO_P
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='qemu-aarch64 -L /usr/aarch64-linux-gnu'
 
-.PHONY: sweep install test test-build test-cross test-gpu test-envs lint bench schema dist
+.PHONY: sweep install test rust-tests test-cross cross-rust test-gpu test-envs lint bench schema dist
 
 sweep: install
 	$(BIN)/netbench sweep --config quick
@@ -34,19 +34,20 @@ $(VENV)/tools: pyproject.toml | $(VENV)/installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-test-build: $(VENV)/installed $(VENV)/tools
+rust-tests:
 	cargo test --locked --package netbench-core --no-run
 
-test: test-build
+test: $(VENV)/installed $(VENV)/tools
 	cargo test --locked --package netbench-core
 	$(BIN)/pytest $(PYTEST_ARGS)
 
 # Also builds the extension that the tests of aarch64 hosts use. qemu-user has no CMA.
-test-cross: $(VENV)/tools | $(CROSS_RUST)
+test-cross: cross-rust
 	$(CROSS) cargo build --locked --target $(ARM_LINUX)
 	$(CROSS) cargo test --locked --target $(ARM_LINUX) -- --skip cma_
 	$(CROSS) cargo clippy --locked --target $(MAC) --all-targets -- --deny warnings
-	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
+
+cross-rust: | $(CROSS_RUST)
 
 # Needs no network and no Rust once the extension is built, only a Python with pytest and torch.
 test-gpu:
@@ -82,11 +83,12 @@ lint: $(VENV)/installed $(VENV)/tools
 	cargo clippy --locked --all-targets -- --deny warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
-	$(BIN)/mypy
+	$(BIN)/mypy --platform linux
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 
 # For this machine's C library or later. The release workflow builds for older ones.
 dist: $(VENV)/tools
-	$(BIN)/maturin build --release --locked --out dist
+	$(BIN)/maturin build --release --out dist
 	$(BIN)/maturin sdist --out dist
 
 schema: $(VENV)/installed
