@@ -206,12 +206,12 @@ fn data_left_over_from_the_warm_up_does_not_pass_the_check() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn a_zerocopy_flow_counts_and_checks_what_arrives() {
+    let allocate = if cfg!(target_os = "linux") { Buffer::file_backed } else { Buffer::new };
     let mut ends = tcp(Pattern::Stream, 2, 2).into_iter();
     let mut start = |sending: bool| {
         let stream = |mut links: Vec<(usize, TcpLink)>| {
-            let (mut link, buffer) = (links.remove(0).1, Buffer::file_backed(100_000).unwrap());
+            let (mut link, buffer) = (links.remove(0).1, allocate(100_000).unwrap());
             link.send_without_copying(buffer.file_range());
             (link, buffer, None)
         };
