@@ -36,6 +36,7 @@ class _CommonOptions(TypedDict, total=False):
     pairs: str
     iface: Names
     expect: Names
+    launcher: str
     python: FilePath
     shell_init: str
     config: FilePath

@@ -4,52 +4,22 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
 from netbench.agent.drivers.nccl import nccl_details
 from netbench.plan.catalogue import PATTERNS
-from support import cli, needs
+from support import cli, nccl_double, needs
 
-DOUBLES = Path(__file__).parent / "doubles"
 BRIEF = ("--sizes", "192,600K", "--time", "2ms", "--json")
 NCCL = ("sweep", "--transport", "nccl", *BRIEF)
 
 
-@pytest.fixture(scope="module")
-def wheels():
-    return next(needs.environment("nccl").glob("lib/*/site-packages/nvidia"))
-
-
-@pytest.fixture(scope="module")
-def doubles(wheels, tmp_path_factory):
-    """A folder in which both doubles are found as the real libraries would be."""
-    folder = tmp_path_factory.mktemp("doubles")
-    (folder / "nvidia/nccl/lib").mkdir(parents=True)
-    # All that nccl.h needs of CUDA's runtime, whose headers need its compiler's.
-    (folder / "cuda_runtime.h").write_text(
-        "#include <cstddef>\ntypedef struct CUstream_st* cudaStream_t;\ntypedef struct "
-        "CUevent_st* cudaEvent_t;"
-    )
-    for name in ("cuda_fp16.h", "cuda_bf16.h", "cuda_fp8.h"):
-        (folder / name).touch()
-    includes = [f"-I{path}" for path in (folder, wheels / "nccl/include", wheels / "cu13/include")]
-    build = [needs.program("g++"), "-std=c++20", "-O1", "-shared", "-fPIC", *includes]
-    driver = ["-Wl,-soname,libcuda.so.1", DOUBLES / "libcuda.cpp", "-o", "libcuda.so.1"]
-    library = [DOUBLES / "libnccl.cpp", "libcuda.so.1", "-o", "nvidia/nccl/lib/libnccl.so.2"]
-    for target in (driver, library):
-        subprocess.run([*build, *target], cwd=folder, check=True)
-    return folder
-
-
 @pytest.fixture
-def gpus(doubles):
-    def flags(settings=""):
-        return "--shell-init", f"export LD_LIBRARY_PATH={doubles} PYTHONPATH={doubles} {settings}"
-
-    return flags
+def gpus(tmp_path_factory):
+    return partial(nccl_double.flags, tmp_path_factory)
 
 
 @pytest.fixture
@@ -57,7 +27,8 @@ def alone(make_lab):
     return make_lab(hosts=1)
 
 
-def test_the_real_library_has_every_symbol_its_version_and_an_id(wheels):
+def test_the_real_library_has_every_symbol_its_version_and_an_id():
+    wheels = nccl_double.wheels()
     script = (
         "import sys; from netbench import _core; path = sys.argv[1];"
         "print(_core.nccl_version(path), *(_core.nccl_unique_id(path).hex() for _ in range(2)))"

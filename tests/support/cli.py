@@ -99,13 +99,20 @@ def assert_measured(outcome, count):
     return all_series
 
 
-def assert_nothing_left(lab):
-    """Only the lab's own processes remain, and no file in shared memory."""
-    own = ("bash -c echo", "sleep 86400", "sshd:", "ps -e")
+def leftovers(hosts, also_own=()):
+    """Processes and listeners other than the lab's own, and files in shared memory."""
+    listing = "ls /dev/shm; ss -Hltun | awk '$5 !~ /:(22|681[78])$/ { print $1, $5 }'"
+    own = ("bash -c echo", "sleep 86400", "sshd:", "ps -e", *also_own)
+    return [
+        f"{host.name}: {thing[:80]}"
+        for host in hosts
+        for thing in (*host.processes().values(), *host.sh(listing).splitlines())
+        if not thing.startswith(own)
+    ]
 
-    def leftovers(host):
-        return [c for c in host.processes().values() if not c.startswith(own)] + host.sh(
-            "ls /dev/shm"
-        ).split()
 
-    wait_until(lambda: not any(map(leftovers, lab.hosts)), seconds=10)
+def assert_nothing_left(lab, also_own=()):
+    deadline = time.monotonic() + 10
+    while left := leftovers(lab.hosts, also_own):
+        assert time.monotonic() < deadline, left
+        time.sleep(0.05)

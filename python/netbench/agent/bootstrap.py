@@ -9,11 +9,16 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import select
 import sys
 from typing import Any
 
 MARKER = "@netbench@"
+# Under Slurm: the port and token with which to call the controller back.
+CALLBACK = "NETBENCH_CALLBACK"
+COMPILED = f"compiled.{sys.implementation.cache_tag}.json"
 UNUSED_DAYS = 30
+SILENCE_SECONDS = 25
 
 
 def tell(word: str, detail: str = "") -> None:
@@ -23,11 +28,29 @@ def tell(word: str, detail: str = "") -> None:
 def receive(length: int) -> bytes:
     data = bytearray()
     while len(data) < length:
-        piece = os.read(0, length - len(data))
+        is_heard = select.select([0], [], [], SILENCE_SECONDS)[0]
+        piece = os.read(0, length - len(data)) if is_heard else b""
         if not piece:
             sys.exit(1)
         data += piece
     return bytes(data)
+
+
+def call_back(port: str, token: str) -> None:
+    """Makes a connection to the machine that srun runs on this process's input and output."""
+    import socket
+
+    address = os.environ.get("SLURM_LAUNCH_NODE_IPADDR", "")
+    try:
+        with socket.create_connection((address, int(port)), timeout=8) as channel:
+            channel.settimeout(None)
+            channel.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            channel.sendall(f"{token} {os.environ['SLURMD_NODENAME']}\n".encode())
+            os.dup2(channel.fileno(), 0)
+            os.dup2(channel.fileno(), 1)
+    except OSError as error:
+        tell("no-callback", f"{address}, port {port}: {error.strerror or error}")
+        sys.exit(1)
 
 
 def cache_roots() -> list[str]:
@@ -52,6 +75,41 @@ def holds(folder: str, files: dict[str, str]) -> bool:
     return True
 
 
+def is_compiled(folder: str) -> bool:
+    """Python runs the compiled files, so their hashes were noted when they were made."""
+    try:
+        with open(f"{folder}/{COMPILED}") as file:
+            return holds(folder, dict(json.load(file)))
+    except (OSError, ValueError, TypeError):
+        return False
+
+
+def compile_all(folder: str, files: dict[str, str]) -> None:
+    import py_compile
+
+    digests = {}
+    for source in (f"{folder}/{name}" for name in files if name.endswith(".py")):
+        # Unlike a time stamp, this stays right when another host unpacks the same files.
+        mode = py_compile.PycInvalidationMode.CHECKED_HASH
+        compiled = py_compile.compile(source, doraise=True, invalidation_mode=mode)
+        with open(str(compiled), "rb") as file:
+            digests[os.path.relpath(file.name, folder)] = hashlib.sha256(file.read()).hexdigest()
+    write(f"{folder}/{COMPILED}", json.dumps(digests).encode())
+
+
+def write(path: str, data: bytes) -> None:
+    # Hosts that share a home may be doing this at the same moment.
+    draft = f"{path}.{os.urandom(8).hex()}"
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    try:
+        with open(draft, "wb") as file:
+            file.write(data)
+        os.replace(draft, path)
+    finally:
+        if os.path.exists(draft):
+            os.unlink(draft)
+
+
 def unpack(archive: bytes, folder: str) -> None:
     import io
     import shutil
@@ -63,13 +121,7 @@ def unpack(archive: bytes, folder: str) -> None:
             shutil.rmtree(other.path, ignore_errors=True)
     with zipfile.ZipFile(io.BytesIO(archive)) as bundle:
         for name in bundle.namelist():
-            # Hosts that share a home may be doing this at the same moment.
-            path = f"{folder}/{name}"
-            draft = f"{path}.{os.urandom(8).hex()}"
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            with open(draft, "wb") as file:
-                file.write(bundle.read(name))
-            os.replace(draft, path)
+            write(f"{folder}/{name}", bundle.read(name))
 
 
 def install(manifest: dict[str, Any]) -> str:
@@ -89,6 +141,8 @@ def install(manifest: dict[str, Any]) -> str:
                     tell("send")
                     archive = receive(int(receive(16)))
                 unpack(archive, folder)
+            if not is_compiled(folder):
+                compile_all(folder, manifest["files"])
             os.utime(folder)
             return folder
         except OSError as error:
@@ -148,6 +202,8 @@ def main() -> None:
     # `python -c` looks in the working directory first, where anything might be called netbench.
     if sys.path[0] == "":
         del sys.path[0]
+    if CALLBACK in os.environ:
+        call_back(*os.environ.pop(CALLBACK).split(":"))
     tell("hello")
     manifest = json.loads(receive(int(receive(16))))
     if problem := find_agent(manifest):

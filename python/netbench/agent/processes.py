@@ -15,6 +15,7 @@ import traceback
 from typing import IO, NoReturn
 
 from . import worker
+from .facts import read
 from .protocol import Decoder, Message, encode
 from .scratch import KEPT_OUTPUT
 
@@ -45,6 +46,11 @@ def die_with(lifeline: int) -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
+def is_stopped(pid: int) -> bool:
+    """By a signal or a debugger. Only Linux tells."""
+    return (read(f"/proc/{pid}/stat") or "").rpartition(") ")[2][:1] in ("T", "t")
+
+
 def describe_exit(code: int) -> str:
     if code >= 0:
         return f"exited with status {code}"
@@ -58,7 +64,7 @@ class Worker:
     def __init__(self, pid: int, channel: socket.socket, output: int, lifeline: int) -> None:
         self.channel, self.output = channel, output
         self.unanswered: set[int] = set()
-        self._pid, self._lifeline = pid, lifeline
+        self.pid, self._lifeline = pid, lifeline
         self._decoder = Decoder()
         self._last_output = b""
 
@@ -106,15 +112,15 @@ class Worker:
         # A worker that has only just been forked has no group of its own yet.
         for kill in (os.killpg, os.kill):
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                kill(self._pid, signal.SIGKILL)
+                kill(self.pid, signal.SIGKILL)
 
     def close(self) -> str:
         """Ends the worker, and says how it ended."""
         self.kill()
-        _, status = os.waitpid(self._pid, 0)
+        _, status = os.waitpid(self.pid, 0)
         # The OpenMP runtime that torch brings removes this only when it exits in good order.
         with contextlib.suppress(OSError):
-            os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{self._pid}_{os.getuid()}")
+            os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{self.pid}_{os.getuid()}")
         self.read_output()
         self.channel.close()
         os.close(self.output)

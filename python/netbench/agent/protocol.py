@@ -9,6 +9,8 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from .secrecy import conceal
+
 Message = dict[str, Any]
 
 HEARTBEAT_SECONDS = 2.0
@@ -31,7 +33,7 @@ def encode(message: Message) -> bytes:
 
 
 def failure(request_id: int, kind: str, message: str) -> Message:
-    return {"id": request_id, "error": {"kind": kind, "message": message}}
+    return {"id": request_id, "error": {"kind": kind, "message": conceal(message)}}
 
 
 class Decoder:

@@ -5,14 +5,20 @@ from __future__ import annotations
 import contextlib
 import os
 import selectors
+import socket
 import time
 from functools import partial
 
+from . import company
 from .deadman import Deadman
-from .processes import Worker, memory_file
+from .processes import Worker, is_stopped, memory_file
 from .protocol import HEARTBEAT_SECONDS, SILENCE_SECONDS, Decoder, Message, encode, failure
 from .scratch import Scratch
+from .secrecy import conceal
 from .worker import LIGHT_ROLES, Workplace, load_role
+
+# An MPI that saw these would take itself to be launched by Slurm, or try to launch through it.
+SCHEDULERS_VARIABLES = ("SLURM", "PMI_", "PMIX_RANK", "PMIX_NAMESPACE", "PMIX_SERVER")
 
 
 def serve() -> None:
@@ -21,6 +27,8 @@ def serve() -> None:
     incoming, outgoing = os.dup(0), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    for name in [name for name in os.environ if name.startswith(SCHEDULERS_VARIABLES)]:
+        del os.environ[name]
     for role in LIGHT_ROLES:
         load_role(role)
     router = Router(incoming, outgoing)
@@ -36,6 +44,7 @@ class Router:
         self.workers: dict[str, Worker] = {}
         self._incoming, self._outgoing = incoming, outgoing
         self._folders: dict[str, Scratch] = {}
+        self._epitaphs: dict[str, str] = {}
         self._decoder = Decoder()
         self._last_heard = self._last_sent = time.monotonic()
         self._deadman = Deadman(SILENCE_SECONDS + HEARTBEAT_SECONDS)
@@ -61,15 +70,34 @@ class Router:
             for name in names:
                 self._watch(name, Worker.fork(Workplace(shared.fileno(), folder)))
 
-    def end(self, names: list[str]) -> str:
-        """Returns the last of what the workers and their libraries printed."""
+    def end(self, names: list[str]) -> Message:
+        """Says whether a worker had crashed or was frozen, and the last that they all printed."""
         leaving = [self.workers.pop(name) for name in names if name in self.workers]
+        folders = [self._folders.pop(name) for name in names if name in self._folders]
+        epitaphs = [self._epitaphs.pop(name) for name in names if name in self._epitaphs]
+        pids = [worker.pid for worker in leaving] + [p for one in folders for p in one.ranks()]
+        frozen = any(map(is_stopped, pids))
         for worker in leaving:
             worker.kill()
         for worker in leaving:
             self._forget(worker)
-        logs = [self._folders.pop(name).close() for name in names if name in self._folders]
-        return "\n".join(filter(None, [*(worker.last_output for worker in leaving), *logs]))
+        printed = [worker.last_output for worker in leaving] + [one.close() for one in folders]
+        return {
+            "frozen": frozen,
+            "crashed": conceal(epitaphs[0]) if epitaphs else None,
+            "printed": conceal("\n".join(filter(None, printed))),
+        }
+
+    def _await_company(self, request_id: int) -> None:
+        """Answers only when another run uses this host, which may be never."""
+
+        def ring(bell: socket.socket) -> None:
+            self._selector.unregister(bell)
+            self._send({"id": request_id, "result": None})
+
+        self._bell = company.announce()
+        if self._bell:
+            self._selector.register(self._bell, selectors.EVENT_READ, partial(ring, self._bell))
 
     def _watch(self, name: str, worker: Worker) -> None:
         self.workers[name] = worker
@@ -93,6 +121,7 @@ class Router:
         except EOFError:
             del self.workers[name]
             epitaph = f"{self._forget(worker)}\n{worker.last_output}".strip()
+            self._epitaphs[name] = epitaph
             replies = [failure(waiting, "crashed", epitaph) for waiting in worker.unanswered]
         for reply in replies:
             self._send(reply)
@@ -112,10 +141,14 @@ class Router:
         elif request["worker"] in self.workers:
             self.workers[request["worker"]].ask(request)
         else:
-            self._send(failure(request["id"], "crashed", "the worker process has ended"))
+            epitaph = self._epitaphs.get(request["worker"], "the worker process has ended")
+            self._send(failure(request["id"], "crashed", epitaph))
 
     def _obey(self, request: Message) -> None:
         try:
+            if request["op"] == "await_company":
+                self._await_company(request["id"])
+                return
             result = getattr(self, request["op"])(**request["args"])
         except OSError as error:
             self._send(failure(request["id"], "system", f"cannot start a process: {error}"))

@@ -7,7 +7,11 @@ import shutil
 import subprocess
 import tempfile
 
+from .facts import listing
+
 KEPT_OUTPUT = 16 << 10
+# A scheduler that cancels a job signals every process in it.
+JANITOR = 'trap "" HUP INT TERM; read _; /bin/sleep 0.2; /bin/rm -rf -- "$0"'
 
 
 class Scratch:
@@ -17,15 +21,19 @@ class Scratch:
         self.path = tempfile.mkdtemp(prefix="netbench-series-", dir=in_memory)
         # It reads to the end of a pipe that only the agent holds, and so outlives even a SIGKILL.
         self._janitor = subprocess.Popen(
-            ["/bin/sh", "-c", 'read _; /bin/sleep 0.2; /bin/rm -rf -- "$0"', self.path],
+            ["/bin/sh", "-c", JANITOR, self.path],
             stdin=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
 
+    def ranks(self) -> list[int]:
+        """The processes that a library's own launcher has started."""
+        return [int(name[:-4]) for name in listing(self.path) if name.endswith(".pid")]
+
     def close(self) -> str:
         """Removes the folder, and returns the end of each log in it."""
-        names = sorted(os.listdir(self.path)) if os.path.isdir(self.path) else []
+        names = listing(self.path)
         logs = [tail(f"{self.path}/{name}") for name in names if name.endswith(".log")]
         shutil.rmtree(self.path, ignore_errors=True)
         assert self._janitor.stdin

@@ -8,6 +8,7 @@ def doctor(
     pairs: flags.Pairs = None,
     iface: flags.Iface = None,
     expect: flags.Expect = None,
+    launcher: flags.Launcher = None,
     python: flags.Python = None,
     shell_init: flags.ShellInit = None,
     config: flags.Config = None,

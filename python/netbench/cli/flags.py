@@ -80,6 +80,14 @@ Duration = Annotated[
     Text, _option("TIME", "Then keep the links loaded for this long, such as 30m.")
 ]
 Log = Annotated[Text, _option("FILE", "Explain a failed job's log. - is standard input.")]
+Launcher = Annotated[
+    Text,
+    _option(
+        "ssh|slurm|CMD",
+        "How to reach the hosts: ssh, one srun, or a command such as 'docker exec -i {host}'. "
+        "Default: ssh, or with no hosts inside a Slurm allocation, slurm on its nodes.",
+    ),
+]
 Python = Annotated[
     Text, _option("PATH", "The hosts' Python. Default: this one's path, or else any.")
 ]

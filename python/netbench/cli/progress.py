@@ -8,8 +8,16 @@ from ..progress import Progress
 from ..textfile import printable
 
 
+class ShownProgress(Progress):
+    #: What is going on, for the message if the run is interrupted.
+    step = "starting"
+
+    def doing(self, text: str) -> None:
+        self.step = text
+
+
 @contextlib.contextmanager
-def shown_progress() -> Iterator[Progress]:
+def shown_progress() -> Iterator[ShownProgress]:
     if sys.stderr.isatty():
         live = LiveProgress()
         with live.display:
@@ -18,7 +26,7 @@ def shown_progress() -> Iterator[Progress]:
         yield PlainProgress()
 
 
-class PlainProgress(Progress):
+class PlainProgress(ShownProgress):
     def __init__(self) -> None:
         self._steps = self._done = 0
 
@@ -30,7 +38,7 @@ class PlainProgress(Progress):
         print(f"[{self._done}/{self._steps}] {printable(text)}", file=sys.stderr, flush=True)
 
 
-class LiveProgress(Progress):
+class LiveProgress(ShownProgress):
     def __init__(self) -> None:
         from rich import progress
         from rich.console import Console
@@ -51,6 +59,7 @@ class LiveProgress(Progress):
         self.display.update(self._task, total=steps)
 
     def doing(self, text: str) -> None:
+        super().doing(text)
         self.display.update(self._task, description=printable(text))
 
     def done(self, text: str) -> None:

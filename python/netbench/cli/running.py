@@ -32,7 +32,11 @@ def run_job(
         _check_junit_path(junit_path, options.force)
     recording = Recording(kind, options)
     with contextlib.suppress(KeyboardInterrupt), recording, shown_progress() as progress:
-        job(recording, progress)
+        try:
+            job(recording, progress)
+        except KeyboardInterrupt:
+            recording.problem(f"Interrupted at: {progress.step}.")
+            raise
     written = _write_report(recording)
     if junit_path:
         _write(recording, junit_path, junit.render(recording.run))

@@ -18,6 +18,7 @@ def sweep(
     expect: flags.Expect = None,
     min: flags.Min = None,
     time: flags.Time = None,
+    launcher: flags.Launcher = None,
     python: flags.Python = None,
     shell_init: flags.ShellInit = None,
     config: flags.Config = None,

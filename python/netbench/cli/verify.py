@@ -19,6 +19,7 @@ def verify(
     junit: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the verdicts as JUnit XML.")
     ] = None,
+    launcher: flags.Launcher = None,
     python: flags.Python = None,
     shell_init: flags.ShellInit = None,
     config: flags.Config = None,

@@ -3,12 +3,13 @@
 import itertools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
 from ..agent.bootstrap import MARKER
 from ..agent.protocol import SILENCE_SECONDS, Decoder, Message, encode
+from ..agent.secrecy import conceal
 from ..errors import NetbenchError
 from ..results.evidence import Fault
 from . import bundle
@@ -22,8 +23,8 @@ ENDED = "ended"
 class RemoteError(NetbenchError):
     """Something failed on a host."""
 
-    def __init__(self, kind: str, host: str | None, message: str) -> None:
-        self.fault = Fault(kind, host, message)
+    def __init__(self, kind: str, host: str | None, message: str, step: str = "") -> None:
+        self.fault, self.step, self.when = Fault(kind, host, message), step, time.monotonic()
         super().__init__(str(self.fault))
 
 
@@ -36,8 +37,9 @@ class Reply(Future[Any]):
 class Agent:
     """`ready` ends when it can be called, or with the reason why it cannot. Any thread may call."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, typed: Sequence[str] = ()) -> None:
+        """`typed` are the user's commands, whose secrets a shell or library might repeat."""
+        self.name, self._typed = name, typed
         self.ready = Reply(name)
         #: Whether the host has answered at all, and so has a working launcher and Python.
         self.greeted = False
@@ -57,7 +59,10 @@ class Agent:
     @property
     def output(self) -> str:
         """The end of what the launcher, the host's shell and the agent printed."""
-        return self._output.decode(errors="replace").strip()
+        return self.conceal(self._output.decode(errors="replace").strip())
+
+    def conceal(self, text: str) -> str:
+        return conceal(text, self._typed)
 
     def overhear(self, printed: bytes) -> None:
         self._output = (self._output + printed)[-KEPT_OUTPUT:]
@@ -154,7 +159,9 @@ class Agent:
 
     def _deliver(self, message: Message) -> None:
         error = message.get("error")
-        failure = error and RemoteError(str(error["kind"]), self.name, str(error["message"]))
+        failure = error and RemoteError(
+            str(error["kind"]), self.name, self.conceal(str(error["message"]))
+        )
         result = None if failure else message["result"]
         with self._state:
             reply = self._waiting.pop(message["id"], None)

@@ -16,13 +16,18 @@ class Channel:
     """Sending never waits, so a host that has stopped reading holds up no other."""
 
     def __init__(
-        self, incoming: BufferedIOBase, outgoing: BufferedIOBase, cut: Callable[[], None]
+        self,
+        incoming: BufferedIOBase,
+        outgoing: BufferedIOBase,
+        cut: Callable[[], None],
+        finish: Callable[[], None] = lambda: None,
     ) -> None:
+        """`finish` ends the output, if closing `outgoing` does not."""
         self.incoming = incoming
         #: Ends the channel at once, even if the other end is gone or frozen.
         self.cut = cut
         self._queue: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        threading.Thread(target=self._write, args=[outgoing], daemon=True).start()
+        threading.Thread(target=self._write, args=[outgoing, finish], daemon=True).start()
 
     def send(self, data: bytes) -> None:
         self._queue.put(data)
@@ -31,12 +36,13 @@ class Channel:
         """The other end reads all that was sent, and then the end of its input."""
         self._queue.put(None)
 
-    def _write(self, outgoing: BufferedIOBase) -> None:
+    def _write(self, outgoing: BufferedIOBase, finish: Callable[[], None]) -> None:
         # If the channel has closed, the reading side finds out why.
         with contextlib.suppress(OSError), outgoing:
             for data in iter(self._queue.get, None):
                 outgoing.write(data)
                 outgoing.flush()
+            finish()
 
 
 class Child:

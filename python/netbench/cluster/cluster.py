@@ -2,10 +2,11 @@
 
 import contextlib
 import resource
+import shlex
 import socket
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, wait
 from dataclasses import dataclass
 from typing import Any
@@ -15,14 +16,15 @@ import msgspec
 from ..agent.protocol import HEARTBEAT_SECONDS
 from ..errors import UsageError
 from ..plan.hosts import HostSpec
+from ..plan.launchers import SLURM, SSH
 from ..plan.options import Options
 from ..results.evidence import Fault
 from ..results.inventory import Host
 from .agent import ENDED, Agent, RemoteError, Reply
 from .launcher import Launcher, OneEach
 from .script import launch_script
+from .slurm import Slurm
 
-GREETING_SECONDS = 13.0
 # Sending the agent over a slow line, or activating a conda environment on a cold disk.
 SLOW_START_SECONDS = 60.0
 QUICK_SECONDS = 30.0
@@ -43,6 +45,7 @@ class Unreached:
     detail: str
     #: What the launcher and the host's shell printed.
     output: str
+    launcher: tuple[str, ...] = SSH
 
 
 def gather(replies: Iterable[Reply], seconds: float, step: str) -> list[Any]:
@@ -82,11 +85,12 @@ def _timeout(host: str, seconds: float) -> Fault:
 
 
 def _during(step: str, fault: Fault) -> RemoteError:
-    return RemoteError(fault.kind, fault.host, f"while {step}, {fault.message}")
+    return RemoteError(fault.kind, fault.host, f"while {step}, {fault.message}", step)
 
 
-def _vagueness(error: RemoteError) -> int:
-    return ECHOES.index(error.fault.kind) if error.fault.kind in ECHOES else -1
+def _vagueness(error: RemoteError) -> tuple[int, float]:
+    """Among equals, the first to fail is the likeliest to have brought the others down."""
+    return ECHOES.index(error.fault.kind) if error.fault.kind in ECHOES else -1, error.when
 
 
 def _errors(replies: list[Reply]) -> list[RemoteError]:
@@ -97,9 +101,15 @@ def _errors(replies: list[Reply]) -> list[RemoteError]:
 class Cluster:
     """Several threads may call at once. A call to a lost host fails at once, and alone."""
 
-    def __init__(self, specs: Sequence[HostSpec]) -> None:
-        self.specs = {spec.name: spec for spec in specs}
-        self.agents = {name: Agent(name) for name in self.specs}
+    def __init__(self, options: Options) -> None:
+        self.launcher = options.launcher
+        self.specs = {spec.name: spec for spec in options.hosts or [HostSpec(socket.gethostname())]}
+        typed = [
+            options.shell_init or "",
+            shlex.join(options.launcher),
+            shlex.join(options.mpi_arg),
+        ]
+        self.agents = {name: Agent(name, typed) for name in self.specs}
         #: Those that started, in the user's order.
         self.hosts: list[Host] = []
         self.unreached: list[Unreached] = []
@@ -111,9 +121,9 @@ class Cluster:
     @contextlib.contextmanager
     def start(cls, options: Options) -> Iterator["Cluster"]:
         """With no hosts named, the cluster is this machine."""
-        cluster = cls(options.hosts or [HostSpec(socket.gethostname())])
+        cluster = cls(options)
         _allow_open_files(FILES_PER_HOST * len(cluster.specs))
-        launcher = OneEach(options)
+        launcher = Slurm() if options.launcher == SLURM else OneEach(options)
         ended = threading.Event()
         threading.Thread(target=cluster._beat, args=[ended], daemon=True).start()
         try:
@@ -151,14 +161,15 @@ class Cluster:
         script = launch_script(options.python, options.shell_init)
         launcher.start({self.specs[agent.name]: agent for agent in agents}, script)
         # Each ssh costs this machine a key exchange, so many take longer than one.
-        patience = len(agents) // 4 + (
-            SLOW_START_SECONDS if options.shell_init else GREETING_SECONDS
+        patience = len(agents) // 4 + max(
+            launcher.patience, SLOW_START_SECONDS if options.shell_init else 0
         )
         wait([agent.ready for agent in agents], patience)
         wait([agent.ready for agent in agents if agent.greeted], SLOW_START_SECONDS)
         for agent in agents:
             if not agent.ready.done():
                 agent.drop("silent", f"no answer in {patience:.0f} s")
+        launcher.started()
         self.local = launcher.local
 
     def _take_inventory(self) -> None:
@@ -189,7 +200,8 @@ class Cluster:
         else:
             kind, detail = "no-inventory", fault.message.partition("\n")[0]
         agent.drop(kind, detail)
-        self.unreached.append(Unreached(self.specs[agent.name], kind, detail, agent.output))
+        spec = self.specs[agent.name]
+        self.unreached.append(Unreached(spec, kind, detail, agent.output, self.launcher))
 
 
 def _allow_open_files(more: int) -> None:

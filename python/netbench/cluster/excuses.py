@@ -4,6 +4,7 @@ import re
 import shlex
 
 from ..errors import nearest_choice
+from ..plan.launchers import SLURM, SSH
 from ..results.model import Finding
 from . import origin, ssh
 from .cluster import Unreached
@@ -73,27 +74,56 @@ START_FAILURES = {
 }
 OTHERWISE = ("its agent did not start: {last_line}", "See whether this works: {login} true")
 
+# Where the advice differs under another launcher.
+SLURM_FAILURES = {
+    "no-node": ("{detail}", "Use the names that sinfo -N lists."),
+    "slurm": ("{detail}", "See its state and the queue: sinfo -N -l -n {name}; squeue -w {name}"),
+    "silent": ("no task started on it ({detail})", "See whether this works: {login} true"),
+    "no-callback": (
+        "its agent cannot call this machine back ({detail})",
+        "Allow TCP from the nodes to this machine, or use --launcher ssh.",
+    ),
+}
+PASS_INPUT = (
+    "The launcher must run the command that follows it, and pass its input on with no terminal: "
+    "'docker exec -i {{host}}', or 'kubectl exec -i {{host}} --'."
+)
+COMMAND_FAILURES = {
+    "no-launcher": ("{detail}", "Check the first word of --launcher."),
+    "lost": (OTHERWISE[0], PASS_INPUT),
+    "silent": (START_FAILURES["silent"][0], PASS_INPUT),
+}
+
 
 def is_unknown_name(host: Unreached) -> bool:
-    return bool(re.search(UNKNOWN_NAME, host.output))
+    return host.kind == "no-node" or bool(re.search(UNKNOWN_NAME, host.output))
+
+
+def _cause(host: Unreached) -> tuple[str, str]:
+    if host.launcher == SSH and host.kind in ("lost", "silent"):
+        for sign, meaning, fix in SSH_FAILURES:
+            if re.search(sign, host.output):
+                return meaning, fix
+    own = {SSH: {}, SLURM: SLURM_FAILURES}.get(host.launcher, COMMAND_FAILURES)
+    return (START_FAILURES | own).get(host.kind, OTHERWISE)
 
 
 def explain(host: Unreached, caller: str | None = None) -> Finding:
     """`caller` is the host that tried, if it was not the controller."""
-    known = [row[1:] for row in SSH_FAILURES if re.search(row[0], host.output)]
-    from_ssh = known if host.kind in ("lost", "silent") else []
-    meaning, fix = from_ssh[0] if from_ssh else START_FAILURES.get(host.kind, OTHERWISE)
+    meaning, fix = _cause(host)
     spec = host.spec
     target = [
         *(["-p", str(spec.port)] if spec.port else []),
         "@".join(filter(None, [spec.user, spec.address])),
     ]
+    logins = {SSH: shlex.join(["ssh", *target]), SLURM: f"srun -w {spec.address}"}
     guess = nearest_choice(spec.address, ssh.known_names()) if is_unknown_name(host) else None
     words = {
         "name": spec.name,
         "address": spec.address,
         "known_as": shlex.quote(f"[{spec.address}]:{spec.port}" if spec.port else spec.address),
-        "login": shlex.join(["ssh", *target]),
+        # The rest of the user's own command may hold a password.
+        "login": logins.get(host.launcher, f"{host.launcher[0]} … {spec.address}"),
         "copy_id": shlex.join(["ssh-copy-id", *target]),
         "guess": f"Did you mean '{guess}'? " if guess and guess != spec.address else "",
         "detail": host.detail,

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 from ..plan.hosts import HostSpec
+from ..plan.launchers import HOST, SSH
 from ..plan.options import Options
 from . import ssh
 from .agent import Agent
@@ -14,10 +15,15 @@ from .channel import Child
 class Launcher(ABC):
     #: The host that turned out to be this machine.
     local: str | None = None
+    #: How long a host may take to answer.
+    patience = 13.0
 
     @abstractmethod
     def start(self, agents: Mapping[HostSpec, Agent], script: bytes) -> None:
         """Has each agent talk to its host, or lose it. It need not wait for either."""
+
+    def started(self) -> None:  # noqa: B027
+        """No more agents are waited for."""
 
     @abstractmethod
     def end(self, deadline: float) -> None:
@@ -25,7 +31,7 @@ class Launcher(ABC):
 
 
 class OneEach(Launcher):
-    """A process for each host."""
+    """A process for each host: ssh, the user's own command, or a plain shell for this machine."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -40,6 +46,8 @@ class OneEach(Launcher):
             child.end(deadline)
 
     def _command(self, spec: HostSpec) -> list[str]:
+        if self._options.launcher != SSH:
+            return [*(word.replace(HOST, spec.address) for word in self._options.launcher), "sh"]
         if self._options.hosts and not ssh.is_this_machine(spec):
             return ssh.command(spec, "sh")
         self.local = spec.name

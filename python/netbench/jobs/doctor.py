@@ -2,6 +2,7 @@ from .. import textfile
 from ..cluster.cluster import Cluster
 from ..judge import logs, settings
 from ..measure import checkup, libraries
+from ..plan.launchers import SSH
 from ..progress import Progress
 from . import survey
 from .recording import Recording
@@ -21,7 +22,7 @@ def run(recording: Recording, progress: Progress) -> None:
     with Cluster.start(options) as cluster:
         survey.record_hosts(recording, cluster)
         progress.doing("looking at the hosts")
-        checkup.inspect_sessions(cluster)
+        record.not_checked += checkup.inspect_sessions(cluster)
         record.not_checked += libraries.try_cma(cluster)
         libraries.probe(cluster, ("mpi", "nccl", "torch"), with_gpus=True)
         if len(cluster.hosts) < 2:
@@ -30,7 +31,10 @@ def run(recording: Recording, progress: Progress) -> None:
             record.not_checked.append(
                 f"what a plain ssh command finds on {cluster.local}: it is this machine"
             )
-        progress.doing("trying ssh between the hosts")
-        recording.observed += checkup.try_ssh_between(cluster)
+        if options.launcher == SSH:
+            progress.doing("trying ssh between the hosts")
+            recording.observed += checkup.try_ssh_between(cluster)
+        else:
+            record.not_checked.append("ssh between the hosts: they are not reached by ssh")
         survey.find_links(recording, cluster, progress)
         record.settings = settings.for_hosts(record)

@@ -1,9 +1,14 @@
 """A run while it is being made, and its file."""
 
+import contextlib
+import socket
+import threading
 import time
 from datetime import datetime
 from pathlib import Path
 from types import TracebackType
+
+import msgspec
 
 from .. import _core
 from ..errors import NetbenchError, UsageError
@@ -31,6 +36,7 @@ class Recording:
         #: Findings that do not come from the rules.
         self.observed: list[Finding] = []
         self._began = time.monotonic()
+        self._saving = threading.Lock()
         if options.out:
             store.check_destination(options.out, options.force)
 
@@ -57,14 +63,28 @@ class Recording:
             self.run.problems.append(text)
 
     def save(self) -> None:
-        self.run.seconds = time.monotonic() - self._began
-        if not self.options.out:
-            return
-        try:
-            if not self.path:
-                hosts = [host.name for host in self.options.hosts or self.run.hosts]
-                self.path = store.reserve(self.run, hosts, self.options.out, self.options.force)
-            store.replace(self.path, store.encode(self.run))
-        except NetbenchError as error:
-            # A full disk must not cost the measurements, which can still be shown.
-            self.problem(str(error))
+        """A full disk must not cost the measurements, which are then kept elsewhere."""
+        with self._saving:
+            self.run.seconds = time.monotonic() - self._began
+            if not self.options.out:
+                return
+            hosts = [host.name for host in self.options.hosts or self.run.hosts]
+            try:
+                if not self.path:
+                    self.path = store.reserve(self.run, hosts, self.options.out, self.options.force)
+                store.replace(self.path, store.encode(self.run))
+            except NetbenchError as error:
+                self._rescue(f"{socket.gethostname()}: saving the run failed. {error}", hosts)
+
+    def _rescue(self, complaint: str, hosts: list[str]) -> None:
+        for spare in store.spare_places(self.run, hosts):
+            problem = f"{complaint} It is in {spare} instead."
+            copy = msgspec.structs.replace(self.run, problems=[*self.run.problems, problem])
+            with contextlib.suppress(NetbenchError):
+                store.replace(spare, store.encode(copy))
+                store.release(self.path)
+                self.path = spare
+                self.problem(problem)
+                return
+        store.release(self.path)
+        self.problem(complaint)

@@ -3,6 +3,7 @@
 from ..cluster import excuses
 from ..cluster.cluster import Cluster
 from ..errors import NetbenchError, UsageError
+from ..measure import company
 from ..measure.discovery import Topology, discover
 from ..measure.links import LinkTest, read_modules
 from ..plan import availability, selection
@@ -20,6 +21,7 @@ def admit_hosts(recording: Recording, cluster: Cluster) -> None:
     record_hosts(recording, cluster)
     if cluster.unreached and len(cluster.hosts) < 2:
         raise NetbenchError("Nothing was measured.")
+    company.watch(cluster, recording.observed.append)
     if cluster.unreached:
         recording.problem(f"Not tested: {', '.join(host.spec.name for host in cluster.unreached)}.")
 

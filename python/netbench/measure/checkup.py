@@ -5,8 +5,10 @@ import itertools
 import msgspec
 
 from ..cluster import excuses, ssh
-from ..cluster.cluster import QUICK_SECONDS, Cluster, Unreached, gather
+from ..cluster.agent import RemoteError
+from ..cluster.cluster import QUICK_SECONDS, Cluster, Unreached, gather, settle
 from ..plan.hosts import HostSpec
+from ..plan.launchers import SSH
 from ..results.inventory import Program
 from ..results.model import Finding
 
@@ -14,28 +16,31 @@ from ..results.model import Finding
 MOST_HOSTS_CALLING = 4
 
 
-def inspect_sessions(cluster: Cluster) -> None:
-    """Adds to each host's inventory what names and programs it finds."""
+def inspect_sessions(cluster: Cluster) -> list[str]:
+    """Adds to each host's inventory what names and programs it finds, and returns what failed."""
     names = list(
         dict.fromkeys(
             name for h in cluster.hosts for name in (_spec(cluster, h.name).address, h.hostname)
         )
     )
-    remote = [host for host in cluster.hosts if host.name != cluster.local]
+    by_ssh = cluster.hosts if cluster.launcher == SSH else []
+    remote = [host for host in by_ssh if host.name != cluster.local]
     resolving = [cluster.survey(host.name, "resolve", names=names) for host in cluster.hosts]
     searching = [cluster.survey(host.name, "programs") for host in remote]
-    for host, found in zip(
-        cluster.hosts, gather(resolving, QUICK_SECONDS, "resolving names"), strict=True
-    ):
-        host.names = found
-    for host, found in zip(
-        remote, gather(searching, QUICK_SECONDS, "starting a shell"), strict=True
-    ):
-        host.programs = msgspec.convert(found, dict[str, Program])
+    resolved = settle(resolving, QUICK_SECONDS, "resolving names")
+    searched = settle(searching, QUICK_SECONDS, "starting a shell")
+    for host, found in zip(cluster.hosts, resolved, strict=True):
+        if not isinstance(found, RemoteError):
+            host.names = found
+    for host, found in zip(remote, searched, strict=True):
+        if not isinstance(found, RemoteError):
+            host.programs = msgspec.convert(found, dict[str, Program])
+    errors = (found for found in resolved + searched if isinstance(found, RemoteError))
+    return [f"names and programs on {error}".partition("\n")[0] for error in errors]
 
 
 def try_ssh_between(cluster: Cluster) -> list[Finding]:
-    names = [host.name for host in cluster.hosts]
+    names = [host.name for host in cluster.hosts if not cluster.is_lost(host.name)]
     callers = names if len(names) <= MOST_HOSTS_CALLING else names[:1]
     targets = {
         caller: [_spec(cluster, name) for name in names if name != caller] for caller in callers

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..cluster.agent import RemoteError, Reply
-from ..cluster.cluster import QUICK_SECONDS, Cluster, gather
+from ..cluster.cluster import ECHOES, QUICK_SECONDS, Cluster, gather
+from ..results.evidence import Fault
 
 # A native transport gives up on a peer that moves nothing for this long.
 STALL_SECONDS = 10.0
@@ -51,13 +52,34 @@ class Team:
             team.connect(role, LIBRARY_START_SECONDS if is_library else QUICK_SECONDS)
             yield team
         except RemoteError as error:
-            ended, _ = wait(team.tell_agents("end"), 2)
-            printed = "\n".join(reply.result() for reply in ended if not reply.exception())
-            fault = error.fault
-            raise RemoteError(
-                fault.kind, fault.host, f"{fault.message}\n{printed[-KEPT_OUTPUT:]}".strip()
-            ) from None
+            raise team.end_after(error) from None
         wait(team.tell_agents("end"), QUICK_SECONDS)
+
+    def end_after(self, error: RemoteError) -> RemoteError:
+        """Ends the ranks. The one that complained may only have been waiting for the culprit."""
+        is_echo = error.fault.kind in (*ECHOES, "timeout", "connect")
+        replies = self.tell_agents("end")
+        # A silent agent is lost within this time, and one on a saturated link will have answered.
+        wait(replies, QUICK_SECONDS if is_echo else 2)
+        endings = {one.host: one.result() for one in replies if one.done() and not one.exception()}
+        fault = error.fault
+        if is_echo and (culprit := next(self._culprits(endings), None)):
+            step = f"while {error.step}, " if error.step else ""
+            fault = Fault(culprit.kind, culprit.host, step + culprit.message)
+        agents = self.cluster.agents
+        printed = "\n".join(agents[host].conceal(end["printed"]) for host, end in endings.items())
+        message = f"{fault.message}\n{printed[-KEPT_OUTPUT:].strip()}".strip()
+        return RemoteError(fault.kind, fault.host, message, error.step)
+
+    def _culprits(self, endings: dict[str, Any]) -> Iterator[Fault]:
+        yield from filter(None, (self.cluster.agents[seat.host].loss for seat in self.seats))
+        for host, ending in endings.items():
+            if ending["crashed"]:
+                yield Fault("crashed", host, ending["crashed"])
+            if ending["frozen"]:
+                yield Fault(
+                    "frozen", host, "no data moved: its rank was frozen (SIGSTOP, or a debugger)"
+                )
 
     def ask(self, rank: int, op: str, **args: Any) -> Reply:
         return self.cluster.agents[self.seats[rank].host].call(self.workers[rank], op, **args)

@@ -11,6 +11,8 @@ from .. import textfile
 from ..errors import UsageError
 
 MOST_HOSTS = 1024
+# Repeats included: a file of nothing but large ranges would take minutes to expand.
+MOST_FROM_RANGES = 64 * MOST_HOSTS
 # In a host file, `name:N` is MPICH's process count, unless N is too large to be one.
 FIRST_PORT_IN_A_FILE = 1024
 
@@ -56,14 +58,19 @@ def parse_hosts(items: Iterable[str]) -> tuple[HostSpec, ...]:
 def read_hostfile(path: Path) -> tuple[HostSpec, ...]:
     """Reads Open MPI's `a slots=4`, MPICH's `a:4` and DGL's `10.0.0.1 30050`."""
     hosts: dict[str, HostSpec] = {}
+    from_ranges = 0
     for number, line in enumerate(
         textfile.read_lines(path, "host file", textfile.SMALL_FILE_LIMIT), 1
     ):
         try:
-            for host in _hosts_on(line.partition("#")[0]):
+            named = _hosts_on(line.partition("#")[0])
+            for host in named:
                 # Launchers' files repeat a host for each of its processes.
                 hosts.setdefault(host.name, host)
             _check_count(len(hosts))
+            from_ranges += max(0, len(named) - 1)
+            if from_ranges > MOST_FROM_RANGES:
+                raise UsageError(f"its ranges name more than the limit of {MOST_FROM_RANGES:,}.")
         except UsageError as error:
             raise UsageError(f"{path}, line {number}: {error}") from None
     if not hosts:
@@ -110,8 +117,10 @@ def _expand(item: str) -> list[str]:
 
 
 def _span(numbers: str) -> int:
-    match = re.match(r"(\d{1,30})\d*-(\d{1,30})", numbers)
-    return abs(int(match[2]) - int(match[1])) + 1 if match else 1
+    if re.search(r"\d{31}", numbers):
+        return MOST_HOSTS + 1
+    match = re.match(r"(\d+)-(\d+)(?:/(\d+))?", numbers)
+    return abs(int(match[2]) - int(match[1])) // max(1, int(match[3] or 1)) + 1 if match else 1
 
 
 def _parse_one(text: str) -> HostSpec:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError, suggestion
-from . import config, quantities
+from . import config, launchers, quantities
 from .catalogue import DEVICES, ELEMENT_BYTES, MODES, PATTERNS, TRANSPORT_NAMES
 from .hosts import HostSpec, parse_hosts, read_hostfile
 from .selection import Selector, parse_expectation, parse_selector
@@ -39,6 +39,7 @@ class Options:
     time: float = 0.05
     duration: float | None = None
     log: Path | None = None
+    launcher: tuple[str, ...] = launchers.SSH
     python: str | None = None
     shell_init: str | None = None
     name: str | None = None
@@ -135,6 +136,7 @@ PARSERS: dict[str, Callable[[Any], object]] = {
     "time": lambda value: quantities.seconds(_text(value), 1e-3, 600),
     "duration": lambda value: quantities.seconds(_text(value), 1, 30 * 86400),
     "log": lambda value: Path(os.path.expanduser(_text(value))),
+    "launcher": lambda value: launchers.parse_launcher(_words(value)),
     "python": _text,
     "shell_init": _text,
     "name": _text,
@@ -142,7 +144,7 @@ PARSERS: dict[str, Callable[[Any], object]] = {
     "force": _flag,
 }
 # A command can hold a password, and where the run was written says nothing about it.
-_UNRECORDED = ("shell_init", "mpi_arg", "out", "force")
+_UNRECORDED = ("shell_init", "launcher", "mpi_arg", "out", "force")
 
 
 def parse_options(flags: Mapping[str, Any]) -> Options:
@@ -170,7 +172,27 @@ def parse_options(flags: Mapping[str, Any]) -> Options:
         except UsageError as error:
             raise UsageError(f"{origins[key]}: {error}") from None
     recorded = {key: _as_text(value) for key, value in given.items() if key not in _UNRECORDED}
+    _settle_launcher(parsed)
+    if "launcher" in parsed:
+        recorded["launcher"] = parsed["launcher"][0]
     return Options(**parsed, given=recorded)
+
+
+def _settle_launcher(parsed: dict[str, Any]) -> None:
+    """Inside a Slurm allocation of several nodes, those are the hosts unless others are named."""
+    left_open = not parsed.keys() & {"hosts", "launcher", "log"}
+    allocated: tuple[HostSpec, ...] = ()
+    if (left_open and not launchers.is_one_of_many_tasks()) or parsed.get(
+        "launcher"
+    ) == launchers.SLURM:
+        try:
+            allocated = parse_hosts(_items(nodes)) if (nodes := launchers.allocated_nodes()) else ()
+        except UsageError as error:
+            if "hosts" not in parsed:
+                raise UsageError(f"SLURM_JOB_NODELIST: {error}") from None
+        if len(allocated) > 1 or not left_open:
+            parsed.update(launcher=launchers.SLURM, hosts=parsed.get("hosts", allocated))
+    launchers.check_hosts(parsed.get("launcher", launchers.SSH), parsed.get("hosts", ()), allocated)
 
 
 def _as_text(value: object) -> str:

@@ -1,8 +1,11 @@
 """Runs on disk. A file is only ever replaced whole, and an earlier run's only when asked."""
 
+import contextlib
 import itertools
 import os
 import re
+import tempfile
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
@@ -90,6 +93,23 @@ def reserve(run: Run, hosts: list[str], out: Path, force: bool) -> Path:
         raise NetbenchError(f"Cannot write to {out}: {error.strerror}.") from None
 
 
+def release(path: Path | None) -> None:
+    """Gives up a file that was claimed and never written, since an empty file is no run."""
+    with contextlib.suppress(OSError):
+        if path and path.stat().st_size == 0:
+            path.unlink()
+
+
+def spare_places(run: Run, hosts: list[str]) -> Iterator[Path]:
+    """Files in new private folders, for a run that cannot be written where it should be."""
+    for parent in dict.fromkeys([os.environ.get("TMPDIR") or "/tmp", "/tmp", "/var/tmp"]):
+        with contextlib.suppress(OSError):
+            folder = Path(tempfile.mkdtemp(prefix="netbench-run-", dir=parent))
+            yield folder / f"{_stem(run, hosts)}.json"
+            # Asked for another, so this one was of no use.
+            folder.rmdir()
+
+
 def _is_folder(out: Path) -> bool:
     return out == DEFAULT_FOLDER or os.path.isdir(out)
 
@@ -117,7 +137,7 @@ def _stem(run: Run, hosts: list[str]) -> str:
 
 def replace(path: Path, data: bytes) -> None:
     target = path.resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}")
+    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         draft.write_bytes(data)
@@ -125,5 +145,5 @@ def replace(path: Path, data: bytes) -> None:
     except OSError as error:
         raise NetbenchError(f"Cannot write {path}: {error.strerror}.") from None
     finally:
-        if os.path.exists(draft):
+        with contextlib.suppress(OSError):
             draft.unlink()

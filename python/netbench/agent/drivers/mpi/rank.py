@@ -30,6 +30,7 @@ def join(scratch: str) -> None:
     log = os.open(f"{scratch}/rank{rank}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)
+    os.mkdir(f"{scratch}/{os.getpid()}.pid")
     channel, lifeline = (_knock(f"{scratch}/rank{rank}") for _ in range(2))
     with contextlib.suppress(PermissionError):
         os.setpgid(0, 0)

@@ -1,0 +1,191 @@
+"""One srun for all agents.
+
+srun copies its standard input to every task, and stops reading it when any one node falls behind.
+So that carries only the launch script, and each agent calls back for a channel of its own.
+"""
+
+import contextlib
+import re
+import secrets
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Mapping
+
+from ..agent.bootstrap import CALLBACK
+from ..errors import NetbenchError
+from ..plan.hosts import HostSpec
+from ..plan.launchers import allocated_nodes
+from .agent import Agent, marked
+from .channel import Channel, Child, read_lines
+from .launcher import Launcher
+from .switchboard import Switchboard
+
+QUEUE_SECONDS = 20
+ASKING_SECONDS = 15
+# Slurm kills all that a task leaves, so a killed agent's files are given time to be removed.
+TASK = 'echo "netbench on $SLURMD_NODENAME"; /bin/sh 2>&1 || sleep 1'
+FAILED_LAUNCH = re.compile(r"Task launch for \S+ failed on node (\S+): (.*)")
+UNUSABLE_STATE = re.compile(r"down|drain|fail|maint|inval|\*")
+
+
+class Slurm(Launcher):
+    # The queue, a launch that times out on a dead node, and another without that node.
+    patience = 75.0
+
+    def __init__(self) -> None:
+        self._steps: list[Step] = []
+        self._switchboard: Switchboard | None = None
+
+    def start(self, agents: Mapping[HostSpec, Agent], script: bytes) -> None:
+        nodes = {spec.address: agent for spec, agent in agents.items()}
+        ports = re.search(r"SrunPortRange\s*= (\d+)-(\d+)", _ask("scontrol", "show", "config"))
+        if not allocated_nodes():
+            _lose_unusable(nodes)
+
+        def answer(node: str, channel: Channel) -> None:
+            # Its last words take another way, through srun.
+            nodes[node].talk(channel, hear_out=lambda: time.sleep(0.2))
+
+        token = secrets.token_hex(16)
+        allowed = range(int(ports[1]), int(ports[2]) + 1) if ports else range(1)
+        self._switchboard = Switchboard(allowed, token, set(nodes), answer)
+        # Not among srun's arguments, which every user can see.
+        script = f"export {CALLBACK}={self._switchboard.port}:{token}\n".encode() + script
+        threading.Thread(target=self._run, args=[nodes, script], daemon=True).start()
+
+    def started(self) -> None:
+        if self._switchboard:
+            self._switchboard.close()
+
+    def end(self, deadline: float) -> None:
+        self.started()
+        for step in self._steps:
+            # SIGKILL would leave the step running, and the nodes allocated.
+            if not step.srun.ends_by(deadline - 1):
+                step.srun.kill(signal.SIGTERM)
+            step.srun.end(deadline + 1)
+
+    def _run(self, nodes: dict[str, Agent], script: bytes) -> None:
+        """One dead node fails a whole launch, which is then repeated without it."""
+        while nodes := {name: agent for name, agent in nodes.items() if not agent.is_lost}:
+            try:
+                step = Step(nodes, script)
+            except OSError as error:
+                reason = f"cannot run srun: {error.strerror}"
+                break
+            self._steps.append(step)
+            step.follow()
+            reason = step.last_complaint
+            if step.has_begun or not any(agent.is_lost for agent in nodes.values()):
+                break
+        for agent in nodes.values():
+            if not agent.ready.done():
+                agent.drop("slurm", reason)
+
+
+class Step:
+    """One srun, with a task on each node."""
+
+    def __init__(self, nodes: dict[str, Agent], script: bytes) -> None:
+        self._nodes, self._script = nodes, script
+        self._tasks: dict[bytes, Agent] = {}
+        self.last_complaint = "srun ended without a word"
+        self.srun = Child(command(list(nodes)), self._hear_srun)
+
+    @property
+    def has_begun(self) -> bool:
+        return len(self._tasks) == len(self._nodes)
+
+    def follow(self) -> None:
+        """Returns when srun ends."""
+        read_lines(self.srun.channel.incoming, self._hear_task)
+        self.srun.hear_out()
+        self.srun.channel.close()
+
+    def _hear_task(self, line: bytes) -> None:
+        label, _, text = line.lstrip().partition(b": ")
+        word, detail = marked(text)
+        agent = self._tasks.get(label)
+        node = text.decode(errors="replace").strip().removeprefix("netbench on ")
+        if not agent and node in self._nodes:
+            self._tasks[label] = self._nodes[node]
+            # No sooner, since a launch that failed would take the agents with it.
+            if self.has_begun:
+                self.srun.channel.send(self._script)
+                self.srun.channel.close()
+        elif agent and word:
+            agent.lose(word, detail)
+        elif agent:
+            agent.overhear(text)
+
+    def _hear_srun(self, line: bytes) -> None:
+        text = line.decode(errors="replace").strip()
+        self.last_complaint = text or self.last_complaint
+        if (failed := FAILED_LAUNCH.search(text)) and failed[1] in self._nodes:
+            self._nodes[failed[1]].lose("slurm", f"srun cannot start a task there ({failed[2]})")
+        elif ended := re.match(r"srun: error: (\S+): task \d+: (.*)", text):
+            agent = self._nodes.get(ended[1])
+            if agent and self.has_begun and not agent.ready.done():
+                agent.lose("lost", f"its task ended ({ended[2]})")
+
+
+def command(nodes: list[str]) -> list[str]:
+    # Alone on its nodes, or beside the job's other steps; either way with all their processors.
+    share = ["--overlap", "--whole"] if allocated_nodes() else ["--exclusive"]
+    return [
+        "srun",
+        "--job-name=netbench",
+        f"--nodelist={','.join(nodes)}",
+        f"--nodes={len(nodes)}",
+        f"--ntasks={len(nodes)}",
+        "--ntasks-per-node=1",
+        *share,
+        f"--immediate={QUEUE_SECONDS}",
+        "--cpu-bind=none",
+        "--mpi=none",
+        "--export=ALL",
+        "--input=all",
+        "--label",
+        # Whatever the site's defaults, the end of one task or node must not end the others.
+        "--kill-on-bad-exit=0",
+        "--wait=0",
+        "--no-kill",
+        *("/bin/sh", "-c", TASK),
+    ]
+
+
+def _lose_unusable(nodes: dict[str, Agent]) -> None:
+    """srun would wait for such a node, and start none of the others."""
+    listing = _ask("sinfo", "--noheader", "--all", "--Node", "--format=%N %T")
+    states = dict(re.findall(r"^(\S+) (\S+)", listing, re.MULTILINE))
+    for name, agent in nodes.items():
+        if name not in states:
+            agent.lose("no-node", "Slurm has no node of that name")
+        elif UNUSABLE_STATE.search(states[name]):
+            agent.lose("slurm", f"Slurm has it as {states[name].replace('*', ', not responding')}")
+
+
+def _ask(*command: str) -> str:
+    problem = f"it did not answer in {ASKING_SECONDS} s"
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        try:
+            done = subprocess.run(
+                command,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=ASKING_SECONDS,
+            )
+        except OSError as error:
+            problem = str(error.strerror)
+        else:
+            if done.returncode == 0:
+                return done.stdout
+            problem = " ".join(done.stderr.strip().splitlines()[-1:])
+    raise NetbenchError(
+        f"--launcher slurm: {command[0]} failed on this machine ({problem}). "
+        "Run netbench where srun works, or use --launcher ssh."
+    )

@@ -1,0 +1,129 @@
+"""Agents started by real Slurm, and by a command of the user's. Neither gets any help from ssh."""
+
+import os
+import signal
+
+import pytest
+
+from support import cli, needs, slurm
+from support.lab import first_child
+
+TCP = ("--transport", "tcp", "--pattern", "pingpong,allreduce", "--json", *cli.SMALL)
+MPI = ("--transport", "mpi-tcp,mpi-vader", "--pattern", "allreduce", "--json", *cli.SMALL)
+
+
+def without_ssh(lab):
+    for host in lab.hosts:
+        host.sh("kill $(cat ../sshd.pid)")
+    return lab
+
+
+@pytest.fixture
+def cluster(make_lab):
+    lab = without_ssh(make_lab(hosts=4, user="ordinary"))
+    slurm.install(lab, "bcd")
+    return lab
+
+
+def allocated(nodes):
+    return "salloc", "--quiet", "--exclusive", f"--nodelist={nodes}"
+
+
+def names(outcome):
+    return [host["hostname"] for host in outcome.run["hosts"]]
+
+
+def test_a_sweep_inside_an_allocation_is_one_step_on_its_nodes(cluster):
+    noted = ("--shell-init", f"echo $SLURM_JOB_ID.$SLURM_STEP_ID >> {cluster['a'].home}/steps")
+    flags = ("--launcher", "slurm", *noted, *TCP)
+    outcome = cli.in_lab(cluster, "sweep", *flags, wrapper=allocated("b,c"))
+    assert all(series["path_confirmed"] for series in cli.assert_measured(outcome, 2))
+    assert (names(outcome), outcome.run["options"]["launcher"]) == (["b", "c"], "slurm")
+    assert (cluster["a"].home / "steps").read_text().split() == ["1.0", "1.0"]
+    # With no flag at all, and no complaint about the ssh that is not there.
+    doctor = cli.in_lab(cluster, "doctor", "--json", wrapper=allocated("c,d"))
+    assert (names(doctor), doctor.status) == (["c", "d"], 0)
+    assert "ssh-failed" not in dict(doctor.alarms())
+    slurm.assert_nothing_left(cluster)
+
+
+@pytest.mark.parametrize("environment", ["system-mpi", "openmpi5"])
+def test_mpi_on_nodes_that_are_allocated_for_the_run(cluster, environment):
+    flags = ("--launcher", "slurm", "--hosts", "d,b", *needs.python(environment), *MPI)
+    outcome = cli.in_lab(cluster, "sweep", *flags)
+    assert cli.assert_measured(outcome, 3)[0]["path_confirmed"]
+    assert names(outcome) == ["d", "b"]
+    slurm.assert_nothing_left(cluster)
+
+
+def test_nodes_that_cannot_be_used_do_not_stop_the_rest(cluster):
+    def sweep(*flags, **options):
+        outcome = cli.in_lab(cluster, "sweep", "--launcher", "slurm", *TCP, *flags, **options)
+        assert (outcome.status, names(outcome)) == (3, ["b", "d"]), outcome.text
+        assert [series["status"] for series in outcome.run["series"]] == ["ok", "ok"]
+        return outcome.finding("ssh-failed")["evidence"]
+
+    refusing = ("--shell-init", "test $(hostname) != c || { echo no module; false; }")
+    assert "c: --shell-init failed on it: no module" in sweep("--hosts", "b,c,d", *refusing)
+    # Slurm has not noticed yet.
+    cluster["c"].sh("kill -KILL $(cat /run/munge/slurmd.pid)")
+    assert "c: srun cannot start a task there" in sweep(wrapper=allocated("b,c,d"))
+    cluster["a"].sh("scontrol update NodeName=c State=DOWN Reason=broken")
+    assert "c: Slurm has it as down" in sweep("--hosts", "b,c,d")
+    unknown = cli.in_lab(cluster, "sweep", "--launcher", "slurm", "--hosts", "b,e")
+    assert (unknown.status, "e: Slurm has no node of that name" in unknown.text) == (2, True)
+
+
+def test_a_killed_agent_or_controller_leaves_no_job_behind(cluster):
+    flags = ("--launcher", "slurm", "--hosts", "b,c", *needs.python("system-mpi"))
+    long = ("--transport", "mpi-vader", "--pattern", "pingpong", "--sizes", "8", "--time", "60s")
+    process = cli.start_in(cluster, "sweep", *flags, *long)
+    cli.wait_until(lambda: cluster["b"].sh("ls /dev/shm/*/*.pid 2>/dev/null || true"))
+    cluster["b"].sh(f"kill -KILL {min(cli.agent_processes(cluster['b']))}")
+    # The series on c begins, and lasts beyond the site's WaitTime.
+    cli.wait_until(lambda: cluster["c"].sh("ls /dev/shm"))
+    assert cluster["c"].sh("sleep 3; ls /dev/shm")
+    os.kill(first_child(process.pid), signal.SIGKILL)
+    assert "b mpi-vader pingpong: failed" in cli.finish(process).stderr
+    slurm.assert_nothing_left(cluster)
+
+
+@pytest.fixture
+def containers(make_lab, tmp_path):
+    """A lab, and a launcher that enters its hosts as `docker exec -i` enters a container."""
+    lab = without_ssh(make_lab())
+    cases = "".join(f"{host.name}) enter='{' '.join(host.enter())}';;" for host in lab.hosts)
+    program = tmp_path / "my exec"
+    program.write_text(f"""#!/bin/sh
+        [ "$1" = -i ] && shift || exec </dev/null
+        case ${{1#pod/}} in {cases} *) echo "No such container: $1" >&2; exit 1;; esac
+        shift; exec $enter env HOME={tmp_path} "$@"
+    """)
+    program.chmod(0o755)
+    return lab, f"'{program}'"
+
+
+def test_a_command_of_the_users_reaches_the_hosts_for_tcp_and_mpi(containers, tmp_path):
+    lab, program = containers
+    flags = ("--hosts", "a,b", "--launcher", f"{program} -i pod/{{host}}")
+    library = ("--transport", "tcp", *needs.python("system-mpi"), *MPI)
+    outcome = cli.here(tmp_path, "sweep", *flags, *library)
+    assert [series["path_confirmed"] for series in cli.assert_measured(outcome, 4)[:2]] == [
+        True
+    ] * 2
+    assert names(outcome) == ["a", "b"]
+    cli.assert_nothing_left(lab)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "host", "words"),
+    [
+        ("{program} -i {{host}}", "c", "c: its agent did not start: No such container: c"),
+        ("{program} {{host}}", "a", "pass its input on"),
+        ("no-such-program {{host}}", "a", "cannot run no-such-program"),
+    ],
+)
+def test_a_command_that_fails_is_explained(containers, tmp_path, launcher, host, words):
+    flags = ("--hosts", host, "--launcher", launcher.format(program=containers[1]))
+    outcome = cli.here(tmp_path, "sweep", *flags)
+    assert (outcome.status, words in outcome.text) == (3, True), outcome.text

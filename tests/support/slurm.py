@@ -1,0 +1,63 @@
+"""Debian's Slurm on a lab's hosts. Host a is the controller and the login node."""
+
+import os
+
+from . import cli, needs
+
+CONFIG = """
+ClusterName=lab
+SlurmctldHost=a
+SlurmUser=root
+AuthType=auth/munge
+AuthInfo=socket=/run/munge/socket
+StateSaveLocation=/run/munge
+SlurmdSpoolDir=/run/munge/spool
+SlurmctldPidFile=/run/munge/slurmctld.pid
+SlurmdPidFile=/run/munge/slurmd.pid
+SlurmctldLogFile=/run/munge/slurmctld.log
+SlurmdLogFile=/run/munge/slurmd.log
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/affinity
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+MessageTimeout=5
+SrunPortRange=60001-60100
+# A site's defaults that would end every agent with the first.
+KillOnBadExit=1
+WaitTime=1
+NodeName={nodes} CPUs={cpus}
+PartitionName=all Nodes=ALL Default=YES
+"""
+DAEMONS = ("munged", "slurmctld", "slurmd")
+
+
+def install(lab, nodes):
+    """Starts the daemons, which end with the lab, and waits until `nodes` are idle."""
+    munged, slurmctld, slurmd = map(needs.program, DAEMONS)
+    needs.program("srun")
+    folder = lab["a"].folder / "slurm"
+    folder.mkdir()
+    (folder / "slurm.conf").write_text(CONFIG.format(nodes=",".join(nodes), cpus=os.cpu_count()))
+    # The version 2 plugin would want systemd. This one is loaded, and never used.
+    (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+    key = folder / "munge.key"
+    key.write_bytes(os.urandom(64))
+    key.chmod(0o600)
+    for host in lab.hosts:
+        host.sh(f"""
+            mount --bind {folder} /etc/slurm
+            mkdir -p /run/munge
+            mount -t tmpfs -o mode=755 state /run/munge
+            cd /run/munge
+            {munged} --force --key-file {key} --socket $PWD/socket --pid-file $PWD/munged.pid \
+                --log-file $PWD/munged.log --seed-file $PWD/seed >/dev/null 2>&1""")
+    lab["a"].sh(f"{slurmctld} >/dev/null 2>&1")
+    for name in nodes:
+        lab[name].sh(f"{slurmd} >/dev/null")
+    cli.wait_until(lambda: lab["a"].sh("sinfo -hN -o %T").split() == ["idle"] * len(nodes))
+
+
+def assert_nothing_left(lab):
+    cli.wait_until(lambda: lab["a"].sh("squeue --noheader") == "", seconds=10)
+    cli.assert_nothing_left(lab, also_own=("slurmctld: ", *map(needs.program, DAEMONS)))
