@@ -15,14 +15,14 @@ def wheels():
 
 def flags(tmp_path_factory, settings=""):
     """What gives the agents the doubles, with these variables set."""
-    folder = _build(tmp_path_factory)
+    folder = _build(tmp_path_factory.getbasetemp() / "doubles")
     return "--shell-init", f"export LD_LIBRARY_PATH={folder} PYTHONPATH={folder} {settings}"
 
 
 @functools.cache
-def _build(tmp_path_factory):
+def _build(folder):
     """A folder in which both doubles are found as the real libraries would be."""
-    folder, nvidia = tmp_path_factory.mktemp("doubles"), wheels()
+    nvidia = wheels()
     (folder / "nvidia/nccl/lib").mkdir(parents=True)
     # All that nccl.h needs of CUDA's runtime, whose headers need its compiler's.
     (folder / "cuda_runtime.h").write_text(
