@@ -38,7 +38,10 @@ def is_virtual() -> bool:
 
 def cores() -> list[dict[str, Any]]:
     """One allowed processor of each physical core."""
-    allowed = os.sched_getaffinity(0) if sys.platform == "linux" else range(os.cpu_count() or 1)
+    if sys.platform == "linux":
+        allowed = os.sched_getaffinity(0)
+    else:
+        allowed = set(range(os.cpu_count() or 1))
     by_core: dict[str, dict[str, Any]] = {}
     for cpu in sorted(allowed):
         folder = f"{CPUS}/cpu{cpu}"
