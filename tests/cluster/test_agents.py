@@ -180,3 +180,11 @@ def test_hosts_that_are_dead_or_die_while_starting_do_not_stop_the_rest(make_lab
         ("d", "pass"),
     ]
     assert "Cannot use c: while taking its inventory" in outcome.text
+
+
+def test_buffers_over_half_of_a_containers_memory_are_refused(pair):
+    pair["b"].sh("""
+        mount -t tmpfs limits /sys/fs/cgroup; mkdir /sys/fs/cgroup/memory
+        echo 64000000 | tee /sys/fs/cgroup/{memory.max,memory/memory.limit_in_bytes}""")
+    outcome = cli.in_lab(pair, "sweep", "--hosts", "b", "--transport", "shm", "--sizes", "16M")
+    assert (outcome.status, "half of its available memory: 30.5 MiB" in outcome.text) == (2, True)

@@ -4,6 +4,8 @@ Most of the time goes in waiting for deadlines, so the stagings run side by side
 its own, and each test collects one of them.
 """
 
+import itertools
+import json
 import os
 import re
 import signal
@@ -11,10 +13,10 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import jsonschema
-import msgspec
 import pytest
 
 from netbench.results import store
@@ -28,18 +30,19 @@ CLOSED, SILENT = 5, 30
 SUMMARY_SECONDS = 15
 SENDING = r"while sending \d+ B messages, "
 
-#: Whether the series runs between the hosts, and the environment that it needs.
+#: With the environment that each needs.
 TRANSPORTS = {
-    "torch-gloo": (True, "torch"),
-    "mpi-tcp": (True, "system-mpi"),
-    "nccl": (True, None),
-    "tcp": (True, None),
-    "mpi": (False, "openmpi5"),
-    "mpi-vader": (False, "openmpi5"),
-    "mpi-cma": (False, "system-mpi"),
-    "shm": (False, None),
-    "cma": (False, None),
+    "torch-gloo": "torch",
+    "mpi-tcp": "system-mpi",
+    "nccl": None,
+    "tcp": None,
+    "mpi": "openmpi5",
+    "mpi-vader": "openmpi5",
+    "mpi-cma": "system-mpi",
+    "shm": None,
+    "cma": None,
 }
+NO_DATA_LINK = ("mpi-vader", "mpi-cma", "shm", "cma")
 
 
 def to_controller(number):
@@ -67,122 +70,154 @@ def on_each_host(script):
 class Fault:
     stage: Callable
     #: What the summary must say.
-    message: str | None
-    exit_status: int = 3
-    #: The status of the series that was struck, if it is stored at all.
-    struck: str | None = "failed"
-    #: By when the run gives up, and whether b is then to be clean because it lost its channel.
+    message: str = ""
+    #: By when its series has been given up, or its host is clean.
     seconds: int = CLOSED
-    loses_channel: bool = False
+    #: Of a fault that a run survives: its series' status. Of the others: the exit status.
+    status: str | int = 3
 
 
 AGENT, RANK, ALL = slice(1), slice(-1, None), slice(None)
-UNHEARD = f"b: {SENDING}its agent has not answered for 25 s"
-UNSAVED = r"a: saving the run failed\. Cannot write run\.json: {}\. It is in (\S+) instead"
-# Those that take longest to notice come first.
+# ssh's own patience ends a moment after the controller's.
+UNHEARD = f"pingpong failed: b: {SENDING}(its agent has not answered for 25 s|.*b not responding)"
+UNSAVED = r"a: saving the run failed\. Cannot write run\.json: {}\. It is in \S+ instead"
 FAULTS = {
+    "frozen-rank": Fault(on_b("STOP", RANK), f"b: {SENDING}.* its rank was frozen", 35, "failed"),
     "cut-data-link": Fault(
-        cut("l1h2"), f"[ab]: {SENDING}no (data moved for 10|answer in 3\\d) s", seconds=35
-    ),
-    "frozen-rank": Fault(on_b("STOP", RANK), f"b: {SENDING}.* its rank was frozen", seconds=35),
-    "frozen-host": Fault(on_b("STOP", ALL), UNHEARD, seconds=SILENT, loses_channel=True),
-    "cut-ssh-link": Fault(cut("l0h2"), UNHEARD, seconds=SILENT, loses_channel=True),
-    "ctrl-c": Fault(
-        to_controller(signal.SIGINT),
-        r"Interrupted at: .*b.* pingpong: round \d",
-        exit_status=130,
-        struck=None,
-        loses_channel=True,
-    ),
-    "killed-controller": Fault(
-        to_controller(signal.SIGKILL), None, exit_status=-9, struck=None, loses_channel=True
-    ),
-    "killed-agent": Fault(
-        on_b("KILL", AGENT), f"b: {SENDING}the connection to its agent closed", loses_channel=True
+        cut("l1h2"), f"[ab]: {SENDING}no (data moved for 10|answer in 3\\d) s", 35, "failed"
     ),
     "killed-rank": Fault(
-        on_b("KILL", RANK), f"b: {SENDING}(the worker process was killed by SIGKILL|MPI rank \\d)"
+        on_b("KILL", RANK),
+        f"b: {SENDING}(the worker process was killed by SIGKILL|MPI rank \\d ended)",
+        status="failed",
     ),
     "full-disk": Fault(
         on_each_host("cat /dev/zero > filler 2>/dev/null || true"),
         UNSAVED.format("No space left on device"),
-        struck="ok",
+        SILENT,
+        "ok",
     ),
     "read-only-home": Fault(
         on_each_host("mount -o remount,ro $PWD"),
         UNSAVED.format("Read-only file system"),
-        struck="ok",
+        SILENT,
+        "ok",
     ),
+    "ctrl-c": Fault(
+        to_controller(signal.SIGINT), r"Interrupted at: .*b.* pingpong: round \d", status=130
+    ),
+    "killed-controller": Fault(to_controller(signal.SIGKILL), status=-signal.SIGKILL),
+    "killed-agent": Fault(
+        on_b("KILL", AGENT), f"pingpong failed: b: {SENDING}the connection to its agent closed"
+    ),
+    "frozen-host": Fault(on_b("STOP", ALL), UNHEARD, SILENT),
+    "cut-ssh-link": Fault(cut("l0h2"), UNHEARD, SILENT),
 }
-# The others use no link. mpi uses one only when it has two hosts.
+# A fault that the run survives, and then one that ends it. Those with long waits come first.
+SEQUENCES = (
+    ("frozen-rank", "ctrl-c"),
+    ("cut-data-link", "killed-controller"),
+    ("full-disk", "frozen-host"),
+    ("read-only-home", "cut-ssh-link"),
+    ("killed-rank", "killed-agent"),
+)
 TABLE = [
-    (fault, transport)
-    for fault in FAULTS
-    for transport, (is_between, _) in TRANSPORTS.items()
-    if fault != "cut-data-link" or is_between or transport == "mpi"
+    (None if first == "cut-data-link" and name in NO_DATA_LINK else first, last, name)
+    for first, last in SEQUENCES
+    for name in TRANSPORTS
 ]
 
 
 class Theatre:
     def __init__(self, tmp_path_factory):
         self._cache = tmp_path_factory.mktemp("agents")
-        self._flags = {
-            name: needs.python(environment) if environment else ()
-            for name, (_, environment) in TRANSPORTS.items()
-        }
+        self._flags = {name: needs.python(env) if env else () for name, env in TRANSPORTS.items()}
         self._flags["nccl"] = nccl_double.flags(tmp_path_factory, "DOUBLE_GPUS=1")
-        self._validator = jsonschema.Draft202012Validator(msgspec.json.decode(store.schema()))
-        # Starting a sweep is what takes a processor, and the deadlines must not suffer from it.
-        self.turns = threading.Semaphore(2 * len(os.sched_getaffinity(0)))
+        self._validator = jsonschema.Draft202012Validator(json.loads(store.schema()))
+        self._cpus = itertools.cycle(os.sched_getaffinity(0))
+        # Until its first fault a sweep needs a processor, and the deadlines must not suffer.
+        self.turns = threading.Semaphore(len(os.sched_getaffinity(0)) + 2)
 
-    def perform(self, name, transport):
+    def perform(self, first, last, transport):
         """Its turn has been taken for it."""
-        fault = FAULTS[name]
-        is_between = TRANSPORTS[transport][0] or name == "cut-data-link"
+        survivable, fatal = FAULTS.get(first), FAULTS[last]
+        on_disk = first in ("full-disk", "read-only-home")
+        # On two hosts, mpi would go on within each of them, so it has two only where it must.
+        is_between = transport not in (*NO_DATA_LINK, "mpi") or first == "cut-data-link"
         place = ("--hosts", "a,b", "--iface", "data0") if is_between else ("--hosts", "b")
         flags = (*place, "--transport", transport, *self._flags[transport])
-        with Lab(*["data0,speed=100"] * is_between) as lab:
-            try:
-                self._furnish(lab, with_own_disks=fault.struck == "ok")
-                sweep = Sweep(lab, flags, sizes=12 if fault.struck == "ok" else 32)
-                sweep.await_second_series()
-                fault.stage(sweep)
-                staged = time.monotonic()
-                if fault.seconds > CLOSED:
-                    _stand_aside(lab)
-            finally:
-                self.turns.release()
-            if fault.loses_channel:
-                _assert_clean([lab["b"]], staged + fault.seconds)
-            outcome = sweep.finish(staged + fault.seconds + SUMMARY_SECONDS - time.monotonic())
+        patterns = ["allgather", *["allreduce" if on_disk else "stream"] * bool(first), "pingpong"]
+        with ExitStack() as stack:
+            with ExitStack() as turn:
+                turn.callback(self.turns.release)
+                lab = stack.enter_context(Lab(*["data0,speed=100"] * is_between))
+                self._furnish(lab, on_disk, is_between)
+                sweep = Sweep(lab, flags, patterns)
+                if survivable:
+                    self._survive(sweep, survivable, patterns[1], turn)
+                sweep.await_middle_of("pingpong")
+                fatal.stage(sweep)
+                deadline = time.monotonic() + fatal.seconds
+            _assert_clean([lab["b"]], deadline)
+            outcome = sweep.finish(deadline + SUMMARY_SECONDS - time.monotonic())
             _assert_clean(lab.hosts, time.monotonic() + CLOSED)
-            self._check(fault, sweep, outcome)
+            assert outcome.status == fatal.status, outcome.text
+            # A killed controller says nothing.
+            for fault in filter(None, (survivable, fatal) if fatal.message else ()):
+                assert re.search(fault.message, outcome.text), outcome.text
+            self._check_files(sweep, survivable, fatal)
 
-    def _furnish(self, lab, with_own_disks):
+    def _furnish(self, lab, with_own_disks, is_between):
         for host in lab.hosts:
             if with_own_disks:
                 host.sh("mount -t tmpfs -o size=16m home $PWD; cp -r .ssh $PWD")
             else:
                 (host.home / ".cache").symlink_to(self._cache)
+        if not is_between:
+            # With a core each, the ranks would spin on cores that other labs need.
+            lab["b"].sh(f"taskset -pc {next(self._cpus)} $(cat ../sshd.pid)")
 
-    def _check(self, fault, sweep, outcome):
-        assert outcome.status == fault.exit_status, outcome.text
-        said = re.search(fault.message or "", outcome.text)
-        assert said, outcome.text
-        runs = [sweep.stored(), *([sweep.stored(said[1])] if fault.struck == "ok" else [])]
+    def _survive(self, sweep, fault, pattern, turn):
+        sweep.await_middle_of(pattern)
+        fault.stage(sweep)
+        is_waited_out = fault.status == "failed" and fault.seconds > CLOSED
+        with _standing_aside(sweep.lab) if is_waited_out else nullcontext():
+            if is_waited_out:
+                turn.close()
+            series = sweep.await_series(2, fault.seconds)
+            if fault is FAULTS["cut-data-link"]:
+                sweep.lab["switch"].sh("ip link set l1h2 master br1")
+        assert (series["status"], bool(series["points"])) == (fault.status, fault.status == "ok")
+        if fault.status == "failed":
+            assert re.search(fault.message, series["reason"]), series["reason"]
+
+    def _check_files(self, sweep, survivable, fatal):
+        runs = sweep.stored()
         for run in runs:
             self._validator.validate(run)
             assert (run["series"][0]["status"], len(run["series"][0]["points"])) == ("ok", 1)
-        struck = [(one["status"], bool(one["points"])) for one in runs[-1]["series"][1:2]]
-        assert struck == ([(fault.struck, fault.struck == "ok")] if fault.struck else [])
-        assert (runs[-1]["status"] == "interrupted") == (not fault.struck)
+        is_cut_short = fatal.status != 3
+        expected = ["ok", *([survivable.status] if survivable else [])]
+        expected += [] if is_cut_short else ["failed"]
+        assert [series["status"] for series in runs[-1]["series"][: len(expected)]] == expected
+        assert (runs[-1]["status"] == "interrupted") == is_cut_short
 
 
-def _stand_aside(lab):
-    """An MPI rank spins for as long as it waits."""
-    for host in lab.hosts:
-        if ranks := netbench_processes(host)[2:]:
-            host.sh(f"for pid in {' '.join(map(str, ranks))}; do chrt -aip 0 $pid || true; done")
+@contextmanager
+def _standing_aside(lab):
+    """An MPI rank spins while it waits. Linux may share processors out by session first."""
+
+    def set_niceness(niceness):
+        for host in lab.hosts:
+            ranks = " ".join(map(str, netbench_processes(host)[2:])) if niceness else ""
+            agent = " ".join(map(str, netbench_processes(host)[:1]))
+            host.sh(f"""exec 2>/dev/null; set +e
+                for pid in {ranks}; do chrt --all-tasks --idle --pid 0 $pid; done
+                for pid in {agent}; do echo {niceness} > /proc/$pid/autogroup; done; true""")
+
+    set_niceness(19)
+    yield
+    set_niceness(0)
 
 
 def _assert_clean(hosts, deadline):
@@ -213,7 +248,7 @@ def performances(request, tmp_path_factory):
     with ThreadPoolExecutor(len(tests)) as pool, ThreadPoolExecutor(1) as usher:
 
         def admit(item):
-            if item.function is not test_a_fault_in_mid_series:
+            if item.function is not test_faults_in_mid_series:
                 return pool.submit(saturate_the_management_link)
             theatre.turns.acquire()
             return pool.submit(theatre.perform, *item.callspec.params.values())
@@ -233,7 +268,7 @@ def test_a_saturated_management_link_is_not_taken_for_a_dead_host(performance):
     assert min(point["bits_per_s"], point["reverse_bits_per_s"]) > 10e6
 
 
-@pytest.mark.parametrize(("fault", "transport"), TABLE)
-def test_a_fault_in_mid_series(performance, fault, transport):
+@pytest.mark.parametrize(("first", "last", "transport"), TABLE)
+def test_faults_in_mid_series(performance, first, last, transport):
     """Raises whatever `Theatre.perform` found wrong."""
     performance.result()

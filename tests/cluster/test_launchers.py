@@ -9,6 +9,7 @@ from support import cli, needs, slurm
 from support.lab import first_child
 
 TCP = ("--transport", "tcp", "--pattern", "pingpong,allreduce", "--json", *cli.SMALL)
+SHM = ("--transport", "shm", "--pattern", "pingpong", "--json", *cli.SMALL)
 MPI = ("--transport", "mpi-tcp,mpi-vader", "--pattern", "allreduce", "--json", *cli.SMALL)
 
 
@@ -58,7 +59,7 @@ def test_mpi_on_nodes_that_are_allocated_for_the_run(cluster, environment):
 
 def test_nodes_that_cannot_be_used_do_not_stop_the_rest(cluster):
     def sweep(*flags, **options):
-        outcome = cli.in_lab(cluster, "sweep", "--launcher", "slurm", *TCP, *flags, **options)
+        outcome = cli.in_lab(cluster, "sweep", "--launcher", "slurm", *SHM, *flags, **options)
         assert (outcome.status, names(outcome)) == (3, ["b", "d"]), outcome.text
         assert [series["status"] for series in outcome.run["series"]] == ["ok", "ok"]
         return outcome.finding("ssh-failed")["evidence"]

@@ -21,7 +21,7 @@ TaskPlugin=task/affinity
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
-MessageTimeout=5
+MessageTimeout=4
 SrunPortRange=60001-60100
 # A site's defaults that would end every agent with the first.
 KillOnBadExit=1

@@ -1,10 +1,9 @@
-"""A real sweep in a lab of its own, with one series finished and the next under way."""
+"""A real sweep in a lab of its own, which can be struck in the middle of a series."""
 
 import contextlib
 import json
 import os
 import pty
-import re
 import select
 import subprocess
 import threading
@@ -14,21 +13,25 @@ from pathlib import Path
 from . import cli
 from .lab import first_child
 
-# allgather rounds these sizes down to one, so it is brief. pingpong then takes them all.
-PATTERNS = ("--pattern", "allgather,pingpong", "--time", "150ms")
-FIRST_SIZE = 32
+# Collectives round sizes down: allgather takes 1 of these, allreduce 8, and a pair pattern all 32.
+SIZES = ("--sizes", ",".join(map(str, range(32, 64))), "--time", "150ms")
 
 
 class Sweep:
     """The controller is on a. Its progress goes to a terminal, which shows when to strike."""
 
-    def __init__(self, lab, flags, sizes):
+    def __init__(self, lab, flags, patterns):
         self.lab = lab
-        listed = ",".join(map(str, range(FIRST_SIZE, FIRST_SIZE + sizes)))
         spare = lab["a"].folder / "spare"
         spare.mkdir()
-        environment = ("env", "TERM=xterm", "COLUMNS=200", f"TMPDIR={spare}")
-        sweep = ("sweep", *flags, *PATTERNS, "--sizes", listed, "--out", "run.json")
+        environment = (
+            "env",
+            "-uPYTHONDONTWRITEBYTECODE",
+            "TERM=xterm",
+            "COLUMNS=200",
+            f"TMPDIR={spare}",
+        )
+        sweep = ("sweep", *flags, *SIZES, "--pattern", ",".join(patterns), "--out", "run.json")
         self._terminal, far_end = pty.openpty()
         self.process = subprocess.Popen(
             lab.command([*environment, cli.NETBENCH, *sweep]),
@@ -36,6 +39,7 @@ class Sweep:
             stdout=subprocess.PIPE,
             stderr=far_end,
             text=True,
+            start_new_session=True,
         )
         os.close(far_end)
         self._shown = b""
@@ -48,10 +52,10 @@ class Sweep:
                 self._shown += os.read(self._terminal, 1 << 16)
         os.close(self._terminal)
 
-    def await_second_series(self):
+    def await_middle_of(self, pattern):
         def has_begun():
             assert self.process.poll() is None, self.process.stdout.read()
-            return re.search(rb"pingpong: round \d", self._shown)
+            return f"{pattern}: round ".encode() in self._shown
 
         cli.wait_until(has_begun, seconds=90)
 
@@ -68,10 +72,15 @@ class Sweep:
         complaints = "Traceback" if b"Traceback" in self._shown else ""
         return cli.Outcome(self.process.returncode, stdout, complaints)
 
-    def stored(self, path="run.json"):
-        """A run's file, as host a sees it."""
+    def stored(self):
+        """The run's file as host a sees it, and then its spare copy, if it needed one."""
         a = self.lab["a"]
-        return json.loads(Path(f"/proc/{a.pid}/root{a.home / path}").read_text())
+        paths = [Path(f"/proc/{a.pid}/root{a.home}/run.json"), *a.folder.glob("spare/*/*.json")]
+        return [json.loads(path.read_text()) for path in paths]
+
+    def await_series(self, count, seconds):
+        """The last of that many series, once it is stored."""
+        return cli.wait_until(lambda: self.stored()[-1]["series"][count - 1 :], seconds)[0]
 
 
 def netbench_processes(host):

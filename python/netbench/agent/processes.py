@@ -118,9 +118,6 @@ class Worker:
         """Ends the worker, and says how it ended."""
         self.kill()
         _, status = os.waitpid(self.pid, 0)
-        # The OpenMP runtime that torch brings removes this only when it exits in good order.
-        with contextlib.suppress(OSError):
-            os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{self.pid}_{os.getuid()}")
         self.read_output()
         self.channel.close()
         os.close(self.output)

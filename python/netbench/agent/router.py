@@ -63,30 +63,32 @@ class Router:
 
     def start(self, names: list[str], with_folder: bool = False) -> None:
         """Starts workers that share one memory file."""
-        if with_folder:
-            self._folders[names[0]] = Scratch()
-        folder = self._folders[names[0]].path if with_folder else None
+        scratch = self._folders.setdefault(names[0], Scratch()) if with_folder else None
+        folder = scratch.path if scratch else None
         with memory_file() as shared:
             for name in names:
                 self._watch(name, Worker.fork(Workplace(shared.fileno(), folder)))
+                if scratch:
+                    scratch.clean_up_after(self.workers[name].pid)
 
-    def end(self, names: list[str]) -> Message:
-        """Says whether a worker had crashed or was frozen, and the last that they all printed."""
+    def examine(self, names: list[str]) -> Message:
+        """Says how one of these workers has crashed, if any has, and whether one is frozen."""
+        pids = [self.workers[name].pid for name in names if name in self.workers]
+        pids += [p for name in names if name in self._folders for p in self._folders[name].ranks()]
+        epitaphs = (conceal(self._epitaphs[name]) for name in names if name in self._epitaphs)
+        return {"crashed": next(epitaphs, None), "frozen": any(map(is_stopped, pids))}
+
+    def end(self, names: list[str]) -> str:
+        """Returns the last of what the workers and their libraries printed."""
         leaving = [self.workers.pop(name) for name in names if name in self.workers]
-        folders = [self._folders.pop(name) for name in names if name in self._folders]
-        epitaphs = [self._epitaphs.pop(name) for name in names if name in self._epitaphs]
-        pids = [worker.pid for worker in leaving] + [p for one in folders for p in one.ranks()]
-        frozen = any(map(is_stopped, pids))
         for worker in leaving:
             worker.kill()
         for worker in leaving:
             self._forget(worker)
-        printed = [worker.last_output for worker in leaving] + [one.close() for one in folders]
-        return {
-            "frozen": frozen,
-            "crashed": conceal(epitaphs[0]) if epitaphs else None,
-            "printed": conceal("\n".join(filter(None, printed))),
-        }
+        for name in names:
+            self._epitaphs.pop(name, None)
+        logs = [self._folders.pop(name).close() for name in names if name in self._folders]
+        return conceal("\n".join(filter(None, [*(one.last_output for one in leaving), *logs])))
 
     def _await_company(self, request_id: int) -> None:
         """Answers only when another run uses this host, which may be never."""

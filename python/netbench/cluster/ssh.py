@@ -24,8 +24,8 @@ def command(host: HostSpec, remote: str) -> list[str]:
         f"ConnectTimeout={CONNECT_SECONDS}",
         # An ssh whose controller was killed must not wait for ever on a cut link, and a config's
         # shorter patience would take a saturated link for a cut one.
-        "ServerAliveInterval=3",
-        "ServerAliveCountMax=8",
+        "ServerAliveInterval=2",
+        "ServerAliveCountMax=13",
         # A config written for logging in may ask for these, and each would spoil the channel.
         "RemoteCommand=none",
         "ClearAllForwardings=yes",

@@ -16,6 +16,7 @@ STALL_SECONDS = 10.0
 # Importing torch from a cold disk, or NCCL finding its way round many GPUs.
 LIBRARY_START_SECONDS = 90.0
 KEPT_OUTPUT = 64 << 10
+FROZEN = "no data moved: its rank was frozen (by SIGSTOP, or a debugger)"
 
 
 @dataclass(frozen=True)
@@ -57,29 +58,33 @@ class Team:
 
     def end_after(self, error: RemoteError) -> RemoteError:
         """Ends the ranks. The one that complained may only have been waiting for the culprit."""
-        is_echo = error.fault.kind in (*ECHOES, "timeout", "connect")
-        replies = self.tell_agents("end")
-        # A silent agent is lost within this time, and one on a saturated link will have answered.
-        wait(replies, QUICK_SECONDS if is_echo else 2)
-        endings = {one.host: one.result() for one in replies if one.done() and not one.exception()}
         fault = error.fault
-        if is_echo and (culprit := next(self._culprits(endings), None)):
+        if fault.kind in (*ECHOES, "timeout", "connect") and (culprit := self._culprit()):
             step = f"while {error.step}, " if error.step else ""
             fault = Fault(culprit.kind, culprit.host, step + culprit.message)
-        agents = self.cluster.agents
-        printed = "\n".join(agents[host].conceal(end["printed"]) for host, end in endings.items())
+        said = self._answers("end", 2).items()
+        printed = "\n".join(self.cluster.agents[host].conceal(text) for host, text in said)
         message = f"{fault.message}\n{printed[-KEPT_OUTPUT:].strip()}".strip()
         return RemoteError(fault.kind, fault.host, message, error.step)
 
-    def _culprits(self, endings: dict[str, Any]) -> Iterator[Fault]:
-        yield from filter(None, (self.cluster.agents[seat.host].loss for seat in self.seats))
-        for host, ending in endings.items():
-            if ending["crashed"]:
-                yield Fault("crashed", host, ending["crashed"])
-            if ending["frozen"]:
-                yield Fault(
-                    "frozen", host, "no data moved: its rank was frozen (SIGSTOP, or a debugger)"
-                )
+    def _culprit(self) -> Fault | None:
+        # A silent agent is lost within this time, and one on a saturated link will have answered.
+        states = self._answers("examine", QUICK_SECONDS)
+        for seat in self.seats:
+            state = states.get(seat.host)
+            if loss := self.cluster.agents[seat.host].loss:
+                return loss
+            if state and state["crashed"]:
+                return Fault("crashed", seat.host, state["crashed"])
+            if state and state["frozen"]:
+                return Fault("frozen", seat.host, FROZEN)
+        return None
+
+    def _answers(self, op: str, seconds: float) -> dict[str, Any]:
+        """By host, from the agents that gave one."""
+        replies = self.tell_agents(op)
+        wait(replies, seconds)
+        return {one.host: one.result() for one in replies if one.done() and not one.exception()}
 
     def ask(self, rank: int, op: str, **args: Any) -> Reply:
         return self.cluster.agents[self.seats[rank].host].call(self.workers[rank], op, **args)
