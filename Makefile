@@ -54,7 +54,7 @@ test-gpu:
 	PYTHONPATH=$(abspath python):$$PYTHONPATH $(GPU_PYTHON) -m pytest -m gpu tests/gpu $(PYTEST_ARGS)
 
 # The libraries' own environments, about 2 GB. Without them, their tests are skipped.
-test-envs: $(ENVS)/system-mpi $(ENVS)/openmpi5 $(ENVS)/nccl $(ENVS)/torch
+test-envs: $(ENVS)/system-mpi $(ENVS)/openmpi5 $(ENVS)/nccl $(ENVS)/torch $(ENVS)/kernel
 ifneq ($(shell command -v micromamba),)
 test-envs: $(ENVS)/python39 $(ENVS)/python39-aarch64
 endif
@@ -77,6 +77,14 @@ $(ENVS)/python39-aarch64: PACKAGES := --platform linux-aarch64 --no-pyc python=3
 $(ENVS)/cross-rust: PACKAGES := rust=1.94 rust-std-$(ARM_LINUX) rust-std-$(MAC)
 $(ENVS)/python39 $(ENVS)/python39-aarch64 $(ENVS)/cross-rust:
 	$(CONDA) $(PACKAGES) || { rm -rf $@; false; }
+
+# Debian's kernel, unpacked and not installed, for the guests that have Soft-RoCE.
+$(ENVS)/kernel:
+	rm -rf $@.new && mkdir -p $@.new && cd $@.new \
+	&& apt-get download -qq $$(apt-cache depends linux-image-amd64 | awk '/Depends/ { print $$2; exit }') \
+	&& dpkg -x *.deb . && rm *.deb && { [ -e lib ] || ln -s usr/lib lib; } \
+	&& /sbin/depmod -b . $$(ls lib/modules)
+	mv $@.new $@
 
 lint: $(VENV)/installed $(VENV)/tools
 	cargo fmt --check

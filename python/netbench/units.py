@@ -54,3 +54,9 @@ def percent(fraction: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def rate_range(rates: Sequence[float]) -> str:
+    low, high = bit_rate(min(rates)), bit_rate(max(rates))
+    number, unit = low.split()
+    return low if low == high else f"{number if high.endswith(f' {unit}') else low} to {high}"

@@ -1,6 +1,7 @@
 """Inventories and evidence for the tests of pure code."""
 
 from netbench.plan.paths import End, Path
+from netbench.plan.trunks import Trunk
 from netbench.results.evidence import EndLoad, TcpStats, Trial
 from netbench.results.inventory import Core, Host, Interface, Pcie, PcieLink
 
@@ -24,6 +25,10 @@ def path_between(*hosts):
     """Over each host's first interface."""
     firsts = ((one.name, one.interfaces[0]) for one in hosts)
     return Path(tuple(End(name, i.name, i.addresses[0].partition("/")[0]) for name, i in firsts))
+
+
+def trunk_between(*hosts):
+    return Trunk((path_between(*hosts),))
 
 
 def trial(gigabits, streams=1, **fields):

@@ -20,6 +20,7 @@ import sys
 import tempfile
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +38,7 @@ LIVE_FILES = (
 )
 LIVE_STATISTICS = ("rx_bytes", "tx_bytes", "rx_crc_errors", "rx_missed_errors")
 DOCKER0 = "ip link add docker0 up type bridge; ip addr add 172.17.0.1/16 dev docker0"
+NAMES = [first + last for first in ("", "a", "b") for last in string.ascii_lowercase]
 USERS = {"root": 0, "ordinary": 4242}
 
 
@@ -110,7 +112,7 @@ class Lab:
     def __init__(self, *links, hosts=2, user="root", shell="/bin/bash"):
         self.links = [Link("mgmt0", speed=1000), *map(Link.parse, links)]
         self.user, self._shell = user, shell
-        self._names = string.ascii_lowercase[:hosts]
+        self._names = NAMES[:hosts]
         self._state = Path(tempfile.mkdtemp(prefix="lab-"))
         self._nodes = {}
 
@@ -148,10 +150,19 @@ class Lab:
             self._nodes[name] = Node(name, self._state / name)
         for number, link in enumerate(self.links):
             self._wire(number, link)
-        for host in self.hosts:
-            self._boot(host)
-            self._show_cards(host)
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(self._boot, self.hosts))
+            list(pool.map(self._show_cards, self.hosts))
         self.wait_for_links()
+
+    def cable(self, near, far, subnet, megabits):
+        """Joins two (host, interface) with no switch. They become .1 and .2 of `subnet`."""
+        ends = [f"{name} netns {host.pid}" for host, name in (near, far)]
+        subprocess.run(f"ip link add {ends[0]} type veth peer name {ends[1]}".split(), check=True)
+        for number, (host, name) in enumerate((near, far), 1):
+            (host.folder / "net" / name).symlink_to(f"/sys/devices/virtual/net/{name}")
+            pace = Link(name).shaper(name, megabits)
+            host.sh(f"ip addr add {subnet}.{number}/24 dev {name}; ip link set {name} up; {pace}")
 
     def wait_for_links(self):
         """The kernel reports a link as up at most once a second."""
@@ -259,7 +270,9 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--hosts", type=int, default=2, choices=range(1, 27), metavar="N")
+    parser.add_argument(
+        "--hosts", type=int, default=2, choices=range(1, len(NAMES) + 1), metavar="N"
+    )
     parser.add_argument("--link", action="append", default=[])
     parser.add_argument("--on", action="append", default=[], metavar="'HOST: COMMAND'")
     parser.add_argument("command", nargs="+")

@@ -6,13 +6,13 @@ from netbench.plan.options import parse_options
 from netbench.results.evidence import EndLoad, Fault
 from netbench.results.inventory import PcieLink
 from netbench.results.model import Ceiling, Link
-from support.builders import card, host, path_between, pcie, trial
+from support.builders import card, host, pcie, trial, trunk_between
 
 
 def ceiling(ours, theirs=None, expect=None, **options):
     hosts = [host("a", *ours), host("b", *(theirs or ours))]
     return tcp_ceiling(
-        hosts, path_between(*hosts), parse_options({"expect": expect}).expect, **options
+        hosts, trunk_between(*hosts), parse_options({"expect": expect}).expect, **options
     )
 
 

@@ -11,7 +11,7 @@ A, B = host("a", card("e", "10.0.0.1/24")), host("b", card("e", "10.0.0.2/24"))
 
 
 def tried(*hosts, iface=None):
-    found = paths.candidates(hosts, parse_options({"iface": iface}).iface)
+    found = paths.candidates([hosts], parse_options({"iface": iface}).iface)
     return [tuple(end.address for end in candidate.path.ends) for candidate in found]
 
 
@@ -40,13 +40,6 @@ def test_ipv6_is_used_when_asked_for_or_alone_and_never_in_place_of_ipv4():
     assert tried(a, b) == [("10.0.0.1", "10.0.0.2")]
     assert tried(a, b, iface="fd00::/64") == [("fd00::1", "fd00::2")]
     assert tried(a, host("b", card("f", "fe80::2/64"))) == [("fe80::1", "fe80::2")]
-
-
-def test_a_ring_has_no_network_that_spans_it():
-    c = host("c", card("e", "10.0.0.3/24"))
-    links = [path_between(A, B), path_between(A, c), path_between(B, c)]
-    assert paths.spanning(links, ["a", "b", "c"]) == [path_between(A, B, c)]
-    assert paths.spanning(links[:2], ["a", "b", "c"]) == []
 
 
 def test_collectives_are_rounded_to_whole_pieces_and_always_copy():

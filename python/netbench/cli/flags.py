@@ -20,7 +20,7 @@ Iface = Annotated[
     Texts,
     _option(
         "NAMES",
-        "Names or globs, a:eth0,b:eth1, a subnet, or a least speed (40G+). "
+        "Names or globs, a:eth0,b:eth1, a subnet, or fastest. "
         "Default: every wired link that the hosts share.",
     ),
 ]

@@ -1,15 +1,15 @@
-"""The steps that the commands share: finding the hosts and their links, and testing a link."""
+"""The steps that the commands share: finding the hosts and their links."""
 
 from ..cluster import excuses
 from ..cluster.cluster import Cluster
 from ..errors import NetbenchError, UsageError
 from ..measure import company
 from ..measure.discovery import Topology, discover
-from ..measure.links import LinkTest, read_modules
 from ..plan import availability, selection
-from ..plan.paths import Path, untested_ports
+from ..plan.catalogue import TRANSPORTS
+from ..plan.paths import untested_ports
 from ..progress import Progress
-from ..report import phrases
+from ..results.inventory import Host
 from .recording import Recording
 
 
@@ -41,13 +41,12 @@ def record_hosts(recording: Recording, cluster: Cluster) -> None:
 def find_links(recording: Recording, cluster: Cluster, progress: Progress) -> Topology:
     progress.doing("finding the links")
     run, options = recording.run, recording.options
-    topology = discover(cluster, options)
+    with_rdma = not options.transport or any(TRANSPORTS[t].may_use_rdma for t in options.transport)
+    topology = discover(cluster, options, with_rdma)
     run.reachability = topology.reachability
-    run.untested = untested_ports(cluster.hosts, options.iface, topology.links)
+    run.untested = untested_ports(remaining(cluster), options.iface, topology.links)
     for link in topology.links:
-        ends = [
-            (host := cluster.host(end.host), host.interface(end.interface)) for end in link.ends
-        ]
+        ends = link.cards(map(cluster.host, link.hosts))
         if stated := selection.stated_rate(ends, options.expect):
             for end in link.ends:
                 run.expected.setdefault(end.host, {})[end.interface] = stated
@@ -55,31 +54,33 @@ def find_links(recording: Recording, cluster: Cluster, progress: Progress) -> To
         f"the MTU from {r.sender} to {r.receiver} over {r.interface_of(r.sender)}: no UDP probe "
         "arrived"
         for r in run.reachability
-        if not r.error and r.largest_packet is None
+        if not r.error and r.largest_packet is None and not r.rdma_only
     ]
+    run.not_checked += _twins_left_out(cluster, topology)
     linked = {host for link in topology.links for host in link.hosts}
-    if alone := [host.name for host in run.hosts if host.name not in linked]:
+    if alone := [host.name for host in remaining(cluster) if host.name not in linked]:
         scope = "the chosen interfaces" if options.iface else "the wired interfaces"
         advice = "" if options.iface else " To test Wi-Fi or a VPN, name it with --iface."
         recording.problem(f"No link was found on {scope} of {', '.join(alone)}.{advice}")
     return topology
 
 
-def test_link(
-    recording: Recording, cluster: Cluster, path: Path, progress: Progress
-) -> list[LinkTest]:
-    """Each direction alone."""
-    tests = [LinkTest(cluster, way, recording.options) for way in (path, path.reversed())]
-    for test in tests:
-        title = phrases.direction(test.way.hosts, test.way.interfaces)
-        test.run_alone(progress.within(title))
-        recording.run.links.append(test.link)
-        recording.save()
-        progress.done(f"{title}: {phrases.link_outcome(test.link)}")
-    return tests
+def record_losses(recording: Recording, cluster: Cluster) -> None:
+    for name, loss in cluster.lost.items():
+        cause = loss.message.partition("\n")[0]
+        recording.problem(f"{name} was lost during the run: {cause}")
 
 
-def inspect_if_failed(recording: Recording, tests: list[LinkTest]) -> None:
-    if any(test.link.verdict == "fail" and test.link.trials for test in tests):
-        unread = read_modules(tests)
-        recording.run.not_checked += [one for one in unread if one not in recording.run.not_checked]
+def remaining(cluster: Cluster) -> list[Host]:
+    return [host for host in cluster.hosts if not cluster.is_lost(host.name)]
+
+
+def _twins_left_out(cluster: Cluster, topology: Topology) -> list[str]:
+    remarks = (
+        f"the whole port of {host}'s {name}: --iface leaves out its twin, {twin.name}"
+        for trunk in topology.trunks
+        for host, name in trunk.ports
+        for twin in cluster.host(host).twins_of(cluster.host(host).interface(name))
+        if (host, twin.name) not in (*trunk.ports, *trunk.idle)
+    )
+    return list(dict.fromkeys(remarks))

@@ -1,19 +1,21 @@
 from ..cluster.cluster import Cluster
 from ..errors import UsageError
 from ..judge import logs, verdicts
-from ..judge.ceilings import tcp_ceiling
+from ..judge.ceilings import rdma_ceiling, tcp_ceiling
 from ..measure import libraries
 from ..measure.series import run_series, unmeasured
 from ..plan import paths, selection
-from ..plan.availability import TOO_FEW_GPUS, obstacle
+from ..plan.availability import NO_RDMA, TOO_FEW_GPUS, obstacle
 from ..plan.paths import Path
 from ..plan.series import SeriesPlan, chosen_transports, plan_series
+from ..plan.trunks import Trunk
 from ..progress import Progress
 from ..report import phrases
 from ..results.evidence import Fault
 from ..results.inventory import Host
-from ..results.model import Series
+from ..results.model import Ceiling, Link, Series
 from . import survey
+from .link_tests import LinkTests
 from .recording import Recording
 
 
@@ -22,25 +24,31 @@ def run(recording: Recording, progress: Progress) -> None:
     progress.doing("starting the agents")
     with Cluster.start(options) as cluster:
         survey.admit_hosts(recording, cluster)
-        links: list[Path] = []
+        trunks: list[Trunk] = []
         if not any(transport.over_links for transport in chosen_transports(options)):
             usable = []
         elif len(cluster.hosts) == 1:
-            usable = _loopback(recording, cluster.hosts[0])
+            usable = _within(recording, cluster.hosts[0])
         else:
             topology = survey.find_links(recording, cluster, progress)
-            links, usable = topology.links, topology.working
+            trunks, usable = topology.trunks, topology.working
         plans = plan_series(options, cluster.hosts, usable)
         progress.doing("looking for libraries")
         _look_for_libraries(cluster, plans)
-        obstacles = [obstacle(plan, recording.run.reachability) for plan in plans]
-        progress.expect(2 * len(links) + obstacles.count(None))
+        tests, reachability = (
+            LinkTests(recording, cluster, trunks, progress),
+            recording.run.reachability,
+        )
+        progress.expect(tests.steps + sum(not obstacle(plan, reachability) for plan in plans))
         recording.save()
-        for link in links:
-            survey.inspect_if_failed(
-                recording, survey.test_link(recording, cluster, link, progress)
+        tests.run()
+        tests.inspect_failures()
+        if (lost := cluster.lost) and len(left := survey.remaining(cluster)) > 1:
+            plans = plan_series(
+                options, left, [p for p in usable if lost.keys().isdisjoint(p.hosts)]
             )
-        for plan, fault in zip(plans, obstacles, strict=True):
+        for plan in plans:
+            fault = obstacle(plan, reachability)
             series = (
                 unmeasured(plan, fault) if fault else _measure(recording, cluster, plan, progress)
             )
@@ -48,15 +56,16 @@ def run(recording: Recording, progress: Progress) -> None:
             if not fault:
                 recording.save()
         _note_named_skips(recording)
+        survey.record_losses(recording, cluster)
 
 
 def _note_named_skips(recording: Recording) -> None:
-    """With one GPU on each host, NCCL between the hosts is all that its user can have meant."""
+    """With one GPU a host, or RDMA on some links, the user can only have meant where it runs."""
     for name in recording.options.transport:
         own = [series for series in recording.run.series if series.transport == name]
         ran = any(series.status != "skipped" for series in own)
         kinds = {s.fault.kind for s in own if s.status == "skipped" and s.fault}
-        if kinds - ({TOO_FEW_GPUS} if ran else set()):
+        if kinds - ({TOO_FEW_GPUS, NO_RDMA} if ran else set()):
             where = "everywhere" if ran else "at all"
             recording.problem(f"{name} was asked for, and could not run {where}.")
 
@@ -70,46 +79,40 @@ def _look_for_libraries(cluster: Cluster, plans: list[SeriesPlan]) -> None:
         libraries.try_cma(cluster)
 
 
-def _loopback(recording: Recording, host: Host) -> list[Path]:
+def _within(recording: Recording, host: Host) -> list[Path]:
+    """One host's loopback, and the RDMA devices that `--iface` names."""
     selectors = recording.options.iface
-    if selectors and not any(i.kind == "loopback" for i in selection.selected(host, selectors)):
+    wants_rdma = any(transport.name == "rdma" for transport in chosen_transports(recording.options))
+    devices = list(paths.within_device(host, selectors)) if wants_rdma else []
+    is_loopback = any(port.kind == "loopback" for port in selection.selected(host, selectors))
+    if selectors and not devices and not is_loopback:
         raise UsageError(
-            "--iface: traffic within one host never crosses a card, whichever is named. "
+            "--iface: within one host only RDMA goes through a card, whichever is named. "
             "Name the host at the other end too, as in --hosts a,b."
         )
     path = paths.loopback(host, selectors)
     if not path:
         recording.problem(f"{host.name} has no working loopback interface.")
-    return [path] if path else []
+    return [path, *devices] if path else devices
 
 
 def _measure(
     recording: Recording, cluster: Cluster, plan: SeriesPlan, progress: Progress
 ) -> Series:
-    options = recording.options
-    links = [
-        one for one in recording.run.links if plan.path and one.interfaces == plan.path.interfaces
-    ]
-    plan = plan.with_streams(verdicts.streams_needed(links[0]) if links else 1)
     hosts = [host.name for host in plan.hosts]
-    where = phrases.place(hosts, plan.path.interfaces if plan.path else {})
-    title = f"{where} {plan.transport.name} {plan.pattern.name}"
+    interfaces = plan.path.interfaces if plan.path else {}
+    title = f"{phrases.place(hosts, interfaces)} {plan.transport.name} {plan.pattern.name}"
+    links = [link for link in recording.run.links if _is_used(link, interfaces)]
+    alike = (
+        k for link in links for k in (link, link.tcp) if k and k.transport == plan.transport.name
+    )
+    plan = plan.with_streams(next(map(verdicts.streams_needed, alike), 1))
     if any(link.reason == verdicts.NO_TRAFFIC for link in links):
         series = unmeasured(plan, Fault("unsupported", None, f"{verdicts.NO_TRAFFIC} this link"))
     else:
-        rates = (
-            link.bits_per_s
-            for link in recording.run.links
-            if plan.path and link.interfaces.items() <= plan.path.interfaces.items()
-        )
-        series = run_series(
-            cluster, plan, min(filter(None, rates), default=None), progress.within(title)
-        )
-    # With several ranks on a host, part of a collective never crosses the wire.
-    if plan.path and plan.ranks_per_host == 1 and _is_tcp(plan, series):
-        mss = series.tcp.mss if series.tcp else None
-        streams = series.streams if plan.transport.tunable else None
-        series.ceiling = tcp_ceiling(plan.hosts, plan.path, options.expect, mss, streams)
+        slowest = min((link.bits_per_s for link in links if link.bits_per_s), default=None)
+        series = run_series(cluster, plan, slowest, progress.within(title))
+    series.ceiling = _ceiling(recording, plan, series)
     if series.status == "failed" and series.fault:
         # NCCL's log is in there too, where its channels are no part of the failure.
         causes = logs.explain(series.fault.message.splitlines())
@@ -118,9 +121,26 @@ def _measure(
     return series
 
 
-def _is_tcp(plan: SeriesPlan, series: Series) -> bool:
-    """TCP's ceiling says nothing about a series that went, or may have gone, by RDMA."""
-    ends = zip(plan.hosts, plan.path.ends if plan.path else (), strict=False)
-    has_rdma = any(host.interface(end.interface).rdma_device for host, end in ends)
-    proved = series.details.get("via") == "NET/Socket" or series.details.get("btl") == "tcp"
-    return proved or not (has_rdma and plan.transport.may_use_rdma)
+def _is_used(link: Link, interfaces: dict[str, list[str]]) -> bool:
+    return all(set(own) & set(interfaces.get(host, ())) for host, own in link.interfaces.items())
+
+
+def _ceiling(recording: Recording, plan: SeriesPlan, series: Series) -> Ceiling | None:
+    """That of the protocol which the series is known to have used, if it is known."""
+    # With several ranks on a host, part of a collective never crosses the wire.
+    if not plan.path or plan.ranks_per_host > 1:
+        return None
+    way, expectations, details = Trunk((plan.path,)), recording.options.expect, series.details
+    streams = series.streams if plan.transport.has_streams else None
+    has_rdma = any(card.rdma for _, card in plan.path.cards(plan.hosts))
+    if series.transport == "rdma" or details.get("via", "").startswith("NET/IB"):
+        mtu = details.get("mtu", "")
+        return rdma_ceiling(
+            plan.hosts, way, expectations, int(mtu) if mtu.isdecimal() else None, streams
+        )
+    is_proved = details.get("via") == "NET/Socket" or details.get("btl") == "tcp"
+    if has_rdma and plan.transport.may_use_rdma and not is_proved:
+        return None
+    return tcp_ceiling(
+        plan.hosts, way, expectations, series.tcp.mss if series.tcp else None, streams
+    )

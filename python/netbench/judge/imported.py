@@ -3,10 +3,9 @@
 from ..results.evidence import EndLoad, TcpStats, Trial
 from ..results.model import UNNAMED_HOSTS, Ceiling, Link, Run, Series
 from . import curves, verdicts
-from .ceilings import FRAMING, IPV4_HEADERS, IPV6_HEADERS
+from .ceilings import FRAMING, INFINIBAND_OVERHEAD, IPV4_HEADERS, IPV6_HEADERS, ROCE_OVERHEAD
 
-# What each RDMA packet takes beyond its payload.
-RDMA_OVERHEAD = {"IB": 26, "Ethernet": 82}
+RDMA_OVERHEAD = {"IB": INFINIBAND_OVERHEAD, "Ethernet": ROCE_OVERHEAD}
 # Smaller messages need not fill a healthy link.
 FILLS_A_LINK = 64 << 10
 TOO_SMALL = "its messages are too small to fill a link"

@@ -1,32 +1,36 @@
 """The variables that put a job on the fastest working link."""
 
-from ..plan.paths import End, Path, spanning
+from ..plan.networks import by_network, spanning
+from ..plan.paths import End, Path
+from ..results.index import index_of
+from ..results.inventory import Host, Rdma
 from ..results.model import Run
 from .ceilings import slowest_line_rate
+from .findings.places import ends, in_order, reaches_of
 from .findings.ports import is_blackhole
 
 
 def fastest_network(run: Run) -> Path | None:
     """Among those that join all the hosts. A link of unknown speed comes last."""
     order = [host.name for host in run.hosts]
-    broken = [r.interfaces for r in run.reachability if r.error or is_blackhole(run, r)]
-    links = [
-        Path(tuple(End(h, r.interface_of(h), r.addresses[h]) for h in (r.sender, r.receiver)))
+    reaches = {
+        Path(
+            tuple(End(h, r.interface_of(h), r.addresses[h]) for h in (r.sender, r.receiver))
+        ): reaches_of(run, r)
         for r in run.reachability
-        if r.interfaces not in broken and order.index(r.sender) < order.index(r.receiver)
         # Neither MPI nor Gloo can use a link-local IPv6 address.
-        if not r.addresses[r.sender].startswith("fe80:")
-    ]
-
-    def merit(path: Path) -> tuple[bool, float]:
-        ends = [
-            (run.host(end.host), run.host(end.host).interface(end.interface)) for end in path.ends
-        ]
-        mine = (r for r in run.reachability if r.interfaces.items() <= path.interfaces.items())
-        routed = all(r.routed_by == r.interface_of(r.sender) for r in mine)
-        return routed, slowest_line_rate(ends)
-
-    return max(spanning(links, order), key=merit, default=None)
+        if r.sender == in_order(run, r)[0]
+        and not (r.rdma_only or r.addresses[r.sender].startswith("fe80:"))
+    }
+    merits = {}
+    for links in by_network(list(reaches)):
+        network, own = spanning(links, order), [reach for link in links for reach in reaches[link]]
+        if len(network.ends) == len(order) and not any(
+            r.error or is_blackhole(run, r) for r in own
+        ):
+            routed = all(reach.routed_by == reach.interface_of(reach.sender) for reach in own)
+            merits[network] = routed, slowest_line_rate(network.cards(run.hosts))
+    return max(merits, key=merits.__getitem__, default=None)
 
 
 def for_hosts(run: Run) -> dict[str, dict[str, str]]:
@@ -35,20 +39,34 @@ def for_hosts(run: Run) -> dict[str, dict[str, str]]:
         return {}
     for_mpi = _named_for_all(run, network)
     settings = {}
-    for end in network.ends:
-        rdma = run.host(end.host).interface(end.interface).rdma_device
-        settings[end.host] = {
+    for host, card in network.cards(run.hosts):
+        ports = _fastest_rdma(run, host)
+        # Without the =, NCCL takes every interface or device whose name starts like this.
+        for_nccl = {"NCCL_SOCKET_IFNAME": f"={card.name}"}
+        if ports:
+            names = (port.device + f":{port.port}" * (port.port != 1) for port in ports)
+            for_nccl["NCCL_IB_HCA"] = f"={','.join(names)}"
+        elif any(port.rdma for port in host.interfaces):
+            for_nccl["NCCL_IB_DISABLE"] = "1"
+        settings[host.name] = {
             "MASTER_ADDR": network.ends[0].address,
-            # Without the =, NCCL takes every interface whose name starts like this.
-            "NCCL_SOCKET_IFNAME": f"={end.interface}",
-            **({"NCCL_IB_HCA": f"={rdma}"} if rdma else {}),
-            "GLOO_SOCKET_IFNAME": end.interface,
+            **for_nccl,
+            "GLOO_SOCKET_IFNAME": card.name,
             "OMPI_MCA_btl_tcp_if_include": for_mpi,
             "OMPI_MCA_oob_tcp_if_include": for_mpi,
             "PRTE_MCA_prte_if_include": for_mpi,
-            "UCX_NET_DEVICES": f"{rdma}:1" if rdma else end.interface,
+            "UCX_NET_DEVICES": ",".join(f"{port.device}:{port.port}" for port in ports)
+            or card.name,
         }
     return settings
+
+
+def _fastest_rdma(run: Run, host: Host) -> list[Rdma]:
+    """All that were seen to work at the top speed: both twins of a port, and every rail."""
+    working = [ends(run, reach) for reach in index_of(run).reaches_from[host.name] if reach.rdma]
+    top = max(map(slowest_line_rate, working), default=0)
+    ports = [both[0][1].rdma for both in working if slowest_line_rate(both) == top]
+    return list({(port.device, port.port): port for port in ports if port}.values())
 
 
 def _named_for_all(run: Run, network: Path) -> str:

@@ -16,8 +16,8 @@ BUSY = 0.05
 # can starve one of them on a healthy link. So their mean is judged: half duplex gives 0.5.
 BOTH_WAYS_ALLOWANCE = 0.7
 # Faults of the link itself. Any other, such as a lost agent, says nothing about it.
-LINK_FAULTS = ("connect", "stalled", "corrupt")
-FLAP_COUNTERS = ("carrier_changes", "link_down_events_phy")
+LINK_FAULTS = ("connect", "stalled", "corrupt", "rdma")
+FLAP_COUNTERS = ("carrier_changes", "link_down_events_phy", "link_downed")
 # A stall begins up to a socket buffer's time after its cause, by another host's clock.
 CAUSE_SLACK = 0.25
 
@@ -31,6 +31,9 @@ NO_TRAFFIC = "no traffic gets through"
 FLAPPED = "its carrier dropped"
 STALLED = "traffic stopped during the soak"
 SLOWED = "its rate fell during the soak"
+TWIN_IDLE = "one of the port's interfaces cannot be used"
+# No further trial could change these.
+BEYOND_TRIALS = (NO_CEILING, TWIN_IDLE)
 
 
 def judge(link: Link, pass_mark: float) -> None:
@@ -44,7 +47,9 @@ def judge(link: Link, pass_mark: float) -> None:
 
 
 def trials_alone(link: Link) -> list[Trial]:
-    return [trial for trial in link.trials if not trial.both_ways]
+    """Those of one direction, and with no other link loaded if there are any such."""
+    one_way = [trial for trial in link.trials if not trial.both_ways]
+    return [trial for trial in one_way if not trial.alongside] or one_way
 
 
 def best_trial(link: Link) -> Trial | None:
@@ -72,9 +77,9 @@ def _is_possible(link: Link, trial: Trial) -> bool:
 
 
 def streams_needed(link: Link) -> int:
-    """The fewest streams that came near the link's best rate, so that noise does not add any."""
+    """On each rail, the fewest that came near the link's best rate, so that noise adds none."""
     near = [t.streams for t in trials_alone(link) if t.bits_per_s >= 0.95 * (link.bits_per_s or 0)]
-    return min(near, default=1)
+    return max(1, min(near, default=1) // link.rails)
 
 
 def busy_share(end: EndLoad) -> float:
@@ -134,6 +139,8 @@ def _verdict(link: Link, pass_mark: float) -> tuple[Verdict, str | None]:
         return "unknown", "not measured"
     if best.bits_per_s == 0:
         return "fail", NO_TRAFFIC
+    if link.idle_twins:
+        return "fail", TWIN_IDLE
     if link.soak and _has_slowed(link, link.soak) and not is_cpu_bound(link.soak):
         return _shortfall(link, [link.soak], SLOWED)
     if share is None:

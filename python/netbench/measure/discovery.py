@@ -1,16 +1,24 @@
 """Trying the candidate pairs of cards, to find the links."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
-from ..cluster.cluster import QUICK_SECONDS, Cluster, gather
+from ..cluster.agent import RemoteError
+from ..cluster.cluster import QUICK_SECONDS, Cluster, settle
 from ..plan import paths
+from ..plan.networks import by_network
 from ..plan.options import Options
+from ..plan.pairs import choose
 from ..plan.paths import Candidate, End, Path
 from ..plan.selection import addresses_of
-from ..results.evidence import Reach
-from .packets import known_mtu, largest_packet
+from ..plan.trunks import Trunk, group
+from ..results.evidence import Fault, Reach
+from ..results.inventory import Host
+from .packets import probe_packets
+from .rdma_probe import probe
 
 # Long enough for TCP to repeat a call that was lost.
 DIAL_SECONDS = 1.3
@@ -29,12 +37,42 @@ class Topology:
     links: list[Path]
     #: The links on which each end can call the other.
     working: list[Path]
+    #: The links, gathered by physical port.
+    trunks: list[Trunk]
     #: For each link, in both directions.
     reachability: list[Reach]
 
 
-def discover(cluster: Cluster, options: Options) -> Topology:
-    found = paths.candidates(cluster.hosts, options.iface)
+def discover(cluster: Cluster, options: Options, with_rdma: bool) -> Topology:
+    """A host that is lost meanwhile is left out."""
+    pairs = choose(cluster.hosts, options.pairs)
+    chosen, calls = _call_round(cluster, paths.candidates(pairs, options.iface))
+    rdma: dict[Path, Fault | None] = {}
+    if with_rdma:
+        rdma = probe(cluster, [c.path for c in chosen if _is_open(c.path, calls)])
+        chosen += _try_infiniband(cluster, paths.without_ip(pairs, options.iface), chosen, rdma)
+    links = _in_order([candidate.path for candidate in chosen], pairs)
+    working = [path for path in links if path.rdma_only or _is_open(path, calls)]
+    ways = [way for path in links for way in (path, path.reversed())]
+    packets = probe_packets(cluster, [way for way in ways if way in calls and not calls[way].error])
+    lost, reachability = cluster.lost, []
+    links, working = (
+        [k for k in own if lost.keys().isdisjoint(k.hosts)] for own in (links, working)
+    )
+    for link in links:
+        for way in (link, link.reversed()):
+            reach = _describe(cluster, way, calls.get(way, Call(None)))
+            reach.largest_packet, reach.known_mtu = packets.get(way, (None, None))
+            if link in rdma:
+                reach.rdma, reach.rdma_fault = not rdma[link], rdma[link]
+            reachability.append(reach)
+    hosts = {host.name: host for host in cluster.hosts}
+    return Topology(links, working, group(hosts, options.iface, links, set(working)), reachability)
+
+
+def _call_round(
+    cluster: Cluster, found: list[Candidate]
+) -> tuple[list[Candidate], dict[Path, Call]]:
     calls: dict[Path, Call] = {}
     chosen: list[Candidate] = []
     # A pair that leads nowhere costs a time-out, so the unlikely ones wait for what is left over.
@@ -49,12 +87,29 @@ def discover(cluster: Cluster, options: Options) -> Topology:
         chosen += paths.match(c for c in trying if _is_open(c.path, calls))
     one_way = [c for c in paths.still_open(found, chosen) if _gets_through(c.path, calls)]
     chosen += paths.match(one_way)
-    links = [candidate.path for candidate in chosen + paths.blocked(found, chosen)]
-    order = {host.name: index for index, host in enumerate(cluster.hosts)}
-    links.sort(key=lambda path: ([order[host] for host in path.hosts], path.ends[0].interface))
-    working = [path for path in links if _is_open(path, calls)]
-    ways = [way for path in links for way in (path, path.reversed())]
-    return Topology(links, working, [_describe(cluster, way, calls[way]) for way in ways])
+    return chosen + paths.blocked(found, chosen), calls
+
+
+def _try_infiniband(
+    cluster: Cluster,
+    found: Iterable[Candidate],
+    linked: list[Candidate],
+    rdma: dict[Path, Fault | None],
+) -> list[Candidate]:
+    """Ports of one name are tried first. Those that reach nothing are still reported as a pair."""
+    left = sorted(paths.still_open(found, linked), key=lambda candidate: candidate.preference)
+    proved: list[Candidate] = []
+    while trying := paths.match(c for c in paths.still_open(left, proved) if c.path not in rdma):
+        rdma |= probe(cluster, [candidate.path for candidate in trying])
+        proved += [candidate for candidate in trying if not rdma[candidate.path]]
+    return proved + paths.match(paths.still_open(left, proved))
+
+
+def _in_order(links: list[Path], pairs: list[tuple[Host, Host]]) -> list[Path]:
+    """Network by network, so that a round holds links of one kind, and then pair by pair."""
+    turns = {(first.name, second.name): turn for turn, (first, second) in enumerate(pairs)}
+    links.sort(key=lambda link: (turns[link.hosts[0], link.hosts[1]], link.ends[0].interface))
+    return [link for network in by_network(links) for link in network]
 
 
 def _describe(cluster: Cluster, way: Path, call: Call) -> Reach:
@@ -69,8 +124,7 @@ def _describe(cluster: Cluster, way: Path, call: Call) -> Reach:
         addresses=way.addresses,
         error=call.error,
         routed_by=next(routed, None),
-        largest_packet=None if call.error else largest_packet(cluster, way),
-        known_mtu=None if call.error else known_mtu(cluster, way),
+        rdma_only=way.rdma_only,
     )
 
 
@@ -92,13 +146,13 @@ def _dial(cluster: Cluster, ways: list[Path]) -> dict[Path, Call]:
         cluster.survey(host, "listen", ends=[(end.interface, end.address) for end in ends])
         for host, ends in listening.items()
     )
-    opened = gather(replies, QUICK_SECONDS, "opening a port")
+    opened = _from_those_left(cluster, settle(replies, QUICK_SECONDS, "opening a port"))
     ports = {
         end: port
         for ends, host_ports in zip(listening.values(), opened, strict=True)
-        for end, port in zip(ends, host_ports, strict=True)
+        for end, port in zip(ends, host_ports or (), strict=False)
     }
-    calls = {way: Call("its address is not ready") for way in ways if not ports[way.ends[1]]}
+    calls = {way: Call("its address is not ready") for way in ways if not ports.get(way.ends[1])}
     calling: dict[str, list[Path]] = {}
     for way in ways:
         if way not in calls:
@@ -112,10 +166,18 @@ def _dial(cluster: Cluster, ways: list[Path]) -> dict[Path, Call]:
         cluster.survey(host, "dial", calls=list(map(request, own)), timeout=DIAL_SECONDS)
         for host, own in calling.items()
     )
-    for own, outcomes in zip(
-        calling.values(), gather(replies, QUICK_SECONDS, "finding links"), strict=True
-    ):
-        calls.update(zip(own, msgspec.convert(outcomes, list[Call]), strict=True))
+    dialled = _from_those_left(cluster, settle(replies, QUICK_SECONDS, "finding links"))
+    for own, outcomes in zip(calling.values(), dialled, strict=True):
+        answers = msgspec.convert(outcomes or [{"error": "lost"}] * len(own), list[Call])
+        calls.update(zip(own, answers, strict=True))
     for host in listening:
         cluster.survey(host, "close_ports")
     return calls
+
+
+def _from_those_left(cluster: Cluster, outcomes: list[Any]) -> list[Any]:
+    """None for a host that has been lost. Any other error is raised."""
+    for outcome in outcomes:
+        if isinstance(outcome, RemoteError) and not cluster.is_lost(str(outcome.fault.host)):
+            raise outcome
+    return [None if isinstance(outcome, RemoteError) else outcome for outcome in outcomes]

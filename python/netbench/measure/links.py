@@ -1,25 +1,36 @@
 """Finding what a link carries, with as few trials as make the answer clear."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import TimeoutError
+from dataclasses import replace
 
 from .. import units
 from ..cluster.agent import RemoteError
-from ..cluster.cluster import QUICK_SECONDS, Cluster, gather
+from ..cluster.cluster import QUICK_SECONDS, Cluster
 from ..judge import verdicts
-from ..judge.ceilings import tcp_ceiling
+from ..judge.ceilings import rdma_ceiling, tcp_ceiling
+from ..plan.catalogue import TRANSPORTS
 from ..plan.options import Options
-from ..plan.paths import Path
+from ..plan.series import LOCKED_BY_A_CONNECTION
+from ..plan.trunks import Trunk, by_host
 from ..results.evidence import Trial
-from ..results.model import Link
-from .trials import run_trials
+from ..results.model import Ceiling, Link
+from .counters import FaultCounters
+from .together import Lockstep
+from .trials import MESSAGE_BYTES, Load, run_trials
 
 TRIAL_SECONDS = 0.45
+SCREENING_SECONDS = 0.2
 SECOND_OPINION_SECONDS = 1.5
 # More streams are pointless this near the ceiling, or once doubling them gains less than this.
 FULL = 0.99
 RISING = 1.03
-MOST_AUTO_STREAMS = 32
+# On each rail.
+MOST_AUTO_STREAMS = {"tcp": 32, "rdma": 8}
+# An RDMA message counts once it is whole, so it should take only about this long.
+RDMA_MESSAGE_SECONDS = 1e-3
+SMALLEST_RDMA_MESSAGE = 64 << 10
 
 Report = Callable[[str], None]
 
@@ -27,32 +38,62 @@ Report = Callable[[str], None]
 class LinkTest:
     """One direction of one link. `link` always holds the verdict on the trials so far."""
 
-    def __init__(self, cluster: Cluster, way: Path, options: Options) -> None:
+    def __init__(self, cluster: Cluster, way: Trunk, options: Options, transport: str) -> None:
         self.cluster, self.way, self.options = cluster, way, options
+        self._hosts = [cluster.host(name) for name in way.hosts]
+        self._counters: FaultCounters | None = None
         self.link = Link(
             sender=way.hosts[0],
             receiver=way.hosts[1],
             interfaces=way.interfaces,
-            addresses=way.addresses,
-            mode=options.mode,
+            addresses=way.rails[0].addresses,
+            transport=transport,
+            mode=TRANSPORTS[transport].mode_for(options.mode),
         )
-        self._counters_at_start: list[dict[str, int]] = []
+        whole, usable = self._ceiling(way), self._ceiling(replace(way, idle=()))
+        if whole and usable and usable.bits_per_s < options.min * whole.bits_per_s:
+            self.link.idle_twins = by_host(way.idle)
         self._judge()
 
     def run_alone(self, report: Report) -> None:
         """Nothing is failed on one measurement."""
+        self.link.fault = None
         try:
-            self._counters_at_start = self._read_counters()
             try:
                 self._add_streams(report)
             except RemoteError as error:
                 if error.fault.kind not in ("connect", "stalled", "closed"):
                     raise
                 self._add_streams(report)
-            if self.link.verdict != "pass" and self.link.reason != verdicts.NO_CEILING:
-                self._try(self.link.streams or 1, SECOND_OPINION_SECONDS, report)
+            if self.link.verdict != "pass" and self.link.reason not in verdicts.BEYOND_TRIALS:
+                streams = (self.link.streams or 1) // len(self.way.rails)
+                self._try(streams or 1, SECOND_OPINION_SECONDS, report)
         except RemoteError as error:
             self.fail(error)
+
+    def screen(self, streams: int | None, lockstep: Lockstep) -> None:
+        """A short trial among others or, with no number of streams, the search for one."""
+        self.link.fault = None
+        try:
+            if streams:
+                self._try(streams, SCREENING_SECONDS, lambda _: None, lockstep)
+            else:
+                lockstep.leave()
+                self._add_streams(lambda _: None, lockstep)
+        except RemoteError as error:
+            lockstep.leave()
+            self.fail(error)
+
+    def load(self, streams: int) -> Load:
+        """With that many streams on each rail, or as many as RDMA may lock memory for."""
+        link, size = self.link, MESSAGE_BYTES
+        if link.transport == "rdma":
+            lump = int((link.ceiling.bits_per_s if link.ceiling else 0) / 8 * RDMA_MESSAGE_SECONDS)
+            size = min(size, max(SMALLEST_RDMA_MESSAGE, lump - lump % SMALLEST_RDMA_MESSAGE))
+            each = (size + LOCKED_BY_A_CONNECTION) * len(self.way.rails)
+            rooms = [host.memlock // each for host in self._hosts if host.memlock is not None]
+            streams = max(1, min([streams, *rooms]))
+        return Load(self.way, link.transport, link.mode, streams, size)
 
     def record(self, trial: Trial) -> None:
         # A soak reports again and again as it goes on.
@@ -63,67 +104,60 @@ class LinkTest:
     def fail(self, error: RemoteError) -> None:
         self.link.fault = error.fault
         self._judge()
-        if self._counters_at_start and not any(
-            self.cluster.agents[h].is_lost for h in self.way.hosts
-        ):
-            self._update_counters()
+        if not any(map(self.cluster.is_lost, self.way.hosts)):
+            with contextlib.suppress(RemoteError):
+                self._update_counters()
 
-    def _add_streams(self, report: Report) -> None:
+    def _add_streams(self, report: Report, lockstep: Lockstep | None = None) -> None:
+        most = self.load(MOST_AUTO_STREAMS[self.link.transport]).streams
         # A bond hashes each stream to a member, so a few may well all land on the same one.
-        hosts = map(self.cluster.host, self.way.hosts)
-        is_bonded = any(
-            len(host.cards_under(host.interface(end.interface))) > 1
-            for host, end in zip(hosts, self.way.ends, strict=True)
-        )
-        fewest = MOST_AUTO_STREAMS if is_bonded else 1
+        cards = self.way.rails[0].cards(self._hosts)
+        fewest = most if any(len(host.cards_under(card)) > 1 for host, card in cards) else 1
         streams, best = 1, 0.0
-        while streams <= MOST_AUTO_STREAMS:
-            trial = self._try(streams, TRIAL_SECONDS, report)
+        while streams <= most:
+            trial = self._try(streams, TRIAL_SECONDS, report, lockstep)
             # On a crowded link, more streams would only push someone else's traffic aside.
-            is_full = (self.link.share_of_ceiling or 0) >= FULL or verdicts.is_crowded(
-                self.link, trial
-            )
+            is_crowded = verdicts.is_crowded(self.link, trial)
+            is_full = (self.link.share_of_ceiling or 0) >= FULL or is_crowded
             if is_full or (trial.bits_per_s <= RISING * best and streams >= fewest):
                 return
             streams, best = 2 * streams, max(best, trial.bits_per_s)
 
-    def _try(self, streams: int, seconds: float, report: Report) -> Trial:
-        report(units.count(streams, "stream"))
-        (trial,) = run_trials(self.cluster, [self.way], streams, self.options.mode, seconds)
+    def _try(
+        self, streams: int, seconds: float, report: Report, lockstep: Lockstep | None = None
+    ) -> Trial:
+        report(units.count(streams * len(self.way.rails), "stream"))
+        self._counters = self._counters or FaultCounters(self.cluster, self.way)
+        (trial,) = run_trials(self.cluster, [self.load(streams)], seconds, lockstep)
         self.record(trial)
         return trial
 
-    def _read_counters(self) -> list[dict[str, int]]:
-        replies = (
-            self.cluster.survey(e.host, "faults", interface=e.interface) for e in self.way.ends
-        )
-        return gather(replies, QUICK_SECONDS, "reading the counters")
-
     def _update_counters(self) -> None:
-        readings = zip(self.way.hosts, self._counters_at_start, self._read_counters(), strict=True)
-        self.link.counters = {
-            host: {name: now[name] - start[name] for name in now if name in start}
-            for host, start, now in readings
-        }
-        self._judge()
+        if self._counters:
+            self.link.counters = self._counters.rises()
+            self._judge()
+
+    def _ceiling(self, way: Trunk) -> Ceiling | None:
+        trials, expectations = self.link.trials, self.options.expect
+        if self.link.transport == "rdma":
+            path_mtu = max((trial.path_mtu or 0 for trial in trials), default=0)
+            return rdma_ceiling(self._hosts, way, expectations, path_mtu or None)
+        mss = max((trial.tcp.mss or 0 for trial in trials), default=0)
+        return tcp_ceiling(self._hosts, way, expectations, mss or None)
 
     def _judge(self) -> None:
-        mss = max((trial.tcp.mss or 0 for trial in self.link.trials), default=0)
-        hosts = [self.cluster.host(name) for name in self.way.hosts]
-        self.link.ceiling = tcp_ceiling(hosts, self.way, self.options.expect, mss or None)
+        self.link.ceiling = self._ceiling(self.way)
         verdicts.judge(self.link, self.options.min)
 
 
 def run_both_ways(tests: Sequence[LinkTest], report: Report) -> None:
     """Loads a link's two directions together, and tries harder before it lets either fail."""
-    cluster, mode, ways = tests[0].cluster, tests[0].options.mode, [test.way for test in tests]
     enough = max(verdicts.streams_needed(test.link) for test in tests)
     for streams, seconds in ((enough, TRIAL_SECONDS), (4 * enough, SECOND_OPINION_SECONDS)):
-        report(units.count(streams, "stream"))
+        report(units.count(streams * len(tests[0].way.rails), "stream"))
         try:
-            for test, trial in zip(
-                tests, run_trials(cluster, ways, streams, mode, seconds), strict=True
-            ):
+            trials = run_trials(tests[0].cluster, [test.load(streams) for test in tests], seconds)
+            for test, trial in zip(tests, trials, strict=True):
                 test.record(trial)
         except RemoteError as error:
             for test in tests:
@@ -136,7 +170,7 @@ def run_both_ways(tests: Sequence[LinkTest], report: Report) -> None:
 def read_modules(tests: Sequence[LinkTest]) -> list[str]:
     """Asks both ports about their modules, and returns what could not be checked."""
     cluster, unread = tests[0].cluster, []
-    for end in tests[0].way.ends:
+    for end in tests[0].way.rails[0].ends:
         if cluster.host(end.host).interface(end.interface).is_card:
             try:
                 asking = cluster.survey(end.host, "module", interface=end.interface)

@@ -4,6 +4,7 @@ from typing import Any
 
 from ..plan import pinning
 from ..plan.availability import shares_gpu
+from ..plan.paths import End
 from ..plan.series import SeriesPlan
 from ..results.inventory import Host
 from .team import Seat
@@ -12,13 +13,14 @@ from .team import Seat
 def seats_for(plan: SeriesPlan) -> list[Seat]:
     threads, seats = (plan.streams or 1) * plan.ranks_per_host, []
     shared = _for_all(plan)
+    # Parallel TCP streams wait as the link test's did, which is what chose their number.
+    sleeps = plan.transport.name == "tcp" and (plan.streams or 1) > 1
     for turn, host in enumerate(plan.hosts):
         end = plan.path.ends[turn] if plan.path else None
         cpus = pinning.choose_cpus(host, end.interface if end else None, threads, turn)
         settings = {**shared, **_for_host(host), "shares_gpu": shares_gpu(plan, host)}
         if end:
-            rdma_device = host.interface(end.interface).rdma_device
-            settings.update(interface=end.interface, address=end.address, rdma_device=rdma_device)
+            settings.update(for_end(host, end))
         for local_rank in range(plan.ranks_per_host):
             setup = {
                 "pattern": plan.pattern.name,
@@ -27,12 +29,27 @@ def seats_for(plan: SeriesPlan) -> list[Seat]:
                 "cpus": cpus[local_rank :: plan.ranks_per_host]
                 if plan.transport.pinned
                 else [None],
-                # Parallel streams wait as the link test's did, which is what chose their number.
-                "spin": pinning.may_spin(host, threads) and (plan.streams or 1) == 1,
+                "spin": pinning.may_spin(host, threads) and not sleeps,
             }
             gpu = local_rank % len(host.gpus) if plan.device == "cuda" else None
             seats.append(Seat(host.name, setup, {**settings, "local_rank": local_rank, "gpu": gpu}))
     return seats
+
+
+def for_end(host: Host, end: End) -> dict[str, Any]:
+    rdma = host.interface(end.interface).rdma
+    return {
+        "interface": end.interface,
+        "address": end.address,
+        "rdma_device": rdma and rdma.device,
+        "rdma": rdma
+        and {
+            "device": rdma.device,
+            "port": rdma.port,
+            "gid_index": rdma.gid_for(end.address),
+            "software": rdma.software,
+        },
+    }
 
 
 def _for_all(plan: SeriesPlan) -> dict[str, Any]:

@@ -6,8 +6,9 @@ from typing import Any
 from .. import units
 from ..cluster.agent import RemoteError
 from ..cluster.cluster import QUICK_SECONDS, Cluster, gather
-from ..plan.availability import TOO_FEW_GPUS, shares_gpu
+from ..plan.availability import NO_RDMA, TOO_FEW_GPUS, shares_gpu
 from ..plan.series import SeriesPlan
+from ..plan.trunks import Trunk
 from ..results.evidence import Fault
 from ..results.model import Point, Seconds, Series
 from . import tcp_stats
@@ -22,7 +23,7 @@ LONGEST_DEFAULT_MESSAGE = 0.25
 # What deadlines assume of a path whose rate was not measured, such as one within a host.
 ASSUMED_BITS_PER_S = 2e9
 # These mean that the series cannot run here, and not that it went wrong.
-SKIPS = ("cma-denied", "mpi-not-cuda-aware", "unsupported", TOO_FEW_GPUS)
+SKIPS = ("cma-denied", "mpi-not-cuda-aware", "unsupported", "rdma-unusable", NO_RDMA, TOO_FEW_GPUS)
 
 Summary = dict[str, Any]
 
@@ -51,7 +52,8 @@ def run_series(
     """A failure is returned as a series with a reason and no figures."""
     series = unmeasured(plan, None)
     try:
-        traffic = TrafficCheck(cluster, plan.path) if plan.path else None
+        by_rdma = plan.transport.may_use_rdma
+        traffic = TrafficCheck(cluster, Trunk((plan.path,)), by_rdma) if plan.path else None
         with Team.connected(
             cluster, plan.transport.role, seats_for(plan), bool(plan.transport.library)
         ) as team:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 from .. import units
 from ..cluster.agent import RemoteError
+from ..cluster.cluster import Cluster
 from ..judge import verdicts
 from .chronicle import FIRST_SECOND
 from .links import LinkTest, Report
-from .traffic import TrafficCheck
 from .trials import Stream, confirm_path, loaded
 
 POLL_SECONDS = 1.0
@@ -16,23 +16,30 @@ SAVE_SECONDS = 10.0
 
 
 def in_turns(links: Sequence[Sequence[LinkTest]]) -> list[list[LinkTest]]:
-    """Links that share no port can be loaded at the same time."""
-    turns: list[list[LinkTest]] = []
+    """Links that share no port and no PCIe link can be loaded at the same time."""
+    turns: list[tuple[set[tuple[str, str]], list[LinkTest]]] = []
     for tests in links:
-        ports = {end.port for end in tests[0].way.ends}
-        free = (t for t in turns if not any(end.port in ports for o in t for end in o.way.ends))
-        if (turn := next(free, None)) is None:
-            turns.append(turn := [])
-        turn += tests
-    return turns
+        needs = {need for port in tests[0].way.ports for need in _needs(tests[0].cluster, *port)}
+        if (turn := next((turn for turn in turns if turn[0].isdisjoint(needs)), None)) is None:
+            turns.append(turn := (set(), []))
+        turn[0].update(needs)
+        turn[1].extend(tests)
+    return [tests for _, tests in turns]
+
+
+def _needs(cluster: Cluster, name: str, interface: str) -> list[tuple[str, str]]:
+    host = cluster.host(name)
+    cards = host.cards_under(host.interface(interface))
+    shared = [card.pcie.link if card.pcie else card.port_id or card.name for card in cards]
+    return [(name, resource) for resource in shared or [interface]]
 
 
 def soak(
     tests: Sequence[LinkTest], seconds: float, report: Report, save: Callable[[], None]
 ) -> None:
     """A direction that fails drops out, and the others go on."""
-    cluster, mode, ways = tests[0].cluster, tests[0].options.mode, [test.way for test in tests]
-    streams = [verdicts.streams_needed(test.link) for test in tests]
+    cluster = tests[0].cluster
+    loads = [test.load(verdicts.streams_needed(test.link)) for test in tests]
 
     def each(step: Callable[[LinkTest, Stream], object]) -> None:
         for test, stream in zip(tests, running, strict=True):
@@ -47,8 +54,8 @@ def soak(
         test.link.soak.path_confirmed = confirm_path(checks[test.way], test.way, test.link.soak)
         stream.check_data()
 
-    checks = {way: TrafficCheck(cluster, way) for way in ways}
-    with loaded(cluster, ways, streams, mode) as running:
+    checks = {load.way: load.traffic_check(cluster) for load in loads}
+    with loaded(cluster, loads) as running:
         each(lambda _, stream: stream.begin())
         last_save, end = -SAVE_SECONDS, time.monotonic() + FIRST_SECOND + seconds
         try:

@@ -13,6 +13,8 @@ TIMES = ("busy_seconds", "receive_window_limited_seconds", "send_buffer_limited_
 
 def combine(after: Sequence[Reading], before: Sequence[Reading] | None = None) -> TcpStats:
     """The totals since `before`, or since the connections were made."""
+    if not after:
+        return TcpStats()
     earlier = before or [dict.fromkeys(COUNTS + TIMES, 0)] * len(after)
     fields: dict[str, Any] = {}
     for key in COUNTS + TIMES:

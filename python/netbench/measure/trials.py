@@ -4,20 +4,25 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ..cluster.cluster import QUICK_SECONDS, Cluster, gather
 from ..plan import pinning
-from ..plan.paths import End, Path
+from ..plan.trunks import Trunk
 from ..results.evidence import EndLoad, Trial
 from . import tcp_stats
 from .chronicle import Chronicle
+from .seating import for_end
 from .team import Seat, Team
+from .together import Lockstep
 from .traffic import RECEIVED, SENT, TrafficCheck
 
 MESSAGE_BYTES = 1 << 20
-# The most that an interface counts around a segment: Ethernet, a tag, IPv6 and TCP.
+# The most that an interface counts around a packet's payload: Ethernet, a tag, IPv6, TCP or RoCE.
 HEADERS = 94
+# An interface counts in lumps, and before netbench does.
+IN_TRANSIT = 256 << 10
 WARM_UP_SECONDS = 0.1
 # TCP needs some tens of round trips to reach its rate, which matters only far from home.
 WARM_UP_ROUND_TRIPS = 30
@@ -27,14 +32,29 @@ SETTLE_SECONDS = 0.02
 Reading = Mapping[str, Any]
 
 
-class Stream:
-    """Steady traffic in one direction of a link, and the record of it."""
+@dataclass(frozen=True)
+class Load:
+    """Steady traffic along one direction of a link."""
 
-    def __init__(self, team: Team, way: Path, streams: int, both_ways: bool) -> None:
-        self.team, self.way = team, way
-        self.chronicle = Chronicle(way.hosts, began=time.time())
+    way: Trunk
+    transport: str
+    mode: str
+    #: On each rail.
+    streams: int
+    message_bytes: int = MESSAGE_BYTES
+
+    def traffic_check(self, cluster: Cluster) -> TrafficCheck:
+        return TrafficCheck(cluster, self.way, by_rdma=self.transport == "rdma")
+
+
+class Stream:
+    """A load while it runs, and the record of it."""
+
+    def __init__(self, team: Team, load: Load, both_ways: bool) -> None:
+        self.team = team
+        self.chronicle = Chronicle(load.way.hosts, began=time.time())
         self.last_heard = time.time()
-        self._streams, self._both_ways = streams, both_ways
+        self._streams, self._both_ways = load.streams * len(load.way.rails), both_ways
         self._first: list[Reading] = []
 
     def begin(self) -> float:
@@ -53,13 +73,23 @@ class Stream:
         elapsed, received = (last[1][key] - first[1][key] for key in ("seconds", "bytes"))
         seconds, moved = window or (elapsed, received)
         tcp = tcp_stats.combine(last[0]["tcp"], first[0]["tcp"])
-        # What these bytes came to on the wire, at most: with headers, and with repeats.
-        own = received * (1 + HEADERS / (tcp.mss or 1448)) / max(0.1, 1 - tcp.loss)
+        path_mtu = last[0]["path_mtu"] or None
+        # What that came to on the wire each second, at most: with headers, and with repeats.
+        own = (
+            received
+            / elapsed
+            * (1 + HEADERS / (path_mtu or tcp.mss or 1448))
+            / max(0.1, 1 - tcp.loss)
+        )
+        rails = zip(first[1]["by_rail"], last[1]["by_rail"], strict=True)
+        by_rail = [(after - before) * 8 / elapsed for before, after in rails]
         events, left_out = self.chronicle.events()
         return Trial(
             streams=self._streams,
             seconds=seconds,
             bits_per_s=moved * 8 / seconds,
+            rail_bits_per_s=by_rail if by_rail[1:] else [],
+            path_mtu=path_mtu,
             both_ways=self._both_ways,
             tcp=tcp,
             sender=_end_load(first[0], last[0], SENT, own),
@@ -76,68 +106,69 @@ class Stream:
 
 
 @contextlib.contextmanager
-def loaded(
-    cluster: Cluster, ways: Sequence[Path], streams: Sequence[int], mode: str
-) -> Iterator[list[Stream]]:
-    """Traffic along all of `ways` at once, each on its number of streams, already up to speed."""
+def loaded(cluster: Cluster, loads: Sequence[Load]) -> Iterator[list[Stream]]:
+    """All of `loads` at once, already up to speed."""
+    ways = [load.way for load in loads]
     with contextlib.ExitStack() as stack:
         running = []
-        for way, count, seats in zip(
-            ways, streams, _seats(cluster, ways, streams, mode), strict=True
-        ):
-            team = stack.enter_context(Team.connected(cluster, "tcp-flow", seats))
-            running.append(Stream(team, way, count, both_ways=way.reversed() in ways))
+        for load, seats in zip(loads, _seats(cluster, loads), strict=True):
+            team = stack.enter_context(Team.connected(cluster, "flow", seats))
+            running.append(Stream(team, load, both_ways=load.way.reversed() in ways))
         time.sleep(WARM_UP_SECONDS)
         yield running
 
 
 def run_trials(
-    cluster: Cluster, ways: Sequence[Path], streams: int, mode: str, seconds: float
+    cluster: Cluster, loads: Sequence[Load], seconds: float, lockstep: Lockstep | None = None
 ) -> list[Trial]:
     """A trial along one or both directions of a link."""
-    checks = [TrafficCheck(cluster, way) for way in ways]
-    with loaded(cluster, ways, [streams] * len(ways), mode) as running:
+    lockstep = lockstep or Lockstep(1)
+    checks = [load.traffic_check(cluster) for load in loads]
+    with loaded(cluster, loads) as running:
+        lockstep.wait()
         round_trip = max(stream.begin() for stream in running)
+        lockstep.wait()
         settle = max(SETTLE_SECONDS, min(5, WARM_UP_ROUND_TRIPS * round_trip) - WARM_UP_SECONDS)
         replies = [one.team.ask(1, "window", settle=settle, seconds=seconds) for one in running]
         windows = gather(replies, seconds + QUICK_SECONDS, "loading the link")
+        lockstep.wait()
         trials = [stream.trial(window) for stream, window in zip(running, windows, strict=True)]
         for stream, trial in zip(running, trials, strict=True):
             if trial.bits_per_s:
                 stream.check_data()
-    for way, check, trial in zip(ways, checks, trials, strict=True):
-        trial.path_confirmed = confirm_path(check, way, trial)
+    for load, check, trial in zip(loads, checks, trials, strict=True):
+        trial.path_confirmed = confirm_path(check, load.way, trial)
+        trial.alongside = lockstep.others
     if len(trials) == 2:
         for trial, other in zip(trials, reversed(trials), strict=True):
             trial.reverse_bits_per_s = other.bits_per_s
     return trials
 
 
-def confirm_path(check: TrafficCheck, way: Path, trial: Trial) -> bool | None:
+def confirm_path(check: TrafficCheck, way: Trunk, trial: Trial) -> bool | None:
     moved = trial.bits_per_s * trial.seconds / 8
     return check.confirm(sent={way.hosts[0]: moved}, received={way.hosts[1]: moved})
 
 
-def _seats(
-    cluster: Cluster, ways: Sequence[Path], streams: Sequence[int], mode: str
-) -> Iterator[list[Seat]]:
-    """Each way's sender and receiver, with the threads of one host on different cores."""
-    turns = {host.name: turn for turn, host in enumerate(cluster.hosts)}
+def _seats(cluster: Cluster, loads: Sequence[Load]) -> Iterator[list[Seat]]:
+    """Each load's sender and receiver, with the threads of one host on different cores."""
     taken: Counter[str] = Counter()
 
-    def seat(end: End, count: int) -> Seat:
-        taken[end.host] += count
-        host = cluster.host(end.host)
-        cpus = pinning.choose_cpus(host, end.interface, taken[end.host], turns[end.host])
-        setup = {"pattern": "stream", "dtype": "float32", "capacity": MESSAGE_BYTES, "spin": False}
-        settings = {"interface": end.interface, "address": end.address, "mode": mode}
-        return Seat(end.host, {**setup, "cpus": cpus[-count:]}, settings)
+    def seat(load: Load, side: int) -> Seat:
+        ends = [rail.ends[side] for rail in load.way.rails]
+        host, count = cluster.host(ends[0].host), load.streams * len(ends)
+        taken[host.name] += count
+        turn = sorted(load.way.hosts).index(host.name)
+        cpus = pinning.choose_cpus(host, ends[0].interface, taken[host.name], turn)
+        setup = {"pattern": "stream", "dtype": "float32", "capacity": load.message_bytes}
+        rails = [for_end(host, end) for end in ends]
+        settings = {"transport": load.transport, "mode": load.mode, "rails": rails}
+        return Seat(host.name, {**setup, "spin": False, "cpus": cpus[-count:]}, settings)
 
-    for way, count in zip(ways, streams, strict=True):
-        yield [seat(end, count) for end in way.ends]
+    return ([seat(load, 0), seat(load, 1)] for load in loads)
 
 
-def _end_load(before: Reading, after: Reading, direction: int, own_bytes: float) -> EndLoad:
+def _end_load(before: Reading, after: Reading, direction: int, own_bytes_per_s: float) -> EndLoad:
     elapsed = after["seconds"] - before["seconds"]
 
     def shares(table: str, key: str) -> dict[str, float]:
@@ -154,7 +185,7 @@ def _end_load(before: Reading, after: Reading, direction: int, own_bytes: float)
     other = None
     if before["traffic"] and after["traffic"]:
         moved = after["traffic"][direction] - before["traffic"][direction]
-        other = max(0, moved - own_bytes) * 8 / elapsed
+        other = max(0, moved - own_bytes_per_s * elapsed - IN_TRANSIT) * 8 / elapsed
     return EndLoad(
         thread_share=max(threads.values(), default=None),
         core_share=max(contested, default=None),

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from ..results.evidence import Fault, Reach
 from ..results.inventory import Host
+from .paths import Path
 from .series import SeriesPlan
 
 # For checking NCCL on a machine with one GPU. The ranks take turns, so the times mean nothing.
 SHARE_GPU = "NETBENCH_SHARE_GPU"
-TOO_FEW_GPUS = "too-few-gpus"
+TOO_FEW_GPUS, NO_RDMA = "too-few-gpus", "no-rdma"
 LINUX_ONLY = ("cma", "rdma", "mpi-cma", "nccl", "torch-nccl")
 
 
@@ -28,6 +29,19 @@ def blind_spots(hosts: Sequence[Host]) -> list[str]:
     return [f"{unseen} on {macs}: these need Linux, as does pinning threads"] if macs else []
 
 
+def rdma_obstacle(hosts: Sequence[Host], path: Path, reachability: Sequence[Reach]) -> Fault | None:
+    if not all(port.rdma for _, port in path.cards(hosts)):
+        if len(hosts) == 1:
+            return Fault(NO_RDMA, None, "within one host, it needs --iface to name an RDMA device")
+        return Fault(NO_RDMA, None, "the link does not have an RDMA device at each end")
+    return next(filter(None, (reach.rdma_fault for reach in _over(path, reachability))), None)
+
+
+def _over(path: Path, reachability: Sequence[Reach]) -> Iterator[Reach]:
+    interfaces = path.interfaces.items()
+    return (reach for reach in reachability if reach.interfaces.items() <= interfaces)
+
+
 def _obstacles(plan: SeriesPlan, reachability: Sequence[Reach]) -> Iterator[Fault]:
     transport, library = plan.transport, plan.transport.library
     if plan.device not in transport.devices:
@@ -43,6 +57,8 @@ def _obstacles(plan: SeriesPlan, reachability: Sequence[Reach]) -> Iterator[Faul
     if library in ("mpi", "nccl") and len({h.libraries.get(library) for h in plan.hosts}) > 1:
         found = ", ".join(f"{host.name} has {host.libraries[library]}" for host in plan.hosts[:4])
         yield Fault("unsupported", None, f"the hosts' versions must be the same, and {found}")
+    if transport.name == "rdma" and plan.path:
+        yield from filter(None, [rdma_obstacle(plan.hosts, plan.path, reachability)])
     if library and plan.path:
         yield from _on_path(plan, reachability)
 
@@ -93,9 +109,9 @@ def _on_path(plan: SeriesPlan, reachability: Sequence[Reach]) -> Iterator[Fault]
             "unsupported", None, "it is run only over IPv4, and this link was tested over IPv6"
         )
     hosts = {host.name: host for host in plan.hosts}
-    for reach in (r for r in reachability if r.interfaces.items() <= plan.path.interfaces.items()):
+    for reach in _over(plan.path, reachability):
         port = hosts[reach.sender].interface(reach.interface_of(reach.sender))
-        if reach.routed_by != port.name and not (plan.transport.may_use_rdma and port.rdma_device):
+        if reach.routed_by != port.name and not (plan.transport.may_use_rdma and port.rdma):
             message = (
                 f"the route to {reach.addresses[reach.receiver]} does not lead over {port.name}: "
                 "give each link a subnet of its own"

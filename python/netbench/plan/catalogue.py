@@ -13,8 +13,9 @@ class Transport:
     #: Whether it runs over an interface, and whether between the processes of a host without one.
     over_links: bool = False
     within_host: bool = False
-    #: Whether it has parallel streams and a zerocopy mode.
-    tunable: bool = False
+    has_streams: bool = False
+    #: Those that it can be asked for. The first is what it does otherwise.
+    modes: tuple[str, ...] = ("copy",)
     #: What a host must have for it: "mpi", "nccl" or "torch".
     library: str | None = None
     #: Where its buffers can be. The first is the default.
@@ -26,6 +27,9 @@ class Transport:
     beneath: str | None = None
     default: bool = True
     aliases: tuple[str, ...] = ()
+
+    def mode_for(self, wanted: str) -> str:
+        return wanted if wanted in self.modes else self.modes[0]
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class Pattern:
 
 
 DEVICES = ("cpu", "cuda")
+MODES = ("copy", "zerocopy")
 
 _mpi = partial(Transport, role="mpi", library="mpi", devices=DEVICES, beneath="tcp")
 _torch = partial(Transport, role="torch", library="torch", default=False)
@@ -55,7 +60,15 @@ _on_gpus = partial(
 TRANSPORTS = {
     transport.name: transport
     for transport in (
-        Transport("tcp", role="tcp", over_links=True, tunable=True),
+        Transport("tcp", role="tcp", over_links=True, has_streams=True, modes=MODES),
+        Transport(
+            "rdma",
+            "rdma",
+            over_links=True,
+            has_streams=True,
+            modes=("zerocopy",),
+            may_use_rdma=True,
+        ),
         Transport("shm", role="shm", within_host=True),
         Transport("cma", role="cma", within_host=True),
         _mpi("mpi", over_links=True, within_host=True, may_use_rdma=True, default=False),
@@ -87,4 +100,3 @@ PATTERNS = {
 }
 
 ELEMENT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
-MODES = ("copy", "zerocopy")

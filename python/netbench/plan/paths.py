@@ -5,7 +5,7 @@ bound to both cards has got through.
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -38,6 +38,8 @@ class Path:
     """An interface on each of some hosts, through which they all reach one another."""
 
     ends: tuple[End, ...]
+    #: InfiniBand with no IP address, or a device by itself within one host.
+    rdma_only: bool = False
 
     @cached_property
     def hosts(self) -> list[str]:
@@ -55,18 +57,22 @@ class Path:
     def is_ipv6(self) -> bool:
         return ":" in self.ends[0].address
 
+    def cards(self, hosts: Iterable[Host]) -> list[tuple[Host, Interface]]:
+        """Each end's host and interface. `hosts` are its ends', in order."""
+        return [(h, h.interface(end.interface)) for h, end in zip(hosts, self.ends, strict=True)]
+
     def subnets(self, hosts: Sequence[Host]) -> list[str]:
-        """Those that its addresses are in. `hosts` are its ends', in order."""
+        """Those that its addresses are in."""
         found = {
             str(address.network)
-            for host, end in zip(hosts, self.ends, strict=True)
-            for address in addresses_of(host.interface(end.interface))
+            for (_, card), end in zip(self.cards(hosts), self.ends, strict=True)
+            for address in addresses_of(card)
             if str(address.ip) == end.address
         }
         return sorted(found)
 
     def reversed(self) -> "Path":
-        return Path(self.ends[::-1])
+        return Path(self.ends[::-1], self.rdma_only)
 
 
 class Route(IntEnum):
@@ -76,22 +82,30 @@ class Route(IntEnum):
     IPV6_SUBNET = 1
     ROUTED = 2
     LINK_LOCAL = 3
+    INFINIBAND = 4
 
 
 @dataclass(frozen=True)
 class Candidate:
     path: Path
     route: Route
+    #: Whether each end has a twin.
+    twinned: tuple[bool, bool] = (False, False)
 
     @property
     def on_shared_subnet(self) -> bool:
         return self.route <= Route.IPV6_SUBNET
 
     @property
-    def claims(self) -> set[tuple[str, str, str]]:
-        """A card has at most one link to each other host."""
-        first, second = self.path.ends
-        return {(*first.port, second.host), (*second.port, first.host)}
+    def claims(self) -> set[tuple[str, ...]]:
+        """A card has at most one link to each other host, or one to each twin if it has none."""
+        ends = zip(
+            self.path.ends, self.path.ends[::-1], self.twinned, self.twinned[::-1], strict=True
+        )
+        return {
+            (*end.port, other.host, other.interface * (faces_twins and not is_twin))
+            for end, other, is_twin, faces_twins in ends
+        }
 
     @property
     def preference(self) -> tuple[Route, bool]:
@@ -107,11 +121,14 @@ def loopback(host: Host, selectors: Sequence[Selector]) -> Path | None:
     return None
 
 
-def candidates(hosts: Sequence[Host], selectors: Sequence[Selector]) -> list[Candidate]:
+def candidates(
+    pairs: Sequence[tuple[Host, Host]], selectors: Sequence[Selector]
+) -> list[Candidate]:
+    hosts = {host.name: host for pair in pairs for host in pair}.values()
     ports = {host.name: _ports(host, selectors) for host in hosts}
     owned = {h.name: {a.ip for i in h.interfaces for a in addresses_of(i)} for h in hosts}
     found = []
-    for first, second in itertools.combinations(hosts, 2):
+    for first, second in pairs:
         # An address that both hosts have, such as docker0's, would lead each back to itself.
         both = owned[first.name] & owned[second.name]
         ours, theirs = ([p for p in ports[h.name] if p[1].ip not in both] for h in (first, second))
@@ -148,7 +165,8 @@ def _pairings(
                 End(first.name, near.name, str(here.ip)),
                 End(second.name, far.name, str(there.ip)),
             )
-            yield Candidate(Path(ends), route)
+            twinned = bool(first.twins_of(near)), bool(second.twins_of(far))
+            yield Candidate(Path(ends), route, twinned)
 
 
 def _route(here: Address, there: Address) -> Route | None:
@@ -191,7 +209,7 @@ def still_open(found: Iterable[Candidate], chosen: Iterable[Candidate]) -> list[
 def match(found: Iterable[Candidate]) -> list[Candidate]:
     """Takes candidates in their order, leaving out those whose card is already spoken for."""
     chosen: list[Candidate] = []
-    taken: set[tuple[str, str, str]] = set()
+    taken: set[tuple[str, ...]] = set()
     for candidate in found:
         if not candidate.claims & taken:
             chosen.append(candidate)
@@ -209,24 +227,32 @@ def blocked(found: Sequence[Candidate], working: Sequence[Candidate]) -> list[Ca
     )
 
 
-def spanning(links: Sequence[Path], hosts: Sequence[str]) -> list[Path]:
-    """The networks on which every host reaches every other, for collectives."""
-    joined = {frozenset(link.ends) for link in links}
-    neighbours: Mapping[End, dict[str, End]] = {
-        link.ends[0]: {} for link in links if link.hosts[0] == hosts[0]
-    }
-    for first, second in (link.ends for link in links if link.ends[0] in neighbours):
-        neighbours[first][second.host] = second
-    stars = [
-        (first, *(others[host] for host in hosts[1:] if host in others))
-        for first, others in neighbours.items()
-    ]
-    return [
-        Path(ends)
-        for ends in stars
-        if len(ends) == len(hosts)
-        and all(frozenset(pair) in joined for pair in itertools.combinations(ends, 2))
-    ]
+def without_ip(
+    pairs: Iterable[tuple[Host, Host]], selectors: Sequence[Selector]
+) -> Iterator[Candidate]:
+    """InfiniBand ports that seem to be on one fabric. Only a trial by RDMA can tell."""
+
+    def ends(host: Host) -> list[tuple[End, str]]:
+        return [
+            (End(host.name, port.name, f"LID {port.rdma.lid}"), port.rdma.fabric)
+            for port in selected(host, selectors)
+            if port.rdma and port.rdma.active and port.rdma.fabric
+        ]
+
+    for first, second in pairs:
+        for (near, ours), (far, theirs) in itertools.product(ends(first), ends(second)):
+            if ours == theirs:
+                yield Candidate(Path((near, far), rdma_only=True), Route.INFINIBAND)
+
+
+def within_device(host: Host, selectors: Sequence[Selector]) -> Iterator[Path]:
+    """For RDMA between two processes of one host."""
+    for port in selected(host, selectors) if selectors else []:
+        if port.rdma:
+            usable = usable_addresses(host, port, selectors)
+            best = min(usable, key=lambda one: (one.is_link_local, one.version), default=None)
+            address = str(best.ip) if best else "no address"
+            yield Path((End(host.name, port.name, address),), rdma_only=True)
 
 
 def untested_ports(
@@ -237,7 +263,7 @@ def untested_ports(
     ports = []
     for host in hosts:
         for port in selected(host, selectors):
-            configured = configured_addresses(port)
+            configured = configured_addresses(port) or port.kind == "infiniband"
             if (host.name, port.name) not in linked and (configured or host.cards_under(port)):
                 up = "reaches none of the other hosts" if configured else "no address"
                 reason = up if port.carrier else "no carrier" if port.up else "down"

@@ -1,5 +1,6 @@
 """Which interfaces are meant, by default or by `--iface` and `--expect`."""
 
+import functools
 import ipaddress
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,9 @@ from ..results.inventory import Host, Interface
 from . import quantities
 
 Address = IPv4Interface | IPv6Interface
+
+# In place of a name: the wired ports that can do the most on each host.
+FASTEST = "fastest"
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,22 @@ class Selector:
     def matches(self, host: Host, interface: Interface) -> bool:
         if self.subnet:
             return any(address.ip in self.subnet for address in addresses_of(interface))
+        if self.glob == FASTEST and self.applies_to(host):
+            top = max(_capability(host, other) for other in host.interfaces)
+            # Without its card, a Spark's fastest port would be the one that it is managed by.
+            return 0 < top == _capability(host, interface) and not lacks_its_card(host)
         return self.applies_to(host) and fnmatchcase(interface.name, self.glob)
+
+
+def _capability(host: Host, interface: Interface) -> float:
+    cards = host.cards_under(interface) if is_wired(host, interface) else []
+    return max((card.best_bits_per_s or card.bits_per_s or 0 for card in cards), default=0)
+
+
+def lacks_its_card(host: Host) -> bool:
+    """A DGX Spark takes its ConnectX card off the PCI bus while no cable is plugged in."""
+    is_spark = "dgx spark" in host.product.lower().replace("_", " ")
+    return is_spark and not any(port.driver == "mlx5_core" for port in host.interfaces)
 
 
 def parse_selector(text: str) -> Selector:
@@ -45,8 +64,13 @@ def parse_expectation(text: str) -> tuple[Selector | None, float]:
     return parse_selector(where) if where else None, quantities.rate(rate)
 
 
+@functools.lru_cache(maxsize=1 << 16)
+def _parse_address(text: str) -> Address:
+    return ipaddress.ip_interface(text)
+
+
 def addresses_of(interface: Interface) -> list[Address]:
-    return [ipaddress.ip_interface(address) for address in interface.addresses]
+    return list(map(_parse_address, interface.addresses))
 
 
 def configured_addresses(interface: Interface) -> list[Address]:
@@ -107,6 +131,11 @@ def check_each_host_is_selected(selectors: Sequence[Selector], hosts: Sequence[H
 
 
 def _no_match(flag: str, selector: Selector, hosts: Sequence[Host]) -> UsageError:
+    if bare := next(filter(lacks_its_card, hosts), None):
+        return UsageError(
+            f"{flag}: {bare.name} shows no QSFP port. A DGX Spark hides them until a cable is "
+            "in: plug in the cable, at both ends."
+        )
     interfaces = [interface for host in hosts for interface in host.interfaces]
     if selector.subnet:
         choices = [str(a.network) for interface in interfaces for a in addresses_of(interface)]

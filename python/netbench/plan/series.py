@@ -6,13 +6,18 @@ from dataclasses import dataclass, replace
 from .. import units
 from ..errors import UsageError
 from ..results.inventory import Host
+from . import networks
 from .catalogue import ELEMENT_BYTES, PATTERNS, TRANSPORTS, Pattern, Transport
 from .options import Options
-from .paths import Path, spanning
+from .paths import Path
 
 DEFAULT_SIZES = tuple(8 << step for step in range(24))
 # nccl-tests rounds each rank's piece down to this.
 PIECE_ALIGNMENT = 16
+# Up to this many hosts, every pair and every host is swept. Beyond, so many pairs of a network.
+MOST_HOSTS_SWEPT_WHOLE, SAMPLED_PAIRS = 3, 2
+# What an RDMA connection locks beside its buffers: its slots and queues.
+LOCKED_BY_A_CONNECTION = 640 << 10
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class SeriesPlan:
         if self.streams:
             return self
         room = min(map(_budget, self.hosts)) // self.buffer_bytes(self.sizes[-1], 1)
-        return replace(self, streams=max(1, min(wanted, room)))
+        return _fit_memlock(replace(self, streams=max(1, min(wanted, room))))
 
 
 def chosen_transports(options: Options) -> list[Transport]:
@@ -55,32 +60,54 @@ def chosen_transports(options: Options) -> list[Transport]:
 
 
 def plan_series(options: Options, hosts: Sequence[Host], paths: Sequence[Path]) -> list[SeriesPlan]:
-    """`paths` are the working links, or the one host's loopback."""
+    """`paths` are the working links, or the one host's loopback and RDMA devices."""
     by_name = {host.name: host for host in hosts}
+    swept, whole, alone = _places(options, list(by_name), paths)
     plans = [
-        _plan(options, transport, pattern, tuple(by_name[name] for name in names), path)
+        plan_one(options, transport, pattern, tuple(by_name[name] for name in names), path)
         for transport in chosen_transports(options)
         for pattern in (PATTERNS[name] for name in options.pattern)
-        for names, path in _places(transport, pattern, list(by_name), paths)
+        for names, path in _suited(transport, whole if pattern.is_collective else swept, alone)
     ]
     # All that runs on one link runs together, and the links come first.
     order = {path: index for index, path in enumerate(paths)}
     plans.sort(key=lambda plan: order.get(plan.path, len(order)) if plan.path else len(order) + 1)
-    return [_fit_memory(plan) for plan in plans]
+    return [_fit_memlock(_fit_memory(plan)) for plan in plans]
 
 
 def _places(
-    transport: Transport, pattern: Pattern, hosts: list[str], paths: Sequence[Path]
+    options: Options, hosts: list[str], paths: Sequence[Path]
+) -> tuple[list[Path], list[Path], list[str]]:
+    """Where pairs of ranks run, where collectives do, and the hosts that are swept within."""
+    if len(hosts) == 1:
+        return list(paths), list(paths), hosts
+    groups = networks.by_network(paths)
+    whole = [networks.spanning(group, hosts) for group in groups]
+    if len(hosts) <= MOST_HOSTS_SWEPT_WHOLE or options.pairs in ("all", "ring"):
+        return list(paths), whole, hosts
+    return (
+        [path for group in groups for path in group[:SAMPLED_PAIRS]],
+        whole,
+        hosts[:SAMPLED_PAIRS],
+    )
+
+
+def _suited(
+    transport: Transport, paths: Sequence[Path], hosts: Sequence[str]
 ) -> Iterator[tuple[list[str], Path | None]]:
+    is_one_host = any(len(path.ends) == 1 for path in paths)
+    if transport.name != "rdma":
+        paths = [path for path in paths if not path.rdma_only]
+    elif is_one_host:
+        paths = [path for path in paths if path.rdma_only] or paths
     # On one host, a library that finds its own way there needs no series over loopback as well.
-    if transport.over_links and not (transport.within_host and len(hosts) == 1):
-        together = spanning(paths, hosts) if pattern.is_collective and len(hosts) > 2 else []
-        yield from ((path.hosts, path) for path in together or paths)
+    if transport.over_links and not (transport.within_host and is_one_host):
+        yield from ((path.hosts, path) for path in paths)
     if transport.within_host:
         yield from (([host], None) for host in hosts)
 
 
-def _plan(
+def plan_one(
     options: Options,
     transport: Transport,
     pattern: Pattern,
@@ -105,9 +132,9 @@ def _plan(
         ranks_per_host=ranks_per_host,
         sizes=tuple(sizes),
         elastic=not options.sizes,
-        streams=options.streams if transport.tunable and pattern.streaming else 1,
+        streams=options.streams if transport.has_streams and pattern.streaming else 1,
         # A collective sends what it has just computed, which has to be copied.
-        mode=options.mode if transport.tunable and not pattern.is_collective else "copy",
+        mode=transport.mode_for("copy" if pattern.is_collective else options.mode),
         dtype=options.dtype,
         device=options.device or transport.devices[0],
         mpi_args=options.mpi_arg,
@@ -137,3 +164,13 @@ def _fit_memory(plan: SeriesPlan) -> SeriesPlan:
         f"and the limit is half of its available memory: {units.size(_budget(host))}. "
         "Choose smaller --sizes, or fewer --streams or --ranks."
     )
+
+
+def _fit_memlock(plan: SeriesPlan) -> SeriesPlan:
+    """netbench's own sizes stop at what a rank may lock. The user's fail, with the cause."""
+    limits = [host.memlock for host in plan.hosts if host.memlock is not None]
+    if plan.transport.name != "rdma" or not plan.elastic or not limits:
+        return plan
+    peers = plan.ranks - 1 if plan.pattern.name == "alltoall" else plan.ranks.bit_length() + 2
+    room = min(limits) // (plan.streams or 1) - min(peers, plan.ranks - 1) * LOCKED_BY_A_CONNECTION
+    return replace(plan, sizes=tuple(s for s in plan.sizes if 2 * s <= room) or plan.sizes[:1])

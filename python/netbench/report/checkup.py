@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from .. import units
 from ..judge.ceilings import slowest_line_rate
-from ..judge.findings.wording import ends
+from ..judge.findings.places import ends
 from ..results.evidence import Reach
+from ..results.index import index_of
 from ..results.inventory import Host
 from ..results.model import Run
 from . import phrases
@@ -35,6 +36,8 @@ def host_table(run: Run) -> Table:
 
 
 def reachability_table(run: Run) -> Table:
+    has_rdma = any(reach.rdma is not None for reach in run.reachability)
+
     def row(reach: Reach) -> list[str]:
         speed = slowest_line_rate(ends(run, reach))
         resolved = run.host(reach.sender).names
@@ -46,6 +49,7 @@ def reachability_table(run: Run) -> Table:
             units.line_rate(speed) if speed else "unknown",
             "/".join(dict.fromkeys(str(port.mtu) for _, port in ends(run, reach))),
             str(reach.largest_packet or "–"),
+            *[{True: "works", False: "fails", None: "–"}[reach.rdma]] * has_rdma,
             "unknown"
             if not by_name
             else "here"
@@ -53,8 +57,18 @@ def reachability_table(run: Run) -> Table:
             else "",
         ]
 
-    heading = ["link", "address", "open", "speed", "MTU", "passes", "name leads"]
-    return [heading, *map(row, run.reachability)] if run.reachability else []
+    heading = [
+        "link",
+        "address",
+        "open",
+        "speed",
+        "MTU",
+        "passes",
+        *["RDMA"] * has_rdma,
+        "name leads",
+    ]
+    troubled_first = sorted(run.reachability, key=lambda r: not (r.error or r.rdma_fault))
+    return [heading, *map(row, troubled_first)] if run.reachability else []
 
 
 def libraries(run: Run) -> Iterator[str]:
@@ -86,9 +100,7 @@ def differences(run: Run) -> Iterator[str]:
 
 
 def _facts(run: Run, host: Host) -> dict[str, str]:
-    linked = {
-        reach.interface_of(host.name) for reach in run.reachability if reach.sender == host.name
-    }
+    linked = {reach.interface_of(host.name) for reach in index_of(run).reaches_from[host.name]}
     cards = [card for name in linked for card in host.cards_under(host.interface(name))]
     return {
         "kernel": f"{host.system} {host.kernel}",

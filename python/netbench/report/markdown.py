@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from ..results.comparison import Comparison
 from ..results.model import Run
 from ..textfile import printable
-from . import changes, checkup, phrases
+from . import changes, checkup, crowds, phrases
 from .sections import sections, skips
 from .terminal import COLUMNS
 
@@ -35,16 +35,21 @@ def runs(all_runs: Sequence[Run]) -> str:
 
 def _run(run: Run) -> Iterator[str]:
     yield f"## netbench {escaped(run.kind)}: {escaped(phrases.run_label(run))}"
+    for crowd in crowds.crowds(run):
+        yield f"### {escaped(f'{crowd.title} {crowd.facts}')}"
+        yield _bullets([outcome for _, outcome in crowd.outcomes()] + crowd.asides())
     yield _table(
         ["verdict", "link", "rate", ""],
         [
             [
                 f"{phrases.MARKS[link.verdict]} {link.verdict}",
                 phrases.direction([link.sender, link.receiver], link.interfaces),
-                phrases.link_rate(link),
-                phrases.soak_outcome(run, link) if link.soak else link.reason or "",
+                phrases.link_rate(link) + " by RDMA" * (link.transport == "rdma"),
+                phrases.soak_outcome(run, link)
+                if link.soak
+                else "; ".join(filter(None, [link.reason, *phrases.asides(link)])),
             ]
-            for link in run.links
+            for link in crowds.lone_links(run)
         ],
     )
     for section in sections(run):

@@ -12,8 +12,10 @@ from ..judge.findings.wording import clock_time
 from ..results.comparison import Comparison
 from ..results.model import Run
 from ..textfile import printable
-from . import changes, checkup, figures, overlays, phrases
+from . import changes, checkup, crowds, figures, heat_map, overlays, phrases
 from .sections import sections, skips
+
+MOST_POOR_LINKS = 12
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
@@ -43,12 +45,16 @@ def render(run: Run) -> str:
         or phrases.host_names([host.name for host in run.hosts])
         or run.options.get("files", "")
     )
+    networks = crowds.crowds(run)
+    maps = [[heat_map.draw(crowd, run.pass_mark)] for crowd in networks]
     plots = [figures.for_section(run, part) for part in parts]
     return _page(
         "report.html",
         f"netbench {run.kind}: {subject}",
-        plots,
+        maps + plots,
         run=run,
+        crowds=networks,
+        links=crowds.listed_links(run, MOST_POOR_LINKS),
         sections=parts,
         skips=skips(run),
     )

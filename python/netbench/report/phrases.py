@@ -59,6 +59,14 @@ def link_outcome(link: Link) -> str:
     return f"{link_rate(link)}, {link.verdict}"
 
 
+def asides(link: Link) -> list[str]:
+    """What else is known of a direction: each twin's share, and TCP's rate beside RDMA's."""
+    best = verdicts.best_trial(link) if link.bits_per_s else None
+    shares = " + ".join(map(units.bit_rate, best.rail_bits_per_s)) if best else ""
+    beside = link.tcp and f"{link_rate(link.tcp)}{' (cpu)' * (limit_note(link.tcp) == 'cpu')}"
+    return [f"twins {shares}"] * bool(shares) + [f"TCP {beside}"] * bool(beside)
+
+
 def both_ways(links: Sequence[Link]) -> str:
     rates = [link.both_ways_bits_per_s for link in links if link.both_ways_bits_per_s is not None]
     return " and ".join(map(units.bit_rate, rates))
@@ -110,7 +118,10 @@ def conclusion(run: Run) -> str:
 
 
 def untested(run: Run) -> str:
-    return ", ".join(f"{port.host}'s {port.interface} ({port.reason})" for port in run.untested)
+    hosts: dict[tuple[str, str], list[str]] = {}
+    for port in run.untested:
+        hosts.setdefault((port.interface, port.reason), []).append(port.host)
+    return "; ".join(f"{name} on {host_list(own)} ({why})" for (name, why), own in hosts.items())
 
 
 def limit_note(link: Link) -> str:
@@ -123,7 +134,8 @@ def limit_note(link: Link) -> str:
 def transport_label(series: Series) -> str:
     streams = f" ×{series.streams}" if series.streams > 1 else ""
     streams += " on GPUs" * (series.device == "cuda" and "nccl" not in series.transport)
-    return f"{series.transport}{streams}{'' if series.mode == 'copy' else f' {series.mode}'}"
+    mode = "" if series.mode == "copy" or series.transport == "rdma" else f" {series.mode}"
+    return f"{series.transport}{streams}{mode}"
 
 
 def is_collective(series: Series) -> bool:

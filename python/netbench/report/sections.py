@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 from .. import units
 from ..judge import curves, verdicts
+from ..results.index import index_of
 from ..results.model import UNNAMED_HOSTS, Ceiling, Link, Run, Series
-from . import phrases
+from . import crowds, phrases
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,16 @@ class Section:
 
     def facts(self, run: Run) -> str:
         if len(self.hosts) == 1:
-            return "TCP is over loopback" if any(one.interfaces for one in self.series) else ""
-        known = {host.name: host for host in run.hosts}
-        ends = [
-            known[h].interface(self.interfaces[h][0])
-            for h in self.hosts
-            if h in known and h in self.interfaces
-        ]
+            return (
+                "TCP is over loopback" if any(one.transport == "tcp" for one in self.series) else ""
+            )
+        known = index_of(run).positions
+        hosts = [run.host(name) for name in self.hosts if name in known and name in self.interfaces]
+        ends = [host.interface(self.interfaces[host.name][0]) for host in hosts]
+        is_twin = any(host.twins_of(end) for host, end in zip(hosts, ends, strict=True))
+        kind = "" if not is_twin else "one twin alone" if not self.links else "twins together"
+        kind *= not self.links or self.links[0].rails > 1
+        by_rdma = run.kind != "import" and any(link.transport == "rdma" for link in self.links)
         mtus = "/".join(dict.fromkeys(str(end.mtu) for end in ends if end.mtu))
         ceiling = self.ceiling
         line = (
@@ -74,7 +78,10 @@ class Section:
         stated = " as stated" if ceiling and ceiling.limit == "stated" else ""
         addresses = [item.addresses for item in self.links] + [one.addresses for one in self.series]
         is_ipv6 = any(":" in address for by_host in addresses for address in by_host.values())
-        return ", ".join(filter(None, [line + stated, mtus and f"MTU {mtus}", "IPv6" * is_ipv6]))
+        is_software = any(end.rdma and end.rdma.software for end in ends)
+        judge = f"judged by {'software ' * is_software}RDMA" * by_rdma
+        facts = [line + stated, mtus and f"MTU {mtus}", "IPv6" * is_ipv6, kind, judge]
+        return ", ".join(filter(None, facts))
 
     def rows(self) -> list[Row]:
         # An imported file can hold the same test several times, and each gets a row.
@@ -116,8 +123,9 @@ class Section:
         share = units.percent(
             curves.peak(curves.sustained(stream)).bits_per_s / stream.ceiling.bits_per_s
         )
-        same = [link for link in self.links if link.transport == stream.transport]
-        note = phrases.limit_note(same[0]) if same else ""
+        links = [one for link in self.links for one in (link, link.tcp) if one]
+        same = [link for link in links if link.transport == stream.transport]
+        note = phrases.limit_note(same[0]) if same else stream.ceiling.limit
         return f"{share} ({note})" if note in ("cpu", "pcie") else share
 
 
@@ -150,9 +158,9 @@ def skips(run: Run) -> list[str]:
         is_partial = any(
             s.transport in transports and s.pattern not in patterns for s in run.series
         )
-        hosts = dict.fromkeys(s.fault.host for s in skipped if s.fault and s.fault.host)
+        hosts = list(dict.fromkeys(s.fault.host for s in skipped if s.fault and s.fault.host))
         what = ", ".join(transports) + (f" ({', '.join(patterns)})" if is_partial else "")
-        lines.append(f"Skipped {what}{' on ' * bool(hosts)}{', '.join(list(hosts)[:8])}: {reason}")
+        lines.append(f"Skipped {what}{' on ' * bool(hosts)}{phrases.host_list(hosts)}: {reason}")
     return lines
 
 
@@ -163,10 +171,18 @@ def sections(run: Run) -> list[Section]:
         key = frozenset((h, tuple(interfaces.get(h, ()) if len(hosts) > 1 else ())) for h in hosts)
         return found.setdefault(key, Section(hosts, interfaces))
 
-    for link in run.links:
+    for link in crowds.lone_links(run):
         ends = link.sender, link.receiver
         section([] if ends == UNNAMED_HOSTS else list(ends), link.interfaces).links.append(link)
     for series in run.series:
         if series.status != "skipped":
             section(series.hosts, series.interfaces).series.append(series)
-    return list(found.values())
+    # Each twin's own series follow their port's verdict.
+    ports = [{(h, n) for h, own in one.interfaces.items() for n in own} for one in found.values()]
+    trunks = [(at, own) for at, own in enumerate(ports) if len(own) > len(dict(own))]
+    places = [
+        next((t for t, whole in trunks if own and own <= whole), at) for at, own in enumerate(ports)
+    ]
+    return [
+        one for _, one in sorted(zip(places, found.values(), strict=True), key=lambda pair: pair[0])
+    ]

@@ -10,7 +10,7 @@ from rich.text import Text
 from ..results.comparison import Comparison
 from ..results.model import Finding, Link, Run
 from ..textfile import printable
-from . import changes, checkup, phrases
+from . import changes, checkup, crowds, phrases
 from .sections import Row, Section, sections, skips
 
 BARS = "▁▂▃▄▅▆▇█"
@@ -24,6 +24,9 @@ OUTCOME_STYLES = {
     "same": "dim",
 }
 CHANGES_ON_A_SCREEN = 8
+OUTCOMES_ON_A_SCREEN = 6
+ALIKE_ON_A_SCREEN = 3
+ROWS_ON_A_SCREEN = 16
 LIMIT_NOTES = {"cpu": " (cpu)", "pcie": " (a PCIe ceiling)"}
 COLUMNS = {
     "latency": "latency",
@@ -44,12 +47,22 @@ def show(run: Run, console: Console) -> None:
         # The terminal does the wrapping, so that a command stays one line when it is copied.
         console.print(plain(text, style), soft_wrap=True)
 
+    for crowd in crowds.crowds(run):
+        console.print(Text.assemble(plain(crowd.title, "bold"), plain(f"  {crowd.facts}")))
+        outcomes = crowd.outcomes()
+        for verdict, outcome in outcomes[:OUTCOMES_ON_A_SCREEN]:
+            say(outcome, VERDICT_STYLES[verdict])
+        for aside in crowd.asides() + _more(outcomes, OUTCOMES_ON_A_SCREEN):
+            say(f"  {aside}")
     for section in sections(run):
         for part in _section(section, run):
             console.print(part)
     if run.kind == "doctor" and run.hosts:
         for rows in filter(None, [checkup.host_table(run), checkup.reachability_table(run)]):
-            console.print(_grid(rows[0], [list(map(plain, row)) for row in rows[1:]]))
+            shown = rows[1:][:ROWS_ON_A_SCREEN]
+            console.print(_grid(rows[0], [list(map(plain, row)) for row in shown]))
+            for more in _more(rows[1:], ROWS_ON_A_SCREEN):
+                say(more, "dim")
         for line in checkup.libraries(run):
             say(f"On {line}")
         for difference in checkup.differences(run):
@@ -58,9 +71,10 @@ def show(run: Run, console: Console) -> None:
         say(skip, "yellow" if run.options.get("transport") else "dim")
     if run.untested:
         say(f"Ports not tested: {phrases.untested(run)}")
-    for finding in run.findings:
-        _show_finding(finding, console)
-    for unchecked in run.not_checked:
+    _show_findings(run.findings, console)
+    for unchecked in run.not_checked[:ALIKE_ON_A_SCREEN] + _more(
+        run.not_checked, ALIKE_ON_A_SCREEN
+    ):
         say(f"Not checked: {unchecked}", "dim")
     for problem in run.problems:
         say(problem, "yellow")
@@ -118,6 +132,24 @@ def show_comparison(comparison: Comparison, console: Console) -> None:
         say(line, "" if number else "bold")
 
 
+def _more(items: Sequence[object], shown: int) -> list[str]:
+    return [f"… and {len(items) - shown:,} more, in the report"] * (len(items) > shown)
+
+
+def _show_findings(findings: Sequence[Finding], console: Console) -> None:
+    """Many hosts often have the same trouble, and then the first speaks for the others."""
+    alike: dict[tuple[str, str], list[Finding]] = {}
+    for finding in findings:
+        alike.setdefault((finding.severity, finding.code), []).append(finding)
+    for own in alike.values():
+        shown = own if len(own) <= ALIKE_ON_A_SCREEN else own[:1]
+        for finding in shown:
+            _show_finding(finding, console)
+        hosts = list(dict.fromkeys(finding.host for finding in own[1:] if finding.host))
+        for more in _more(own, len(shown)):
+            console.print(plain(f"  {more}{': ' * bool(hosts)}{phrases.host_list(hosts)}", "dim"))
+
+
 def _show_finding(finding: Finding, console: Console) -> None:
     doubt = " (suspected)" if finding.certainty == "suspected" else ""
     label = plain(f"{finding.severity} {finding.code}{doubt}: ", SEVERITY_STYLES[finding.severity])
@@ -141,6 +173,9 @@ def _section(section: Section, run: Run) -> Iterator[RenderableType]:
         yield Text("     ").join(map(_verdict, section.links))
     if together := phrases.both_ways(section.links):
         yield _indented(plain(f"both ways at once: {together}"))
+    for link in section.links:
+        if asides := phrases.asides(link):
+            yield _indented(plain(f"{link.sender} → {link.receiver}: {'; '.join(asides)}"))
     for link in section.links:
         if link.soak:
             rates, _, events = phrases.soak_outcome(run, link).rpartition("; ")

@@ -64,7 +64,7 @@ def _common(item: Series | Link, hosts: Sequence[str]) -> dict[str, object]:
 
 
 def _rows(run: Run) -> Iterator[dict[str, object]]:
-    for link in run.links:
+    for link in (one for judged in run.links for one in (judged, judged.tcp) if one):
         own = {"pattern": "link", "bits_per_s": link.bits_per_s, "verdict": link.verdict}
         yield {**_common(link, [link.sender, link.receiver]), **own}
     for series in run.series:

@@ -5,6 +5,17 @@ from typing import Literal
 from msgspec import Struct, field
 
 
+class Fault(Struct, frozen=True):
+    """Why something could not be measured. After the first line comes what the ranks printed."""
+
+    kind: str
+    host: str | None
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.host}: {self.message}" if self.host else self.message
+
+
 class TcpStats(Struct, kw_only=True):
     """A sender's TCP_INFO, added up over its connections."""
 
@@ -68,9 +79,16 @@ class Timeline(Struct, kw_only=True):
 class Trial(Struct, kw_only=True):
     """A stretch of steady traffic in one direction."""
 
+    #: Over all of the port's interfaces.
     streams: int
     seconds: float
     bits_per_s: float
+    #: Where twins were loaded together, what each carried, over a slightly longer time.
+    rail_bits_per_s: list[float] = []
+    #: How many other links were loaded at the same time.
+    alongside: int = 0
+    #: RDMA's.
+    path_mtu: int | None = None
     #: Whether the other direction was loaded at the same time.
     both_ways: bool = False
     #: What the other direction carried meanwhile, outside a soak.
@@ -101,6 +119,11 @@ class Reach(Struct, kw_only=True):
     largest_packet: int | None = None
     #: The path's MTU as the sender's kernel had it after the probes.
     known_mtu: int | None = None
+    #: Whether RDMA got through; null if it was not tried.
+    rdma: bool | None = None
+    rdma_fault: Fault | None = None
+    #: InfiniBand with no IP address. The addresses are then LIDs.
+    rdma_only: bool = False
 
     def interface_of(self, host: str) -> str:
         return self.interfaces[host][0]
@@ -110,14 +133,3 @@ class UntestedPort(Struct, frozen=True):
     host: str
     interface: str
     reason: str
-
-
-class Fault(Struct, frozen=True):
-    """Why something could not be measured. After the first line comes what the ranks printed."""
-
-    kind: str
-    host: str | None
-    message: str
-
-    def __str__(self) -> str:
-        return f"{self.host}: {self.message}" if self.host else self.message

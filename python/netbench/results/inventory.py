@@ -20,11 +20,50 @@ class Pcie(Struct, frozen=True):
     slot: PcieLink | None = None
 
     @property
+    def link(self) -> str:
+        """The functions of one PCI device share its link."""
+        return self.address.partition(".")[0]
+
+    @property
     def capable(self) -> PcieLink:
         slot = self.slot or self.card
         return PcieLink(
             min(self.card.transfers_per_s, slot.transfers_per_s), min(self.card.lanes, slot.lanes)
         )
+
+
+class Gid(Struct, frozen=True):
+    """An entry of a RoCE port's table of addresses."""
+
+    index: int
+    address: str
+    #: RoCE's. Only version 2 runs over IP.
+    version: int
+
+
+class Rdma(Struct, kw_only=True):
+    """The port of an RDMA device that an interface belongs to."""
+
+    device: str
+    port: int = 1
+    #: ethernet (RoCE) or infiniband.
+    link_layer: str = "ethernet"
+    active: bool = True
+    #: Whether it is Soft-RoCE, which runs on the processor.
+    software: bool = False
+    #: Whether it counts its own bytes.
+    counted: bool = False
+    gids: list[Gid] = []
+    #: For InfiniBand: its address, its subnet's prefix and manager, and its coding's share of the
+    #: nominal rate.
+    lid: int | None = None
+    fabric: str | None = None
+    coding: float = 1.0
+
+    def gid_for(self, address: str) -> int | None:
+        if self.link_layer == "infiniband":
+            return 0
+        return next((g.index for g in self.gids if g.version == 2 and g.address == address), None)
 
 
 class Interface(Struct, kw_only=True):
@@ -45,7 +84,9 @@ class Interface(Struct, kw_only=True):
     pcie: Pcie | None = None
     #: The NUMA node.
     node: int | None = None
-    rdma_device: str | None = None
+    rdma: Rdma | None = None
+    #: Interfaces with the same one are twins: they share a physical port.
+    port_id: str | None = None
     #: The bond or bridge that this belongs to.
     master: str | None = None
     #: The interfaces that a bond, bridge or VLAN is built on.
@@ -95,6 +136,8 @@ class Host(Struct, kw_only=True):
     kernel: str = ""
     architecture: str = ""
     processor: str = ""
+    #: The firmware's name for the machine.
+    product: str = ""
     #: Whether it is a virtual machine, whose speed depends on its neighbours.
     virtual: bool = False
     cores: list[Core] = []
@@ -129,6 +172,11 @@ class Host(Struct, kw_only=True):
 
     def interface(self, name: str) -> Interface:
         return next(interface for interface in self.interfaces if interface.name == name)
+
+    def twins_of(self, interface: Interface) -> list[Interface]:
+        """The other interfaces of its physical port."""
+        same = (other for other in self.interfaces if other.port_id == interface.port_id)
+        return [other for other in same if other is not interface] if interface.port_id else []
 
     def cards_under(self, interface: Interface) -> list[Interface]:
         """The card that an interface is, or those that it is built on."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec import Struct, field
 
 from .evidence import Fault, Reach, TcpStats, Trial, UntestedPort
+from .index import index_of
 from .inventory import Host
 
 if TYPE_CHECKING:
@@ -107,7 +108,7 @@ def _array(values: list[Any], dtype: str = "float64") -> NDArray[Any]:
 
 
 class Link(Struct, kw_only=True):
-    """One direction of one link, and the verdict on it."""
+    """One direction between two physical ports, and the verdict on it."""
 
     sender: str = field(name="from")
     receiver: str = field(name="to")
@@ -122,6 +123,10 @@ class Link(Struct, kw_only=True):
     both_ways_bits_per_s: float | None = None
     ceiling: Ceiling | None = None
     verdict: Verdict = "unknown"
+    #: Beside a verdict by RDMA, what TCP made of the same link.
+    tcp: Link | None = None
+    #: By host, the port's other interfaces, which it needs for its rate and could not use.
+    idle_twins: dict[str, list[str]] = {}
     #: Why the verdict is not a pass.
     reason: str | None = None
     fault: Fault | None = None
@@ -139,6 +144,11 @@ class Link(Struct, kw_only=True):
 
     def interface_of(self, host: str) -> str:
         return self.interfaces[host][0]
+
+    @property
+    def rails(self) -> int:
+        """How many interfaces of a port were loaded together."""
+        return max(map(len, self.interfaces.values()), default=1)
 
     @property
     def share_of_ceiling(self) -> float | None:
@@ -159,7 +169,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     quotes: tuple[str, ...] = ()
 
 
-class Run(Struct, kw_only=True):
+class Run(Struct, kw_only=True, dict=True):
     format: int = FORMAT
     kind: str
     status: Literal["complete", "interrupted", "failed"] = "interrupted"
@@ -188,7 +198,7 @@ class Run(Struct, kw_only=True):
     settings: dict[str, dict[str, str]] = {}
 
     def host(self, name: str) -> Host:
-        return next(host for host in self.hosts if host.name == name)
+        return self.hosts[index_of(self).positions[name]]
 
     def figure(self, pattern: str | None = None) -> Figure:
         """A plotly figure of one pattern on every link and transport; by default, of `stream`."""

@@ -13,7 +13,7 @@ KEPT_FIELDS = frozenset(
     "kind status started version verdict transport pattern mode limit severity certainty code "  # noqa: SIM905
     "dtype device kernel firmware libraries sysctls system architecture processor".split()
 )
-DROPPED = {"identity": "", "quotes": ()}
+DROPPED = {"identity": "", "quotes": (), "port_id": None, "fabric": None}
 _ADDRESS = re.compile(
     r"(?<![\w.])(?P<ip4>\d{1,3}(?:\.\d{1,3}){3})(?!\w|\.\d)"
     r"|(?<![\w:])(?P<mac>(?:[0-9a-f]{2}:){5,19}[0-9a-f]{2})(?![\w:])"

@@ -1,8 +1,10 @@
 //! `netbench._core`: converts arguments and releases the GIL. `_core.pyi` describes it.
 
+mod flow;
 mod foreign;
 mod libraries;
 mod native;
+mod rdma;
 mod session;
 
 use pyo3::exceptions::PyException;
@@ -36,13 +38,15 @@ fn interface_addresses() -> PyResult<Vec<(String, String, u8)>> {
 #[pymodule]
 mod _core {
     #[pymodule_export]
+    use super::flow::{Flow, Pumps};
+    #[pymodule_export]
     use super::foreign::open_foreign;
     #[pymodule_export]
     use super::libraries::{nccl_unique_id, nccl_version, open_mpi, open_nccl, survey_gpus};
     #[pymodule_export]
-    use super::native::{
-        Flow, TcpConnections, TcpListener, allow_descendants_of, open_cma, open_shm,
-    };
+    use super::native::{TcpConnections, TcpListener, allow_descendants_of, open_cma, open_shm};
+    #[pymodule_export]
+    use super::rdma::RdmaConnections;
     #[pymodule_export]
     use super::session::Session;
     #[pymodule_export]

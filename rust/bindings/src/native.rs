@@ -6,12 +6,12 @@ use std::os::fd::{BorrowedFd, RawFd};
 use std::time::Duration;
 
 use netbench_core::data::{Buffer, Buffers};
-use netbench_core::measure::{self, Tick};
 use netbench_core::transport::tcp::{self, TcpLink, TcpProbe, Token};
-use netbench_core::transport::{Link, Mesh, shm};
+use netbench_core::transport::{Link, LinkPump, Mesh, shm};
 use netbench_core::{Error, Result};
 use pyo3::prelude::*;
 
+use crate::flow::Pumps;
 use crate::raise;
 use crate::session::{Session, Setup, Streams, only};
 
@@ -127,38 +127,19 @@ impl TcpConnections {
         Session::open(py, setup, || streams.into_iter().map(mesh).collect())
     }
 
-    /// Starts steady traffic from rank 0 to rank 1.
-    fn flow(&mut self, zerocopy: bool) -> PyResult<Flow> {
+    /// For steady traffic from rank 0 to rank 1.
+    fn pumps(&mut self, zerocopy: bool) -> PyResult<Pumps> {
         let sending = self.setup.place.rank == 0;
-        let stream = |(mut links, &cpu): (Vec<_>, _)| {
+        let pump = |mut links: Vec<_>| {
             let buffer = source_for(&mut links, self.setup.capacity, zerocopy && sending)?;
-            Ok((links.swap_remove(0).1, buffer, cpu))
+            Ok(LinkPump::boxed(links.swap_remove(0).1, buffer))
         };
-        let streams: Result<_> = self.streams.drain(..).zip(&self.setup.cpus).map(stream).collect();
-        let flow = streams.and_then(|streams| measure::Flow::start(streams, sending));
-        flow.map(Flow).map_err(raise)
+        let pumps: Result<_> = self.streams.drain(..).map(pump).collect();
+        Ok(Pumps::new(&self.setup, pumps.map_err(raise)?))
     }
 
     fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let readings: Vec<_> = self.probes.iter().map(TcpProbe::read).collect();
         Ok(pythonize::pythonize(py, &readings)?)
-    }
-}
-
-#[pyclass(frozen, module = "netbench._core")]
-pub struct Flow(measure::Flow);
-
-#[pymethods]
-impl Flow {
-    fn now(&self) -> PyResult<Tick> {
-        self.0.now().map_err(raise)
-    }
-
-    fn take_ticks(&self) -> Vec<Tick> {
-        self.0.take_ticks()
-    }
-
-    fn check(&self, py: Python, timeout: f64) -> PyResult<()> {
-        py.detach(|| self.0.check(Duration::from_secs_f64(timeout))).map_err(raise)
     }
 }

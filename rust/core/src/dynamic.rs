@@ -6,7 +6,7 @@ use crate::{Error, Result};
 
 /// Opens a library for good: these start threads of their own, and cannot be unloaded.
 pub(crate) fn open(path: &str) -> Result<&'static Library> {
-    // SAFETY: only MPI, NCCL and the CUDA driver are opened, whose initialisers any user runs.
+    // SAFETY: only MPI, NCCL, CUDA and verbs are opened, whose initialisers any user runs.
     let library = unsafe { Library::new(path) }.map_err(unusable)?;
     Ok(Box::leak(Box::new(library)))
 }
@@ -20,7 +20,7 @@ pub(crate) fn unusable(error: libloading::Error) -> Error {
 /// Declares a struct of C functions, each under its C name, and `load`, which finds them all.
 macro_rules! c_functions {
     ($table:ident $(<$handle:ident>)? { $(fn $name:ident($($arg:ty),*) -> $result:ty;)* }) => {
-        #[expect(non_snake_case)]
+        #[allow(non_snake_case)]
         pub(super) struct $table$(<$handle>)? {
             $(pub $name: unsafe extern "C" fn($($arg),*) -> $result,)*
         }

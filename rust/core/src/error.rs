@@ -17,6 +17,14 @@ pub enum Error {
     Corrupt { offset: usize, bytes: usize },
     #[error("the kernel refused {call}: {source}")]
     CmaDenied { call: &'static str, source: io::Error },
+    /// The device cannot be used at all.
+    #[error("{0}")]
+    RdmaUnusable(String),
+    /// It can, but messages do not get through.
+    #[error("{0}")]
+    Rdma(String),
+    #[error("cannot {0}: the limit on locked memory (ulimit -l) is too low")]
+    Memlock(String),
     #[error("{call} failed: {reason}")]
     Library { call: &'static str, reason: String },
     #[error("{0}")]
@@ -35,6 +43,9 @@ impl Error {
             Self::Stalled(_) => "stalled",
             Self::Corrupt { .. } => "corrupt",
             Self::CmaDenied { .. } => "cma-denied",
+            Self::RdmaUnusable(_) => "rdma-unusable",
+            Self::Rdma(_) => "rdma",
+            Self::Memlock(_) => "memlock-low",
             Self::Library { .. } => "library",
             Self::Unsupported(_) => "unsupported",
             Self::Invalid(_) => "invalid",

@@ -12,7 +12,9 @@ use netbench_core::transport::Collective::{
     Allgather, Allreduce, Alltoall, Broadcast, Reducescatter,
 };
 use netbench_core::transport::tcp::{Listener, TcpLink};
-use netbench_core::transport::{Communicator, Link, Mesh, Patience, Place, peers_for, shm};
+use netbench_core::transport::{
+    Communicator, Link, LinkPump, Mesh, Patience, Place, peers_for, shm,
+};
 use netbench_core::{Error, Result};
 
 const LOOPBACK: &str = if cfg!(target_os = "linux") { "lo" } else { "lo0" };
@@ -213,7 +215,7 @@ fn a_zerocopy_flow_counts_and_checks_what_arrives() {
         let stream = |mut links: Vec<(usize, TcpLink)>| {
             let (mut link, buffer) = (links.remove(0).1, allocate(100_000).unwrap());
             link.send_without_copying(buffer.file_range());
-            (link, buffer, None)
+            (LinkPump::boxed(link, buffer), None)
         };
         Flow::start(ends.next().unwrap().into_iter().map(stream).collect(), sending).unwrap()
     };

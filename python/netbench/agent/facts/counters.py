@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from . import ethtool, listing, read, read_int
-from .interfaces import ARPHRD_INFINIBAND, NET
+import functools
+from typing import Any
+
+from . import ethtool, rdma, read, read_int
+from .interfaces import NET
 
 GENERIC = ("statistics/rx_crc_errors", "statistics/rx_missed_errors", "carrier_changes")
 MLX5 = (
@@ -15,33 +18,50 @@ MLX5 = (
     "rx_discards_phy",
     "rx_out_of_buffer",
 )
+RDMA = (
+    "counters/symbol_error",
+    "counters/port_rcv_errors",
+    "counters/link_downed",
+    "counters/port_xmit_wait",
+    "hw_counters/packet_seq_err",
+    "hw_counters/out_of_sequence",
+    "hw_counters/local_ack_timeout_err",
+    # Soft-RoCE's names for those three.
+    "hw_counters/rcvd_seq_err",
+    "hw_counters/out_of_seq_request",
+    "hw_counters/completer_retry_err",
+)
+
+
+@functools.cache
+def _rdma_ports() -> dict[str, dict[str, Any]]:
+    return rdma.by_interface(NET)
 
 
 def traffic() -> dict[str, tuple[int, int]]:
     """The bytes that each interface has received and sent, by RDMA too."""
     rows = (line.rpartition(":") for line in (read("/proc/net/dev") or "").splitlines()[2:])
     columns = {name.strip(): figures.split() for name, _, figures in rows}
-    return {
-        name: (_total(name, int(figures[0]), "rcv"), _total(name, int(figures[8]), "xmit"))
-        for name, figures in columns.items()
-    }
-
-
-def _total(interface: str, by_ip: int, direction: str) -> int:
-    """RDMA bypasses the interface's statistics. Its own are in units of four bytes."""
-    devices = f"{NET}/{interface}/device/infiniband"
-    paths = (
-        f"{devices}/{name}/ports/1/counters/port_{direction}_data" for name in listing(devices)
-    )
-    by_rdma = sum(4 * (read_int(path) or 0) for path in paths)
-    # An InfiniBand port's counters already hold the IP traffic that runs over it.
-    is_infiniband = by_rdma and read_int(f"{NET}/{interface}/type") == ARPHRD_INFINIBAND
-    return by_rdma if is_infiniband else by_ip + by_rdma
+    totals = {name: (int(figures[0]), int(figures[8])) for name, figures in columns.items()}
+    for name, port in _rdma_ports().items():
+        if port["counted"]:
+            # A card's RDMA bypasses the interface's statistics. Its own are in units of four bytes.
+            folder = f"{rdma.folder_of(NET, port)}/counters"
+            received, sent = (
+                4 * (read_int(f"{folder}/port_{way}_data") or 0) for way in ("rcv", "xmit")
+            )
+            # An InfiniBand port's counters already hold the IP traffic that runs over it.
+            by_ip = totals.get(name, (0, 0)) if port["link_layer"] == "ethernet" else (0, 0)
+            totals[name] = by_ip[0] + received, by_ip[1] + sent
+    return totals
 
 
 def faults(interface: str) -> dict[str, int]:
     """The counters that stand still on a healthy link."""
-    generic = {path.rpartition("/")[2]: read_int(f"{NET}/{interface}/{path}") for path in GENERIC}
+    paths = [f"{NET}/{interface}/{path}" for path in GENERIC]
+    if port := _rdma_ports().get(interface):
+        paths += [f"{rdma.folder_of(NET, port)}/{path}" for path in RDMA]
+    in_sysfs = {path.rpartition("/")[2]: read_int(path) for path in paths}
     drivers = ethtool.statistics(interface)
-    found = {**generic, **{name: drivers.get(name) for name in MLX5}}
+    found = {**in_sysfs, **{name: drivers.get(name) for name in MLX5}}
     return {name: count for name, count in found.items() if count is not None}

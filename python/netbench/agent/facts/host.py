@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from ..system import interfaces, resources
-from . import read_int, read_table
+from . import read, read_int, read_table
 
 # Only these reach a result, by name and not by prefix, since any other could hold a secret.
 VARIABLES = """
@@ -32,6 +32,7 @@ def inventory() -> dict[str, Any]:
         "kernel": system.release,
         "architecture": system.machine,
         "processor": resources.processor_name(),
+        "product": read("/sys/class/dmi/id/product_name") or "",
         "virtual": resources.is_virtual(),
         "cores": resources.cores(),
         "cpu_quota": resources.cpu_quota(),

@@ -8,7 +8,7 @@ from typing import Any
 
 from netbench import _core
 
-from . import ethtool, link_name, listing, read, read_int, read_table
+from . import ethtool, link_name, listing, rdma, read, read_int, read_table
 
 NET = "/sys/class/net"
 
@@ -33,7 +33,35 @@ def collect(net: str = NET) -> list[dict[str, Any]]:
     names = [name for name in listing(net) if os.path.isdir(f"{net}/{name}")]
     # Without sysfs, names and addresses are all that is known.
     names += [name for _, name in socket.if_nameindex() if name not in names]
-    return [{**_describe(net, name), "addresses": addresses.get(name, [])} for name in names]
+    found = {name: {**_describe(net, name), "addresses": addresses.get(name, [])} for name in names}
+    for name, port in rdma.by_interface(net).items():
+        if name not in found and port["link_layer"] == "infiniband":
+            found[name] = _without_ip(net, name, port)
+        if name in found:
+            found[name].update(rdma=port, port_id=_port_id(f"{net}/{name}", port["system_image"]))
+            # IP over InfiniBand may be switched off, and then gives no speed.
+            found[name]["bits_per_s"] = port.get("bits_per_s") or found[name].get("bits_per_s")
+    return list(found.values())
+
+
+def _without_ip(net: str, name: str, port: dict[str, Any]) -> dict[str, Any]:
+    device = os.path.realpath(f"{rdma.folder_of(net, port)}/../../device")
+    return {"name": name, "kind": "infiniband", "carrier": port["active"], **_card(device)}
+
+
+def _card(device: str) -> dict[str, Any]:
+    node = read_int(f"{device}/numa_node")
+    return {
+        "driver": link_name(f"{device}/driver"),
+        "pcie": _pcie(device),
+        "node": node if node is not None and node >= 0 else None,
+    }
+
+
+def _port_id(folder: str, system_image: str | None = None) -> str | None:
+    """The same for the interfaces of one physical port, whatever they are called."""
+    card, port = read(f"{folder}/phys_switch_id") or system_image, read(f"{folder}/phys_port_name")
+    return f"{card}/{port}" if card and port and os.path.exists(f"{folder}/device") else None
 
 
 def _describe(net: str, name: str) -> dict[str, Any]:
@@ -44,7 +72,6 @@ def _describe(net: str, name: str) -> dict[str, Any]:
     up = bool((read_int(f"{folder}/flags") or 0) & IFF_UP)
     # Only a card's speed is real: a veth always claims 10 Gb/s.
     megabits = read_int(f"{folder}/speed") if is_card else None
-    node = read_int(f"{folder}/device/numa_node")
     return {
         "name": name,
         "kind": _kind(folder, is_card),
@@ -54,11 +81,9 @@ def _describe(net: str, name: str) -> dict[str, Any]:
         "mac": read(f"{folder}/address"),
         "bits_per_s": megabits * 1e6 if megabits and 0 < megabits < 0xFFFFFFFF else None,
         "best_bits_per_s": ethtool.best_speed(name) if is_card else None,
-        "driver": link_name(f"{folder}/device/driver"),
         "firmware": ethtool.firmware(name) if is_card else None,
-        "pcie": _pcie(os.path.realpath(f"{folder}/device")) if is_card else None,
-        "node": node if node is not None and node >= 0 else None,
-        "rdma_device": next(iter(listing(f"{folder}/device/infiniband")), None),
+        **(_card(os.path.realpath(f"{folder}/device")) if is_card else {}),
+        "port_id": _port_id(folder),
         "master": link_name(f"{folder}/master"),
         "lower": [entry[len("lower_") :] for entry in listing(folder) if entry[:6] == "lower_"],
         "bond_mode": _first_word(f"{folder}/bonding/mode"),

@@ -1,20 +1,35 @@
 """Findings. Each rule is a pure function of a run, and `docs/findings.md` describes them all."""
 
-import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from ...results.model import Finding, Link, Run
-from . import addressing, hardware, host_limits, libraries, ports, shortfall, steadiness
+from . import (
+    addressing,
+    crowds,
+    hardware,
+    host_limits,
+    libraries,
+    ports,
+    rdma,
+    shortfall,
+    steadiness,
+    twins,
+    unexplained,
+)
+from .places import reaches_of
 
 # What is wrong with the set-up, whether or not anything was measured.
 SETUP_RULES: Sequence[Callable[[Run], Iterable[Finding]]] = (
     ports.link_down,
+    twins.spark_without_cable,
     ports.no_address,
     ports.blocked,
     ports.mtu_blackhole,
     ports.mtu_mismatch,
     hardware.under_negotiated,
     hardware.pcie_downgraded,
+    rdma.rdma_unusable,
+    rdma.gid_pinned,
     addressing.shared_subnet,
     addressing.wrong_path,
     addressing.duplicate_address,
@@ -30,6 +45,8 @@ SETUP_RULES: Sequence[Callable[[Run], Iterable[Finding]]] = (
     host_limits.shm_small,
     host_limits.memlock_low,
     libraries.slow_layer,
+    twins.shared_pcie,
+    crowds.congested,
 )
 # As an error, one of these accounts for whatever its port then measures.
 ACCOUNTS_FOR_A_PORT = ("under-negotiated", "pcie-downgraded")
@@ -41,14 +58,17 @@ LINK_RULES: Sequence[Callable[[Run, Link], Finding | None]] = (
     hardware.cable_errors,
     hardware.damaged_data,
     ports.refused_later,
+    rdma.broke_later,
+    twins.twin_idle,
     shortfall.above_ceiling,
+    rdma.packet_loss,
     shortfall.packet_loss,
     shortfall.link_busy,
     shortfall.window_limited,
     steadiness.stall,
     shortfall.cpu_bound,
-    shortfall.slow_one_way,
-    shortfall.slow_link,
+    unexplained.slow_one_way,
+    unexplained.slow_link,
     steadiness.host_paused,
 )
 SEVERITIES = ("error", "warning", "note")
@@ -60,9 +80,22 @@ def diagnose(run: Run, observed: Sequence[Finding] = ()) -> list[Finding]:
     if run.kind == "import":
         return []
     found = [*observed, *(finding for rule in SETUP_RULES for finding in rule(run))]
-    for _, directions in itertools.groupby(run.links, key=lambda link: link.interfaces):
-        open_cases = [link for link in directions if not _is_accounted_for(run, link, found)]
-        causes = list(filter(None, (_root_cause(run, link) for link in open_cases)))
+    at_fault = {
+        (finding.host, finding.interface)
+        for finding in found
+        if finding.code in ACCOUNTS_FOR_A_PORT and finding.severity == "error"
+    }
+    open_cases = {id(k): k for k in run.links if not _is_accounted_for(run, k, at_fault)}
+    for verdict, links in crowds.slow_hosts(run):
+        own = [open_cases.pop(id(link)) for link in links if id(link) in open_cases]
+        found += [_more_exactly(run, verdict, own)] if own else []
+    by_link: dict[object, list[Link]] = {}
+    for link in open_cases.values():
+        by_link.setdefault(frozenset((h, *own) for h, own in link.interfaces.items()), []).append(
+            link
+        )
+    for directions in by_link.values():
+        causes = list(filter(None, (_root_cause(run, link) for link in directions)))
         # Trouble in one direction upsets the other, which carries its acknowledgements.
         errors = [cause for cause in causes if cause.severity == "error"]
         found += errors or causes
@@ -79,14 +112,20 @@ def _root_cause(run: Run, link: Link) -> Finding | None:
     return next(iter(by_severity(causes) if link.verdict == "fail" else causes), None)
 
 
-def _is_accounted_for(run: Run, link: Link, found: Sequence[Finding]) -> bool:
-    reaches = [reach for reach in run.reachability if reach.interfaces == link.interfaces]
-    return any(ports.is_blocked(run, r) or ports.is_blackhole(run, r) for r in reaches) or any(
-        finding.code in ACCOUNTS_FOR_A_PORT
-        and finding.severity == "error"
-        and finding.interface in link.interfaces.get(finding.host or "", ())
-        for finding in found
-    )
+def _more_exactly(run: Run, slow_host: Finding, links: Sequence[Link]) -> Finding:
+    """A cause on the host itself, if there is one. Any that names a partner is only its symptom."""
+    causes = filter(None, (_root_cause(run, link) for link in links))
+    own = (one for one in causes if (one.host, one.severity) == (slow_host.host, "error"))
+    return next((cause for cause in own if cause.code != "slow-one-way"), slow_host)
+
+
+def _is_accounted_for(run: Run, link: Link, at_fault: Collection[object]) -> bool:
+    return any(
+        ports.is_blocked(run, reach)
+        or ports.is_blackhole(run, reach)
+        or (reach.rdma_fault and link.transport == "rdma")
+        for reach in reaches_of(run, link)
+    ) or any((host, name) in at_fault for host, own in link.interfaces.items() for name in own)
 
 
 def _without_repeats(found: Sequence[Finding]) -> list[Finding]:

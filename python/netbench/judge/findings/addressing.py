@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from ... import units
 from ...plan.selection import addresses_of, configured_addresses
 from ...results.evidence import Reach
+from ...results.index import index_of
 from ...results.inventory import Host, Interface
 from ...results.model import Finding, Run
 from ..ceilings import line_rate, slowest_line_rate
-from .wording import ends, on, word
+from .places import ends
+from .wording import on, word
 
 
 def _cards_on_its_subnet(run: Run, reach: Reach) -> list[Interface]:
@@ -27,7 +29,8 @@ def _is_link_local(reach: Reach) -> bool:
 def shared_subnet(run: Run) -> Iterator[Finding]:
     """Several cards in 169.254/16 are what cables with no set-up give, and are left in peace."""
     for host in run.hosts:
-        linked = {r.interface_of(host.name) for r in run.reachability if r.sender == host.name}
+        reaches = index_of(run).reaches_from[host.name]
+        linked = {reach.interface_of(host.name) for reach in reaches}
         subnets: dict[ipaddress.IPv4Network | ipaddress.IPv6Network, list[str]] = {}
         # Wi-Fi beside a cable is usual. If it takes the traffic, that is a wrong path.
         for card in (card for card in host.interfaces if card.kind != "wifi"):
@@ -38,7 +41,7 @@ def shared_subnet(run: Run) -> Iterator[Finding]:
         for subnet, names in subnets.items():
             if len(names) < 2 or not linked.intersection(names):
                 continue
-            routes = {r.routed_by for r in run.reachability if r.sender == host.name} & set(names)
+            routes = {reach.routed_by for reach in reaches} & set(names)
             used = routes.pop() if len(routes) == 1 else None
             idle = next(name for name in reversed(names) if name != used)
             yield Finding(
@@ -52,7 +55,7 @@ def shared_subnet(run: Run) -> Iterator[Finding]:
                 f"{used or 'one of them'}.",
                 fix=f"Move {idle} to a subnet of its own on every host: sudo ip addr flush dev "
                 f"{word(idle)} scope global && sudo ip addr add "
-                f"192.168.101.{run.hosts.index(host) + 1}/24 dev {word(idle)}",
+                f"192.168.101.{index_of(run).positions[host.name] % 254 + 1}/24 dev {word(idle)}",
             )
 
 
@@ -60,7 +63,7 @@ def wrong_path(run: Run) -> Iterator[Finding]:
     for reach in run.reachability:
         (host, port), (peer, _) = ends(run, reach)
         address = reach.addresses[peer.name]
-        is_astray = reach.routed_by != port.name and not reach.error
+        is_astray = reach.routed_by != port.name and not (reach.error or reach.rdma_only)
         if is_astray and len(_cards_on_its_subnet(run, reach)) == 1 and not _is_link_local(reach):
             route = (
                 f"routes it through {reach.routed_by}" if reach.routed_by else "has no route to it"
@@ -179,6 +182,6 @@ def _speed(run: Run, reach: Reach) -> float:
 
 def _fastest_first(run: Run, host: Host) -> list[Reach]:
     """The ways to a host that a job could use."""
-    ways = [r for r in run.reachability if r.receiver == host.name and not r.error]
+    ways = [r for r in index_of(run).reaches_to[host.name] if not (r.error or r.rdma_only)]
     usable = [way for way in ways if not way.addresses[host.name].startswith("fe80:")]
     return sorted(usable, key=lambda way: -_speed(run, way))

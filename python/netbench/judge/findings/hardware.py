@@ -6,9 +6,16 @@ from ... import units
 from ...results.inventory import Host, Interface
 from ...results.model import Finding, Link, Run, Severity
 from ..ceilings import pcie_bits_per_s
-from .wording import ends, linked_ports, on, word
+from .places import ends, linked_ports
+from .wording import on, word
 
-DAMAGE_COUNTERS = ("rx_crc_errors", "rx_crc_errors_phy", "rx_symbol_err_phy")
+DAMAGE_COUNTERS = (
+    "rx_crc_errors",
+    "rx_crc_errors_phy",
+    "rx_symbol_err_phy",
+    "symbol_error",
+    "port_rcv_errors",
+)
 
 
 def under_negotiated(run: Run) -> Iterator[Finding]:
@@ -55,6 +62,7 @@ def pcie_downgraded(run: Run) -> Iterator[Finding]:
             trained, capable = map(pcie_bits_per_s, (card.pcie.trained, card.pcie.capable))
             if trained >= capable:
                 continue
+            trained += sum(pcie_bits_per_s(t.pcie.trained) for t in host.twins_of(card) if t.pcie)
             limits = trained < (card.bits_per_s or 0)
             effect = "less than the port's" if limits else "still enough for the port's"
             yield Finding(
@@ -64,7 +72,8 @@ def pcie_downgraded(run: Run) -> Iterator[Finding]:
                 host=host.name,
                 interface=port.name,
                 evidence=f"The PCIe link of {host.name}'s {card.name} trained to "
-                f"{card.pcie.trained}, and can do {card.pcie.capable}. That leaves about "
+                f"{card.pcie.trained}, and can do {card.pcie.capable}. That leaves "
+                f"{'it and its twin ' * bool(host.twins_of(card))}about "
                 f"{units.bit_rate(trained)}, {effect} {units.line_rate(card.bits_per_s or 0)}.",
                 fix=f"Power {host.name} off and reseat the card, and check the slot's BIOS "
                 f"settings. To see the state, run: sudo lspci -vvs {word(card.pcie.address)} | "
@@ -101,8 +110,8 @@ def damaged_data(run: Run, link: Link) -> Finding | None:
         certainty="suspected",
         host=host.name,
         interface=port.name,
-        evidence=f"Data from {link.sender} reached {host.name} changed, in a way that TCP's "
-        "checksum missed. A card, its driver or the memory of either host damages data.",
+        evidence=f"Data from {link.sender} reached {host.name} changed, in a way that the "
+        "checksums missed. A card, its driver or the memory of either host damages data.",
         fix="Test again without offloads, and then test the memory. "
         + on(host, f"sudo ethtool -K {word(port)} rx off tx off"),
     )

@@ -101,13 +101,20 @@ def shm_small(run: Run) -> Iterator[Finding]:
 
 
 def memlock_low(run: Run) -> Iterator[Finding]:
-    for host in run.hosts if run.kind == "doctor" else []:
-        has_rdma = any(interface.rdma_device for interface in host.interfaces)
-        if host.memlock is not None and host.memlock < (
-            ENOUGH_FOR_RDMA if has_rdma else USUAL_MEMLOCK
-        ):
+    faults = [reach.rdma_fault for reach in run.reachability]
+    faults += [link.fault for link in run.links] + [series.fault for series in run.series]
+    refused = {fault.host for fault in faults if fault and fault.kind == "memlock-low"}
+    using = {reach.sender for reach in run.reachability if reach.rdma}
+    using.update(h for s in run.series if s.transport == "rdma" and s.points for h in s.hosts)
+    for host in (
+        h for h in run.hosts if run.kind == "doctor" or h.name in using or h.name in refused
+    ):
+        has_rdma = any(interface.rdma for interface in host.interfaces)
+        enough = ENOUGH_FOR_RDMA if has_rdma else USUAL_MEMLOCK
+        if host.memlock is not None and (host.memlock < enough or host.name in refused):
             matter = (
                 "RDMA locks every buffer that it sends"
+                + (", and failed for that" if host.name in refused else ", so large ones fail")
                 if has_rdma
                 else "This matters only with RDMA"
             )

@@ -108,7 +108,8 @@ def nccl_on_sockets(run: Run) -> Iterator[Finding]:
             if (k, v) in (("NCCL_IB_DISABLE", "1"), ("NCCL_NET", "Socket"))
         ]
         suspects = used or (host.interfaces if settings and run.kind == "doctor" else [])
-        if port := next((port for port in suspects if port.rdma_device), None):
+        if port := next((port for port in suspects if port.rdma), None):
+            device = port.rdma.device if port.rdma else ""
             what = (
                 "NCCL's log shows that it sent over TCP sockets"
                 if used
@@ -120,13 +121,13 @@ def nccl_on_sockets(run: Run) -> Iterator[Finding]:
                 certainty="proved",
                 host=host.name,
                 interface=port.name,
-                evidence=f"{host.name}'s {port.name} can do RDMA ({port.rdma_device}), and {what}"
+                evidence=f"{host.name}'s {port.name} can do RDMA ({device}), and {what}"
                 + (f", because {settings[0]} is set." if settings else "."),
                 fix=f"On {host.name}, remove {settings[0]} from the environment, ~/.nccl.conf and "
                 "/etc/nccl.conf."
                 if settings
                 else f"On {host.name}, see whether the device opens: ibv_devinfo -d "
-                f"{word(str(port.rdma_device))}. It needs libibverbs1 and ibverbs-providers, and "
+                f"{word(device)}. It needs libibverbs1 and ibverbs-providers, and "
                 "in a container --device /dev/infiniband.",
             )
 

@@ -1,14 +1,16 @@
 """Ports that carry nothing, or not every packet."""
 
 import ipaddress
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ...plan.selection import addresses_of, configured_addresses
 from ...results.evidence import Reach
+from ...results.index import index_of
 from ...results.inventory import Host, Interface
 from ...results.model import Finding, Link, Run
 from ..ceilings import line_rate
-from .wording import between, ends, first_interface, linked_ports, on, word
+from .places import directions_of, ends, linked_ports, reaches_of
+from .wording import between, first_interface, on, word
 
 # A switch at the standard MTU lets a few more bytes through, for tags.
 STANDARD_MTU, TAGS = 1500, 26
@@ -16,12 +18,18 @@ STANDARD_MTU, TAGS = 1500, 26
 
 def link_down(run: Run) -> Iterator[Finding]:
     """An unused port is normal, so it takes a partner on another host to show one is wanted."""
-    for host, port in _untested(run):
-        partner = None if port.carrier else _partner(run, host, port)
+    untested, working = _untested(run), _fastest_link(run)
+    addressed = [end for end in untested if configured_addresses(end[1])]
+    for host, port in untested:
+        partner = (
+            None
+            if port.carrier or _has_tested_twin(run, host, port)
+            else _partner(addressed, host, port)
+        )
         if not partner:
             continue
         peer, far = partner
-        speed, working = max(_speed(host, port), _speed(peer, far)), _fastest_link(run)
+        speed = max(_speed(host, port), _speed(peer, far))
         # Of two ends without a carrier, the one that was switched off is the cause.
         if (not far.carrier and port.up and (speed <= working or not far.up)) or (
             speed < working and not _share_a_subnet(port, far)
@@ -42,15 +50,16 @@ def link_down(run: Run) -> Iterator[Finding]:
 
 
 def no_address(run: Run) -> Iterator[Finding]:
-    link_local = [(host, port) for host, port, _, _ in linked_ports(run)]
-    for host, port in [*_untested(run), *link_local]:
-        speed, working = _speed(host, port), _fastest_link(run)
-        if not (port.is_card and port.carrier) or configured_addresses(port):
+    """InfiniBand needs none."""
+    linked = {id(port): (host, port) for host, port, _, _ in linked_ports(run)}
+    untested, working = _untested(run), _fastest_link(run)
+    for host, port in [*untested, *linked.values()]:
+        if port.kind != "ethernet" or not port.carrier or configured_addresses(port):
             continue
-        is_tested = (host, port) in link_local
-        if speed < working and not is_tested:
+        speed, is_tested = _speed(host, port), id(port) in linked
+        if (speed < working and not is_tested) or _has_tested_twin(run, host, port):
             continue
-        peer_is_ready = _partner(run, host, port) is not None
+        peer_is_ready = _partner(untested, host, port) is not None
         consequence = (
             "It was tested over link-local IPv6, which MPI and Gloo cannot use."
             if is_tested
@@ -63,13 +72,13 @@ def no_address(run: Run) -> Iterator[Finding]:
             host=host.name,
             interface=port.name,
             evidence=f"{host.name}'s {port.name} has a carrier and no address. {consequence}",
-            fix=on(host, f"sudo ip addr add {_free_address(run, host, port)} dev {word(port)}"),
+            fix=on(host, f"sudo ip addr add {free_address(run, host, port)} dev {word(port)}"),
         )
 
 
 def is_blocked(run: Run, reach: Reach) -> bool:
     """A link that carried traffic later was only down for a moment."""
-    same = (link for link in run.links if link.interfaces == reach.interfaces)
+    same = directions_of(run, reach) if reach.error else []
     return bool(reach.error) and not any(k.bits_per_s for k in same if k.sender == reach.sender)
 
 
@@ -90,18 +99,16 @@ def refused_later(run: Run, link: Link) -> Finding | None:
 
 
 def blocked(run: Run) -> Iterator[Finding]:
-    refused = [reach for reach in run.reachability if is_blocked(run, reach)]
-    for reach in refused:
-        both = sum(other.interfaces == reach.interfaces for other in refused) == 2
+    for reach in (reach for reach in run.reachability if is_blocked(run, reach)):
+        refused = [other for other in reaches_of(run, reach) if is_blocked(run, other)]
+        both = len(refused) == 2
         (sender, near), (receiver, far) = ends(run, reach)
         rules = "; ".join(
             f"on {host.name}, run: sudo ufw allow in on {word(port)}"
             for host, port in sorted(ends(run, reach)[not both :], key=lambda end: end[0].name)
         )
         if both:
-            errors = sorted(
-                {str(r.error).lower() for r in refused if r.interfaces == reach.interfaces}
-            )
+            errors = sorted({str(r.error).lower() for r in refused})
             evidence = (
                 f"{between(run, reach)} share a subnet, and neither can call the other "
                 f"({', '.join(errors)}), though both were listening."
@@ -134,11 +141,7 @@ def is_blackhole(run: Run, reach: Reach) -> bool:
 def mtu_blackhole(run: Run) -> Iterator[Finding]:
     for reach in run.reachability:
         if is_blackhole(run, reach):
-            largest = min(
-                r.largest_packet or 1 << 16
-                for r in run.reachability
-                if r.interfaces == reach.interfaces
-            )
+            largest = min(r.largest_packet or 1 << 16 for r in reaches_of(run, reach))
             safe = STANDARD_MTU if 0 <= largest - STANDARD_MTU <= TAGS else largest
             lower = "; ".join(
                 f"on {host.name}, run: sudo ip link set {word(port)} mtu {safe}"
@@ -199,27 +202,33 @@ def _share_a_subnet(port: Interface, far: Interface) -> bool:
     )
 
 
-def _partner(run: Run, host: Host, port: Interface) -> tuple[Host, Interface] | None:
+def _has_tested_twin(run: Run, host: Host, port: Interface) -> bool:
+    """Whether the port is missed is then for `twin-idle` to say."""
+    twins = {twin.name for twin in host.twins_of(port)}
+    reaches = index_of(run).reaches_from[host.name] if twins else []
+    used = [set(link.interfaces[host.name]) for one in reaches for link in directions_of(run, one)]
+    return any(twins & names and port.name not in names for names in used)
+
+
+def _partner(
+    untested: Sequence[tuple[Host, Interface]], host: Host, port: Interface
+) -> tuple[Host, Interface] | None:
     """The untested port of another host that this one seems meant to reach."""
-    others = [(peer, far) for peer, far in _untested(run) if peer is not host]
-    by_subnet = [(peer, far) for peer, far in others if _share_a_subnet(port, far)]
-    by_name = [
-        (p, far)
-        for p, far in others
-        if far.name == port.name and configured_addresses(far) and not configured_addresses(port)
-    ]
-    return next(iter(by_subnet + by_name), None)
+    others = ((peer, far) for peer, far in untested if peer is not host)
+    if configured_addresses(port):
+        return next((end for end in others if _share_a_subnet(port, end[1])), None)
+    return next((e for e in others if e[1].name == port.name and configured_addresses(e[1])), None)
 
 
-def _free_address(run: Run, host: Host, port: Interface) -> str:
+def free_address(run: Run, host: Host, port: Interface) -> str:
     """One in the partner's subnet, or else in a private one that no host uses."""
     used = [address for other in run.hosts for i in other.interfaces for address in addresses_of(i)]
     partners = [far for h, i, _, far in linked_ports(run) if i is port and h is host]
-    partners += [partner[1]] if (partner := _partner(run, host, port)) else []
+    partners += [partner[1]] if (partner := _partner(_untested(run), host, port)) else []
     subnets = [address.network for far in partners for address in configured_addresses(far)]
     spares = (ipaddress.ip_network(f"192.168.{number}.0/24") for number in range(100, 256))
     subnets += [net for net in spares if not any(address.ip in net for address in used)]
     subnet, taken = subnets[0], {address.ip for address in used}
-    start = min(run.hosts.index(host) + 1, subnet.num_addresses - 1)
+    start = min(index_of(run).positions[host.name] + 1, subnet.num_addresses - 1)
     free = (subnet[n] for n in range(start, subnet.num_addresses) if subnet[n] not in taken)
     return f"{next(free, subnet[0])}/{subnet.prefixlen}"

@@ -1,40 +1,25 @@
-"""Why a link's rate is not what it should be."""
+"""What the evidence shows to have held a link's rate back."""
 
 from ... import units
 from ...results.evidence import Trial
 from ...results.inventory import Host
-from ...results.model import Finding, Link, Run, Severity
+from ...results.model import Finding, Link, Run
 from .. import verdicts
-from .hardware import describe_modules
-from .wording import between, ends, first_interface, occasions, on, reverse_of, word
+from .places import ends, reverse_of
+from .wording import (
+    between,
+    direction,
+    first_interface,
+    of_ceiling,
+    on,
+    severity_of,
+    word,
+)
 
 # A full link loses a little by design. More than this can slow it, and more still is never normal.
 SOME_LOSS, MUCH_LOSS = 0.001, 0.005
 OVERRUN_COUNTERS = ("rx_missed_errors", "rx_discards_phy", "rx_out_of_buffer", "tx_pause_ctrl_phy")
 TINY_BUFFER = 256 << 10
-SLOWNESS = (verdicts.SLOW, verdicts.SLOW_BOTH_WAYS, verdicts.SLOWED, verdicts.NO_TRAFFIC)
-
-
-def _severity(link: Link) -> Severity:
-    return "error" if link.verdict == "fail" else "warning"
-
-
-def _is_slow(link: Link) -> bool:
-    is_dead = link.fault is not None and link.fault.kind == "stalled"
-    return link.reason in SLOWNESS or is_dead
-
-
-def _way(link: Link) -> str:
-    return f"from {link.sender} to {link.receiver} over {link.interface_of(link.sender)}"
-
-
-def _of_ceiling(link: Link, bits_per_s: float) -> str:
-    share = (
-        f" ({units.percent(bits_per_s / link.ceiling.bits_per_s)} of the ceiling)"
-        if link.ceiling
-        else ""
-    )
-    return units.bit_rate(bits_per_s) + share
 
 
 def above_ceiling(run: Run, link: Link) -> Finding | None:
@@ -78,12 +63,12 @@ def packet_loss(run: Run, link: Link) -> Finding | None:
     )
     return Finding(
         code="packet-loss",
-        severity=_severity(link),
+        severity=severity_of(link),
         certainty="proved",
         host=receiver.name,
         interface=port.name,
-        evidence=f"{trial.tcp.loss:.1%} of the packets {_way(link)} had to be sent again, and the "
-        f"link carried {_of_ceiling(link, link.bits_per_s or trial.bits_per_s)}."
+        evidence=f"{trial.tcp.loss:.1%} of the packets {direction(link)} had to be sent again, and "
+        f"the link carried {of_ceiling(link, link.bits_per_s or trial.bits_per_s)}."
         + (
             f" {receiver.name}'s card could not keep up: the test raised {overruns}."
             if overruns
@@ -108,6 +93,7 @@ def link_busy(run: Run, link: Link) -> Finding | None:
     elif not (
         trial
         and link.ceiling
+        and trial.bits_per_s < (1 - verdicts.BUSY / 2) * link.ceiling.bits_per_s
         and verdicts.other_traffic(trial) >= verdicts.BUSY * link.ceiling.bits_per_s
     ):
         return None
@@ -122,7 +108,7 @@ def link_busy(run: Run, link: Link) -> Finding | None:
         interface=port.name,
         evidence=f"{host.name}'s {port.name} {'sent' if is_sender else 'received'} "
         f"{units.bit_rate(other)} of other traffic during the test, which left netbench "
-        f"{_of_ceiling(link, trial.bits_per_s)}.",
+        f"{of_ceiling(link, trial.bits_per_s)}.",
         fix="Stop it, and test again. To see what it is: "
         f"{on(host, 'sudo ss -tup state established')}",
     )
@@ -131,13 +117,13 @@ def link_busy(run: Run, link: Link) -> Finding | None:
 def window_limited(run: Run, link: Link) -> Finding | None:
     """A full window also follows from a slow link's long queue, so the window must be the cause."""
     single = max(
-        (t for t in verdicts.trials_alone(link) if t.streams == 1),
+        (t for t in verdicts.trials_alone(link) if t.streams == link.rails),
         key=lambda t: t.bits_per_s,
         default=None,
     )
-    if not (single and single.bits_per_s and link.ceiling and link.bits_per_s):
+    if not (single and single.bits_per_s and link.ceiling and link.transport == "tcp"):
         return None
-    if single.bits_per_s >= run.pass_mark * link.ceiling.bits_per_s:
+    if not link.bits_per_s or single.bits_per_s >= run.pass_mark * link.ceiling.bits_per_s:
         return None
     sender, receiver = (host for host, _ in ends(run, link))
     needed = max(TINY_BUFFER, 2 * link.ceiling.bits_per_s / 8 * (single.tcp.min_rtt_seconds or 0))
@@ -151,13 +137,13 @@ def window_limited(run: Run, link: Link) -> Finding | None:
             wanted = max(32 << 20, 1 << int(2 * needed).bit_length())
             return Finding(
                 code="window-limited",
-                severity=_severity(link),
+                severity=severity_of(link),
                 certainty="proved" if share >= 0.5 else "suspected",
                 host=host.name,
                 interface=link.interface_of(host.name),
                 evidence=f"{host.name} limits TCP's buffers to {units.size(limit)} ({setting}). "
-                f"One stream {_way(link)} waited for them {share:.0%} of the time, and carried "
-                f"{_of_ceiling(link, single.bits_per_s)}.",
+                f"One stream {direction(link)} waited for them {share:.0%} of the time, and "
+                f"carried {of_ceiling(link, single.bits_per_s)}.",
                 fix=on(host, f"sudo sysctl -w {setting}='4096 131072 {wanted}'"),
             )
     return None
@@ -190,82 +176,10 @@ def cpu_bound(run: Run, link: Link) -> Finding | None:
         certainty="proved",
         host=host,
         interface=link.interface_of(host),
-        evidence=f"A processor of {host} was {verdicts.busy_share(load):.0%} busy while TCP "
-        f"carried {_of_ceiling(link, trial.bits_per_s)} "
-        f"{_way(link)}{', with both directions loaded' * trial.both_ways}. {consequence}",
+        evidence=f"A processor of {host} was {verdicts.busy_share(load):.0%} busy while "
+        f"{link.transport.upper()} "
+        f"carried {of_ceiling(link, trial.bits_per_s)} "
+        f"{direction(link)}{', with both directions loaded' * trial.both_ways}. {consequence}",
         fix=f"{zerocopy} other work on {host}. From about 100 Gb/s, TCP is limited by the "
-        "processor on most hosts, and only RDMA shows what the cable can do (perftest's "
-        "ib_write_bw).",
+        "processor on most hosts, and only a card's own RDMA shows what the cable can do.",
     )
-
-
-def slow_one_way(run: Run, link: Link) -> Finding | None:
-    back = reverse_of(run, link)
-    if link.reason == verdicts.SLOW_BOTH_WAYS:
-        return None
-    if not (_is_slow(link) and back and back.verdict == "pass" and back.bits_per_s):
-        return None
-    return Finding(
-        code="slow-one-way",
-        severity="error",
-        certainty="proved",
-        host=link.sender,
-        interface=link.interface_of(link.sender),
-        evidence=f"Over {link.interface_of(link.sender)}, {link.sender} sends {link.receiver} "
-        f"{_shortfall(run, link)}, but receives {units.bit_rate(back.bits_per_s)}. "
-        f"{_ruled_out(run, link)}",
-        fix="Turn the cable round: if the slow direction turns too, replace it. If not, look for "
-        "a rate limit on the switch, and on the sender. "
-        + on(link.sender, f"tc qdisc show dev {word(link.interface_of(link.sender))}"),
-    )
-
-
-def slow_link(run: Run, link: Link) -> Finding | None:
-    if not _is_slow(link):
-        return None
-    ways = [way for way in run.links if way.interfaces == link.interfaces and _is_slow(way)]
-    figures = " and ".join(f"{way.sender} sends {_shortfall(run, way)}" for way in ways)
-    return Finding(
-        code="slow-link",
-        severity="error",
-        certainty="proved",
-        interface=first_interface(run, link),
-        evidence=f"Between {between(run, link)}, {figures}. {_ruled_out(run, ways[0])}",
-        fix="Look for a slower hop or a rate limit on the switch. Cable the two hosts directly, "
-        "or with another cable, and test again.",
-    )
-
-
-def _shortfall(run: Run, link: Link) -> str:
-    if link.reason == verdicts.SLOWED and link.soak:
-        spells = occasions(run, verdicts.unexplained(link.soak, "slow"))
-        mean = f"over the soak, with a mean of {units.bit_rate(link.soak.bits_per_s)}"
-        return f"under three quarters of its earlier rate {spells or mean}"
-    if link.reason == verdicts.SLOW_BOTH_WAYS:
-        return (
-            f"{_of_ceiling(link, link.both_ways_bits_per_s or 0)} when both directions are loaded"
-        )
-    return _of_ceiling(link, link.bits_per_s) if link.bits_per_s else "nothing"
-
-
-def _ruled_out(run: Run, link: Link) -> str:
-    """Only what was really looked at."""
-    ports, best = [port for _, port in ends(run, link)], verdicts.best_trial(link)
-    reaches = [reach for reach in run.reachability if reach.interfaces == link.interfaces]
-    has_mac = any(host.is_mac for host, _ in ends(run, link))
-    moved = best is not None and best.bits_per_s > 0
-    checked = {
-        "the ports' speed": all(port.bits_per_s for port in ports),
-        "PCIe": all(port.pcie for port in ports),
-        "the MTU": all(reach.largest_packet for reach in reaches),
-        "damaged frames": all("rx_crc_errors" in rises for rises in link.counters.values()),
-        "lost packets": moved and best and best.tcp.segments_sent and best.tcp.loss < SOME_LOSS,
-        "the processors": best and best.sender.thread_share is not None and not has_mac,
-        "other traffic": best and best.sender.other_bits_per_s is not None,
-    }
-    pauses = sum(rises.get("rx_pause_ctrl_phy", 0) for rises in link.counters.values())
-    pushback = (
-        f" The network pushed back with {units.count(pauses, 'pause frame')}." if pauses else ""
-    )
-    cleared = ", ".join(cause for cause, was_checked in checked.items() if was_checked)
-    return f"Ruled out: {cleared or 'nothing'}.{pushback}{describe_modules(link)}"

@@ -4,7 +4,8 @@ from ...results.evidence import Event
 from ...results.model import Finding, Link, Run
 from .. import verdicts
 from .hardware import describe_modules
-from .wording import between, first_interface, occasions, on, reverse_of, word
+from .places import reverse_of
+from .wording import between, first_interface, occasions, on, word
 
 
 def _both_directions(run: Run, link: Link) -> list[Link]:

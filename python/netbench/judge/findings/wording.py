@@ -1,43 +1,38 @@
-"""What the rules have in common."""
+"""Words that the rules have in common."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 
 from ... import units
 from ...results.evidence import Event, Reach
 from ...results.inventory import Host, Interface
-from ...results.model import Link, Run
+from ...results.model import Link, Run, Severity
+from .places import in_order
 
 LISTED_EVENTS = 5
 
 
-def ends(run: Run, way: Reach | Link) -> list[tuple[Host, Interface]]:
-    """The sender's, and then the receiver's."""
-    hosts = [run.host(way.sender), run.host(way.receiver)]
-    return [(host, host.interface(way.interface_of(host.name))) for host in hosts]
-
-
-def linked_ports(run: Run) -> Iterator[tuple[Host, Interface, Host, Interface]]:
-    """Each end of each link, with the other end."""
-    for reach in run.reachability:
-        (host, interface), (peer, peer_interface) = ends(run, reach)
-        yield host, interface, peer, peer_interface
-
-
-def reverse_of(run: Run, link: Link) -> Link | None:
-    same = (other for other in run.links if other.interfaces == link.interfaces)
-    return next((other for other in same if other.sender == link.receiver), None)
-
-
 def between(run: Run, way: Reach | Link) -> str:
     """The same words for both directions of a link."""
-    names = [host.name for host in run.hosts if host.name in way.interfaces]
-    return " and ".join(f"{name}'s {way.interface_of(name)}" for name in names)
+    return " and ".join(f"{name}'s {'+'.join(way.interfaces[name])}" for name in in_order(run, way))
 
 
 def first_interface(run: Run, way: Reach | Link) -> str:
-    return next(way.interface_of(host.name) for host in run.hosts if host.name in way.interfaces)
+    return way.interface_of(in_order(run, way)[0])
+
+
+def of_ceiling(link: Link, bits_per_s: float) -> str:
+    share = link.ceiling and units.percent(bits_per_s / link.ceiling.bits_per_s)
+    return units.bit_rate(bits_per_s) + (f" ({share} of the ceiling)" if share else "")
+
+
+def direction(link: Link) -> str:
+    return f"from {link.sender} to {link.receiver} over {'+'.join(link.interfaces[link.sender])}"
+
+
+def severity_of(link: Link) -> Severity:
+    return "error" if link.verdict == "fail" else "warning"
 
 
 def on(host: Host | str, *commands: str) -> str:

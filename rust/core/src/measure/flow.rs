@@ -3,17 +3,15 @@
 //! The streams only count bytes. A rate is the difference between two readings of all the counts,
 //! so parallel streams add up over a window that they share.
 
-use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use crate::data::Buffer;
-use crate::data::payload::{self, Key, POISON};
+use crate::data::payload::{self, Key};
 use crate::error::Doing;
-use crate::transport::Link;
+use crate::transport::Pump;
 use crate::{Error, Result, affinity};
 
 /// Seconds since the flow began, and the bytes moved by then.
@@ -22,9 +20,6 @@ pub type Tick = (f64, u64);
 const TICK: Duration = Duration::from_millis(20);
 /// Ticks that nobody collects are dropped beyond this, which keeps memory flat.
 const MOST_TICKS: usize = 1 << 16;
-
-/// How much more a receiver takes for its check: little, so that a crawling link gets there too.
-const LAST_STRETCH: usize = 32 << 10;
 
 #[derive(Default)]
 #[repr(align(128))]
@@ -45,16 +40,15 @@ pub struct Flow {
     streams: Vec<JoinHandle<()>>,
 }
 
-struct Stream<L> {
-    link: L,
-    buffer: Buffer,
+struct Stream {
+    pump: Box<dyn Pump>,
     index: usize,
     state: Arc<State>,
 }
 
 impl Flow {
-    /// Starts a thread for each link, which sends or receives its whole buffer again and again.
-    pub fn start<L: Link>(streams: Vec<(L, Buffer, Option<usize>)>, sending: bool) -> Result<Self> {
+    /// Starts a thread for each pump, on its processor.
+    pub fn start(streams: Vec<(Box<dyn Pump>, Option<usize>)>, sending: bool) -> Result<Self> {
         let mut flow = Self {
             state: Arc::new(State {
                 began: Instant::now(),
@@ -66,8 +60,8 @@ impl Flow {
             }),
             streams: Vec::new(),
         };
-        for (index, (link, buffer, cpu)) in streams.into_iter().enumerate() {
-            let mut stream = Stream { link, buffer, index, state: Arc::clone(&flow.state) };
+        for (index, (pump, cpu)) in streams.into_iter().enumerate() {
+            let mut stream = Stream { pump, index, state: Arc::clone(&flow.state) };
             // The agent finds these threads by name, to see how busy they are.
             let thread = std::thread::Builder::new().name("netbench-flow".into());
             let work = move || {
@@ -92,6 +86,11 @@ impl Flow {
             Some(error) => Err(error),
             None => Ok(self.state.now()),
         }
+    }
+
+    /// The bytes that each stream has moved.
+    pub fn by_stream(&self) -> Vec<u64> {
+        self.state.moved.iter().map(|counter| counter.0.load(Relaxed)).collect()
     }
 
     /// A receiver's readings since the last call, one about every 20 ms.
@@ -149,51 +148,37 @@ impl State {
     }
 }
 
-impl<L: Link> Stream<L> {
+impl Stream {
     fn key(&self) -> Key {
         Key::new(0, 0, self.index)
     }
 
+    fn count(&self, bytes: usize) -> usize {
+        self.state.moved[self.index].0.fetch_add(bytes as u64, Relaxed);
+        bytes
+    }
+
     fn send(&mut self) -> Result<()> {
         let key = self.key();
-        payload::fill(&mut self.buffer, key);
-        let mut at = 0;
+        payload::fill(self.pump.buffer(), key);
         while !self.state.abandoned.load(Relaxed) {
-            at = self.advance(at..self.buffer.len(), true)? % self.buffer.len();
+            self.pump.send().map(|bytes| self.count(bytes))?;
         }
         Ok(())
     }
 
     fn receive(&mut self) -> Result<()> {
-        let mut at = 0;
         while !self.state.finishing.load(Relaxed) {
-            at = self.advance(at..self.buffer.len(), false)? % self.buffer.len();
+            self.pump.receive().map(|bytes| self.count(bytes))?;
         }
-        // A byte lost or repeated at any time shifts this last stretch, too.
-        let end = self.buffer.len().min(at + LAST_STRETCH);
-        self.buffer[at..end].fill(POISON);
-        while at < end {
+        let (stretch, mut arrived) = (self.pump.spoil()?, 0);
+        while arrived < stretch.awaited {
             if self.state.abandoned.load(Relaxed) {
                 return Ok(());
             }
-            at = self.advance(at..end, false)?;
+            arrived += self.pump.receive().map(|bytes| self.count(bytes))?;
         }
-        payload::check(&self.buffer[..end], self.key())
-    }
-
-    /// Moves some of `range`, and returns where it got to. It never spins, so that the thread's
-    /// processor time is all real work.
-    fn advance(&mut self, range: Range<usize>, sending: bool) -> Result<usize> {
-        let count = if sending {
-            self.link.try_send(&self.buffer[range.clone()])?
-        } else {
-            self.link.try_recv(&mut self.buffer[range.clone()])?
-        };
-        self.state.moved[self.index].0.fetch_add(count as u64, Relaxed);
-        if count == 0 {
-            let link = Some(&self.link);
-            L::sleep(link.filter(|_| !sending), link.filter(|_| sending), Duration::ZERO)?;
-        }
-        Ok(range.start + count)
+        let key = self.key();
+        payload::check(&self.pump.buffer()[..stretch.checked], key)
     }
 }

@@ -11,6 +11,8 @@ mod memory;
 mod mesh;
 pub mod mpi;
 pub mod nccl;
+mod pump;
+pub mod rdma;
 pub mod shm;
 pub mod tcp;
 mod wait;
@@ -21,6 +23,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use mesh::{Mesh, peers_for};
+pub use pump::{LinkPump, Pump, Stretch};
 pub use wait::Patience;
 
 use crate::Result;
@@ -61,6 +64,8 @@ pub trait Link: Send + Sized + 'static {
     const SPINS: u32;
     /// How much a collective sends to its neighbour before it needs something back.
     const SEGMENT: usize;
+    /// Terms are received in pieces this large, to be added while they are still in the cache.
+    const SUM_PIECE: usize = 128 << 10;
     /// How long a stream's receiver lets data gather once it has caught up. Where each read has a
     /// cost to the sender, fewer and larger reads are faster.
     const GATHER: Duration = Duration::ZERO;

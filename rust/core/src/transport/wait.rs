@@ -1,7 +1,13 @@
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, Timespec, poll};
+
 use super::Link;
+use crate::error::Doing;
 use crate::{Error, Result};
+
+/// The longest that a waiting thread goes without looking at its deadline.
+const WAKE_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
 /// How a rank waits for its peers.
 #[derive(Clone, Copy, Debug)]
@@ -63,5 +69,12 @@ pub(crate) fn yield_or_nap(idle: Duration) {
         std::thread::yield_now();
     } else {
         std::thread::sleep(Duration::from_micros(100));
+    }
+}
+
+pub(crate) fn wait_for(files: &mut [PollFd]) -> Result<()> {
+    match poll(files, Some(&WAKE_EVERY)) {
+        Err(rustix::io::Errno::INTR) => Ok(()),
+        outcome => outcome.map(drop).doing("wait for the network"),
     }
 }

@@ -14,7 +14,7 @@ use links::Links;
 
 /// Up to this size an allreduce is bound by latency, and takes the fewest steps instead of the
 /// fewest bytes.
-const SMALL_ALLREDUCE: usize = 16 << 10;
+pub(super) const SMALL_ALLREDUCE: usize = 16 << 10;
 
 pub struct Mesh<L> {
     links: Links<L>,
@@ -48,6 +48,10 @@ impl<L: Link> Mesh<L> {
             scratch: Buffer::new(SMALL_ALLREDUCE)?,
             partly_sent: 0,
         })
+    }
+
+    pub(super) fn link(&mut self, peer: usize) -> &mut L {
+        self.links.to(peer)
     }
 
     fn alltoall(&mut self, bytes: usize) -> Result<()> {

@@ -8,9 +8,6 @@ use crate::data::Dtype;
 use crate::transport::wait::Waiter;
 use crate::transport::{Link, Place};
 
-/// Terms are added in pieces this large, while they are still in the cache.
-const SUM_PIECE: usize = 128 << 10;
-
 pub(super) fn left(place: Place) -> usize {
     (place.rank + place.ranks - 1) % place.ranks
 }
@@ -169,7 +166,7 @@ impl Tour {
                 let range = sent_at(received.step + 1);
                 let (terms, total) = (&source[range.clone()], &mut sink[range]);
                 let summing = received.step < self.summing_steps;
-                let most = if summing { SUM_PIECE } else { L::SEGMENT };
+                let most = if summing { L::SUM_PIECE } else { L::SEGMENT };
                 let room = received.bytes..total.len().min(received.bytes + most);
                 if !room.is_empty() {
                     let count = links.to(from).try_recv(&mut total[room])?;

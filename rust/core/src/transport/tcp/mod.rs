@@ -14,12 +14,10 @@ pub use connect::{Listener, Token};
 pub use info::{TcpInfo, TcpProbe};
 
 use super::Link;
+use super::wait::wait_for;
 use crate::data::FileRange;
 use crate::error::Doing;
 use crate::{Error, Result};
-
-/// The longest that a waiting thread goes without looking at its deadline.
-const WAKE_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
 pub struct TcpLink {
     socket: Arc<TcpStream>,
@@ -73,13 +71,6 @@ fn moved(outcome: io::Result<usize>, action: &'static str) -> Result<usize> {
             ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => Err(Error::Closed),
             _ => Err(error).doing(action),
         },
-    }
-}
-
-fn wait_for(sockets: &mut [PollFd]) -> Result<()> {
-    match poll(sockets, Some(&WAKE_EVERY)) {
-        Err(rustix::io::Errno::INTR) => Ok(()),
-        outcome => outcome.map(drop).doing("wait for a socket"),
     }
 }
 

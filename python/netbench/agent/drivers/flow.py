@@ -1,0 +1,87 @@
+"""One end of steady traffic, which runs from `begin` until the worker is ended."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from netbench import _core
+
+from ..system import counters, load
+from ..watch import Watch
+from . import Rank
+from .rdma import RdmaRank
+from .tcp import TcpRank
+
+RAILS: dict[str, type[TcpRank] | type[RdmaRank]] = {"tcp": TcpRank, "rdma": RdmaRank}
+# How long a window's edge waits for bytes to arrive.
+LONGEST_GAP = 0.03
+
+
+class FlowEnd(Rank):
+    """Each of a port's interfaces is a rail, and one flow counts the bytes of them all."""
+
+    def introduce(self) -> list[Any]:
+        own = self.settings["rails"]
+        self._rails = [RAILS[self.settings["transport"]](self.workplace) for _ in own]
+        self._interfaces = {settings["interface"] for settings in own}
+        return [
+            rail.prepare(
+                {**self.setup, "cpus": self.setup["cpus"][number :: len(own)]},
+                {**self.settings, **own[number], "one_way": True},
+            )
+            for number, rail in enumerate(self._rails)
+        ]
+
+    def connect(self, introductions: list[list[Any]]) -> None:
+        for number, rail in enumerate(self._rails):
+            rail.connect([rank[number] for rank in introductions])
+
+    def begin(self) -> None:
+        self._flow = _core.Flow([rail.pumps() for rail in self._rails], self.setup["rank"] == 0)
+        began = time.monotonic() - self._flow.now()[0]
+        self._watches = [Watch(name, lambda: time.monotonic() - began) for name in self._interfaces]
+
+    def news(self) -> dict[str, Any]:
+        """What has happened since the last call, timed from the start of the flow."""
+        self._flow.now()
+        notices = [notice for watch in self._watches for notice in watch.take()]
+        return {"ticks": self._flow.take_ticks(), "notices": notices}
+
+    def reading(self) -> dict[str, Any]:
+        """Running totals, of which the controller takes differences."""
+        cores = load.core_seconds()
+        seconds, moved = self._flow.now()
+        by_stream, traffic = self._flow.by_stream(), counters.traffic()
+        counted = [traffic[name] for name in self._interfaces if name in traffic]
+        evidence = [rail.evidence() for rail in self._rails]
+        each = len(by_stream) // len(self._rails)
+        return {
+            "seconds": seconds,
+            "bytes": moved,
+            "by_rail": [sum(by_stream[at : at + each]) for at in range(0, len(by_stream), each)],
+            "traffic": list(map(sum, zip(*counted))),
+            "threads": load.thread_seconds("netbench-flow"),
+            "tcp": [info for rail in evidence for info in rail.get("tcp", [])],
+            "path_mtu": min(rail.get("path_mtu", 0) for rail in evidence),
+            "cores": cores,
+        }
+
+    def window(self, settle: float, seconds: float) -> tuple[float, int]:
+        """How long a stretch of about `seconds` lasted, and how many bytes arrived in it."""
+        time.sleep(settle)
+        start, before = self._next_arrival()
+        time.sleep(seconds)
+        end, after = self._next_arrival()
+        return end - start, after - before
+
+    def check(self) -> None:
+        self._flow.check(self.setup["stall_seconds"])
+
+    def _next_arrival(self) -> tuple[float, int]:
+        """A slow link delivers in lumps, 5 ms apart at 100 Mb/s. Whole lumps give its true rate."""
+        start, before = now = self._flow.now()
+        while now[1] == before and now[0] < start + LONGEST_GAP:
+            time.sleep(5e-5)
+            now = self._flow.now()
+        return now

@@ -1,0 +1,99 @@
+"""RDMA ports, from sysfs: `results.inventory.Rdma` describes the fields."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from . import listing, read, read_int
+
+# The kernel fills a GID table from its start, and the table may have a thousand entries.
+MOST_EMPTY_GIDS = 64
+# The share of InfiniBand's nominal rate that its coding leaves. From EDR on, it is all.
+CODING = {"SDR": 0.8, "DDR": 0.8, "QDR": 0.8, "FDR": 14.0625 / 14 * 64 / 66}
+CHANNEL_ADAPTER = "1:"
+
+
+def folder_of(net: str, port: dict[str, Any]) -> str:
+    return f"{os.path.dirname(net)}/infiniband/{port['device']}/ports/{port['port']}"
+
+
+def by_interface(net: str) -> dict[str, dict[str, Any]]:
+    """An InfiniBand port with no interface goes under its device's name."""
+    found: dict[str, dict[str, Any]] = {}
+    for device in _devices(net):
+        for number in filter(str.isdecimal, listing(f"{device}/ports")):
+            port, gids = _describe(device, int(number)), _gids(f"{device}/ports/{number}")
+            names = {*_interfaces(net, device, int(number)), *filter(None, gids)}
+            if port["link_layer"] == "infiniband":
+                own_name = port["device"] + f".{number}" * (number != "1")
+                found.update(dict.fromkeys(names or [own_name], port))
+            elif port["link_layer"] == "ethernet":
+                found.update({name: {**port, "gids": gids.get(name, [])} for name in names})
+    return found
+
+
+def _devices(net: str) -> list[str]:
+    """iWARP connects in another way, and EFA has no reliable connections: neither is an adapter."""
+    folders = [f"{os.path.dirname(net)}/infiniband"]
+    folders += [f"{net}/{name}/device/infiniband" for name in listing(net)]
+    devices = {name: f"{one}/{name}" for one in reversed(folders) for name in listing(one)}
+    kinds = {device: read(f"{device}/node_type") or CHANNEL_ADAPTER for device in devices.values()}
+    return [device for device, kind in kinds.items() if kind.startswith(CHANNEL_ADAPTER)]
+
+
+def _interfaces(net: str, device: str, number: int) -> Iterator[str]:
+    """Those that a port has even while it is down, and so has no GID."""
+    yield from filter(None, [read(f"{device}/parent")])
+    for name in listing(net):
+        is_its_card = os.path.basename(device) in listing(f"{net}/{name}/device/infiniband")
+        if is_its_card and (read_int(f"{net}/{name}/dev_port") or 0) + 1 == number:
+            yield name
+
+
+def _describe(device: str, number: int) -> dict[str, Any]:
+    folder = f"{device}/ports/{number}"
+    port = {
+        "device": os.path.basename(device),
+        "port": number,
+        "link_layer": (read(f"{folder}/link_layer") or "").lower(),
+        "active": "ACTIVE" in (read(f"{folder}/state") or ""),
+        "software": os.path.exists(f"{device}/parent"),
+        "counted": os.path.exists(f"{folder}/counters/port_xmit_data"),
+        "system_image": read(f"{device}/sys_image_guid"),
+    }
+    if port["link_layer"] != "infiniband":
+        return port
+    # Such as "56 Gb/sec (4X FDR)". Old kernels leave SDR unnamed.
+    rate = (read(f"{folder}/rate") or "0").rstrip(")").split()
+    return {
+        **port,
+        "bits_per_s": float(rate[0]) * 1e9 or None,
+        "coding": CODING.get(rate[3] if rate[3:] else "SDR", 1.0),
+        "lid": read_int(f"{folder}/lid"),
+        "fabric": f"{(read(f'{folder}/gids/0') or '')[:19]}/{read_int(f'{folder}/sm_lid')}",
+    }
+
+
+def _gids(folder: str) -> dict[str | None, list[dict[str, Any]]]:
+    """By the interface whose address each is."""
+    found: dict[str | None, list[dict[str, Any]]] = {}
+    last_used = 0
+    for index in range(256):
+        text = read(f"{folder}/gids/{index}")
+        if text and text.strip("0:"):
+            gid, last_used = ipaddress.IPv6Address(text), index
+            found.setdefault(read(f"{folder}/gid_attrs/ndevs/{index}"), []).append(
+                {
+                    "index": index,
+                    "address": str(gid.ipv4_mapped or gid),
+                    "version": 2
+                    if "v2" in (read(f"{folder}/gid_attrs/types/{index}") or "")
+                    else 1,
+                }
+            )
+        elif index - last_used > MOST_EMPTY_GIDS:
+            break
+    return found

@@ -1,0 +1,129 @@
+"""Testing the links, for `sweep` and for `verify`: by RDMA where it works, and otherwise by TCP."""
+
+from collections.abc import Sequence
+
+from .. import units
+from ..cluster.cluster import Cluster
+from ..judge import verdicts
+from ..measure import together
+from ..measure.links import LinkTest, read_modules, run_both_ways
+from ..measure.rounds import Rounds
+from ..plan import pairs
+from ..plan.availability import NO_RDMA, rdma_obstacle
+from ..plan.trunks import Trunk
+from ..progress import Progress
+from ..report import phrases
+from ..results.index import index_of
+from .recording import Recording
+
+# A link's two directions.
+Both = list[LinkTest]
+
+# A failing port's module says the same to each of its many partners.
+MOST_LINKS_INSPECTED = 8
+
+
+class LinkTests:
+    def __init__(
+        self, recording: Recording, cluster: Cluster, trunks: Sequence[Trunk], progress: Progress
+    ) -> None:
+        self._recording, self._cluster, self._progress = recording, cluster, progress
+        self._only_rdma = recording.options.transport == ("rdma",)
+        self.links = list(filter(None, map(self._choose, trunks)))
+        rounds = pairs.in_rounds([tests[0].way.hosts for tests in self.links])
+        self._is_crowd = len(rounds) < len(self.links)
+        #: Enough links to take in every port once. The slower tests are kept to these.
+        self.sample = _covering(self.links) if self._is_crowd else self.links
+        self.steps = 2 * len(rounds)
+        if trunks and not self.links:
+            recording.problem("rdma was asked for, and no link has an RDMA device at each end.")
+
+    def run(self) -> None:
+        """Each direction by itself."""
+        tests = [test for both in self.links for test in both]
+        if self._is_crowd:
+            self._recording.run.links += [test.link for test in tests]
+            Rounds(tests, self._progress, self._recording.save).run()
+        else:
+            for test in tests:
+                title = phrases.direction(test.way.hosts, test.way.interfaces)
+                test.run_alone(self._progress.within(title))
+                self._recording.run.links.append(test.link)
+                self._recording.save()
+                self._progress.done(f"{title}: {phrases.link_outcome(test.link)}")
+        self._add_tcp_beside_rdma()
+
+    def run_both_ways(self) -> None:
+        """After a failure the answer is clear, and a slow direction would drag the other down."""
+        sound = [both for both in self.links if all(map(_is_sound, both))]
+        if self._is_crowd:
+            self._progress.doing("both ways at once")
+            sound = _covering(sound)
+            for numbers in pairs.in_rounds([both[0].way.hosts for both in sound]):
+                own = [sound[number] for number in numbers]
+                together.each(lambda both: run_both_ways(both, lambda _: None), own)
+            sound = [both for both in sound if not all(map(_is_sound_both_ways, both))]
+        for both in sound:
+            title = f"{phrases.place(both[0].way.hosts, both[0].way.interfaces)} both ways"
+            run_both_ways(both, self._progress.within(title))
+        rates = [test.link.both_ways_bits_per_s for both in self.links for test in both]
+        outcome = units.rate_range(list(filter(None, rates))) if any(rates) else "not tried"
+        self._progress.done(f"both ways at once: {outcome}")
+
+    def inspect_failures(self) -> None:
+        run = self._recording.run
+        failed = [
+            b for b in self.links if any(t.link.verdict == "fail" and t.link.trials for t in b)
+        ]
+        for both in failed[:MOST_LINKS_INSPECTED]:
+            run.not_checked += [one for one in read_modules(both) if one not in run.not_checked]
+
+    def _choose(self, trunk: Trunk) -> Both | None:
+        options, hosts = self._recording.options, list(map(self._cluster.host, trunk.hosts))
+        reaches = index_of(self._recording.run).reaches_from[trunk.hosts[0]]
+        own = [r for rail in trunk.rails for r in reaches if r.interfaces == rail.interfaces]
+        fault = next(filter(None, (rdma_obstacle(hosts, rail, own) for rail in trunk.rails)), None)
+        if self._only_rdma and fault and fault.kind == NO_RDMA:
+            return None
+        by_rdma = self._only_rdma or trunk.rails[0].rdma_only or all(reach.rdma for reach in own)
+        transport = "rdma" if by_rdma else "tcp"
+        return [
+            LinkTest(self._cluster, way, options, transport) for way in (trunk, trunk.reversed())
+        ]
+
+    def _add_tcp_beside_rdma(self) -> None:
+        tests = [
+            test
+            for both in ([] if self._only_rdma else self.sample)
+            for test in both
+            if test.link.transport == "rdma" and not test.way.rails[0].rdma_only
+        ]
+
+        def add(test: LinkTest) -> None:
+            beside = LinkTest(self._cluster, test.way, self._recording.options, "tcp")
+            beside.screen(None, together.Lockstep(1))
+            test.link.tcp = beside.link
+
+        for numbers in pairs.in_rounds([test.way.hosts for test in tests]):
+            self._progress.doing("TCP beside RDMA")
+            together.each(add, [tests[number] for number in numbers])
+
+
+def _is_sound(test: LinkTest) -> bool:
+    return test.link.verdict != "fail" and bool(test.link.bits_per_s)
+
+
+def _is_sound_both_ways(test: LinkTest) -> bool:
+    return not verdicts.is_slow_both_ways(test.link, test.options.min)
+
+
+def _covering(links: Sequence[Both]) -> list[Both]:
+    """First those that join two new ports, and then those that add one."""
+    chosen: list[Both] = []
+    seen: set[tuple[str, str]] = set()
+    for is_wanted in (seen.isdisjoint, lambda ports: not seen.issuperset(ports)):
+        for both in links:
+            if is_wanted(both[0].way.ports):
+                chosen.append(both)
+                seen.update(both[0].way.ports)
+    return chosen

@@ -1,0 +1,37 @@
+"""Whether RDMA gets through a link: a brief ping-pong, of messages that take many full packets."""
+
+from ..cluster.agent import RemoteError
+from ..cluster.cluster import QUICK_SECONDS, Cluster, gather
+from ..plan import pairs
+from ..plan.catalogue import PATTERNS, TRANSPORTS
+from ..plan.options import Options
+from ..plan.paths import Path
+from ..plan.series import plan_one
+from ..results.evidence import Fault
+from . import together
+from .seating import seats_for
+from .team import Team
+
+MESSAGE_BYTES = 16 << 10
+
+
+def probe(cluster: Cluster, links: list[Path]) -> dict[Path, Fault | None]:
+    """For each link that has a device at both ends, what went wrong, if anything."""
+
+    def attempt(link: Path) -> Fault | None:
+        hosts, options = tuple(map(cluster.host, link.hosts)), Options(sizes=(MESSAGE_BYTES,))
+        plan = plan_one(options, TRANSPORTS["rdma"], PATTERNS["pingpong"], hosts, link)
+        try:
+            with Team.connected(cluster, "rdma", seats_for(plan)) as team:
+                replies = team.ask_all("round", size=MESSAGE_BYTES, seconds=1e-3)
+                gather(replies, QUICK_SECONDS, "trying RDMA")
+        except RemoteError as error:
+            return error.fault
+        return None
+
+    able = [k for k in links if all(port.rdma for _, port in k.cards(map(cluster.host, k.hosts)))]
+    outcomes: dict[Path, Fault | None] = {}
+    for numbers in pairs.in_rounds([link.hosts for link in able]):
+        own = [able[number] for number in numbers]
+        outcomes.update(zip(own, together.each(attempt, own), strict=True))
+    return outcomes

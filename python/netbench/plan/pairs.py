@@ -1,0 +1,60 @@
+"""Which pairs of hosts are tested, and which of them at the same time."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from ..results.inventory import Host
+from .selection import configured_addresses
+
+MOST_HOSTS_IN_ALL_PAIRS = 32
+
+
+def choose(hosts: Sequence[Host], choice: str | None) -> list[tuple[Host, Host]]:
+    """Round by round, each pair in the hosts' own order."""
+    count = len(hosts)
+    if choice == "all" or (not choice and count <= MOST_HOSTS_IN_ALL_PAIRS):
+        pairs = list(_round_robin(count))
+    else:
+        pairs = [(one, (one + 1) % count) for start in (0, 1) for one in range(start, count, 2)]
+        if choice != "ring":
+            # Neighbours often share a switch, and the hosts opposite them another.
+            pairs += [(one, one + count // 2) for one in range((count + 1) // 2)]
+            pairs += _cabled_directly(hosts)
+    distinct = dict.fromkeys((min(pair), max(pair)) for pair in pairs if pair[0] != pair[1])
+    return [(hosts[first], hosts[second]) for first, second in distinct]
+
+
+def _round_robin(count: int) -> Iterator[tuple[int, int]]:
+    """One host stays while the others move round a circle. With an odd number, one sits out."""
+    circle = count - 1 + count % 2
+    for turn in range(circle):
+        if circle < count:
+            yield turn, circle
+        for step in range(1, circle // 2 + 1):
+            yield (turn + step) % circle, (turn - step) % circle
+
+
+def _cabled_directly(hosts: Sequence[Host]) -> Iterator[tuple[int, int]]:
+    """A subnet of just two hosts is a link that no other pair can stand in for."""
+    members: dict[object, set[int]] = defaultdict(set)
+    for number, host in enumerate(hosts):
+        for address in itertools.chain(*map(configured_addresses, host.interfaces)):
+            if not address.is_loopback:
+                members[address.network].add(number)
+    return ((min(pair), max(pair)) for pair in members.values() if len(pair) == 2)
+
+
+def in_rounds(links: Sequence[Sequence[str]]) -> list[list[int]]:
+    """Takes each link's hosts, and gives rounds of the links' numbers with no host twice."""
+    rounds: list[list[int]] = []
+    busy: dict[str, int] = defaultdict(int)
+    for number, hosts in enumerate(links):
+        taken = busy[hosts[0]] | busy[hosts[1]]
+        first_free = ~taken & (taken + 1)
+        if first_free.bit_length() > len(rounds):
+            rounds.append([])
+        rounds[first_free.bit_length() - 1].append(number)
+        for host in hosts:
+            busy[host] |= first_free
+    return rounds

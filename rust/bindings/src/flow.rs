@@ -1,0 +1,46 @@
+use std::time::Duration;
+
+use netbench_core::measure::{self, Tick};
+use netbench_core::transport::Pump;
+use pyo3::prelude::*;
+
+use crate::raise;
+use crate::session::Setup;
+
+/// The streams of one interface, each with its processor, ready to join a flow.
+#[pyclass(unsendable, module = "netbench._core")]
+pub struct Pumps(Vec<(Box<dyn Pump>, Option<usize>)>);
+
+impl Pumps {
+    pub fn new(setup: &Setup, pumps: Vec<Box<dyn Pump>>) -> Self {
+        Self(pumps.into_iter().zip(setup.cpus.iter().copied()).collect())
+    }
+}
+
+#[pyclass(frozen, module = "netbench._core")]
+pub struct Flow(measure::Flow);
+
+#[pymethods]
+impl Flow {
+    #[new]
+    fn new(rails: Vec<PyRefMut<Pumps>>, sending: bool) -> PyResult<Self> {
+        let streams = rails.into_iter().flat_map(|mut rail| std::mem::take(&mut rail.0)).collect();
+        measure::Flow::start(streams, sending).map(Self).map_err(raise)
+    }
+
+    fn now(&self) -> PyResult<Tick> {
+        self.0.now().map_err(raise)
+    }
+
+    fn by_stream(&self) -> Vec<u64> {
+        self.0.by_stream()
+    }
+
+    fn take_ticks(&self) -> Vec<Tick> {
+        self.0.take_ticks()
+    }
+
+    fn check(&self, py: Python, timeout: f64) -> PyResult<()> {
+        py.detach(|| self.0.check(Duration::from_secs_f64(timeout))).map_err(raise)
+    }
+}

@@ -1,0 +1,58 @@
+use netbench_core::data::{Buffer, Buffers};
+use netbench_core::transport::Side;
+use netbench_core::transport::rdma::{self, Card, Endpoint};
+use pyo3::prelude::*;
+
+use crate::flow::Pumps;
+use crate::raise;
+use crate::session::{Session, Setup};
+
+/// A rank's endpoints on one port, a stream each.
+#[pyclass(unsendable, module = "netbench._core")]
+pub struct RdmaConnections {
+    setup: Setup,
+    streams: Vec<Endpoint>,
+}
+
+#[pymethods]
+impl RdmaConnections {
+    /// With `one_way`, rank 0 has only a source and rank 1 only a sink, which locks less memory.
+    #[new]
+    fn new(setup: Setup, choice: &Bound<PyAny>, one_way: bool) -> PyResult<Self> {
+        let choice = pythonize::depythonize(choice)?;
+        let buffer = |user: usize| {
+            Buffer::new(if one_way && setup.place.rank != user { 1 } else { setup.capacity })
+        };
+        let buffers = |_| Ok(Buffers { source: buffer(0)?, sink: buffer(1)? });
+        let streams = (setup.cpus.iter().map(buffers).collect::<Result<_, _>>())
+            .and_then(|buffers| rdma::open(&choice, setup.place, &setup.peers(), buffers));
+        Ok(Self { streams: streams.map_err(raise)?, setup })
+    }
+
+    fn cards<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let cards: Vec<_> = self.streams.iter().map(Endpoint::card).collect();
+        Ok(pythonize::pythonize(py, &cards)?)
+    }
+
+    fn connect(&mut self, cards: &Bound<PyAny>, first_packet: u32) -> PyResult<u32> {
+        let by_rank: Vec<Vec<Card>> = pythonize::depythonize(cards)?;
+        let mut mtu = 0;
+        for (stream, endpoint) in self.streams.iter_mut().enumerate() {
+            let cards: Vec<_> = by_rank.iter().map(|cards| &cards[stream]).collect();
+            mtu = endpoint.connect(&cards, first_packet).map_err(raise)?;
+        }
+        Ok(mtu)
+    }
+
+    fn session(&mut self, py: Python) -> PyResult<Session> {
+        let (streams, patience) = (std::mem::take(&mut self.streams), self.setup.patience());
+        Session::open(py, &self.setup, || {
+            streams.into_iter().map(|stream| stream.into_communicator(patience)).collect()
+        })
+    }
+
+    fn pumps(&mut self) -> Pumps {
+        let side = if self.setup.place.rank == 0 { Side::Source } else { Side::Sink };
+        Pumps::new(&self.setup, self.streams.drain(..).map(|one| one.into_pump(side)).collect())
+    }
+}

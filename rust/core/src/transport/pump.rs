@@ -1,0 +1,75 @@
+//! Steady traffic in one direction: one buffer, sent again and again.
+
+use std::time::Duration;
+
+use super::Link;
+use crate::Result;
+use crate::data::Buffer;
+use crate::data::payload::POISON;
+
+/// How much more a receiver takes for its check: little, so that a crawling link gets there too.
+const LAST_STRETCH: usize = 32 << 10;
+
+/// Once `awaited` more bytes have arrived, the buffer's first `checked` must be as they were sent.
+pub struct Stretch {
+    pub awaited: usize,
+    pub checked: usize,
+}
+
+/// One end of the traffic. It sleeps where it would wait, so its processor time is all real work.
+pub trait Pump: Send {
+    fn buffer(&mut self) -> &mut [u8];
+
+    /// Sends some more, and returns how many bytes.
+    fn send(&mut self) -> Result<usize>;
+
+    fn receive(&mut self) -> Result<usize>;
+
+    /// Poisons the place where the next bytes will arrive.
+    fn spoil(&mut self) -> Result<Stretch>;
+}
+
+pub struct LinkPump<L> {
+    link: L,
+    buffer: Buffer,
+    at: usize,
+    end: usize,
+}
+
+impl<L: Link> LinkPump<L> {
+    pub fn boxed(link: L, buffer: Buffer) -> Box<dyn Pump> {
+        Box::new(Self { link, at: 0, end: buffer.len(), buffer })
+    }
+
+    fn advance(&mut self, count: usize, sending: bool) -> Result<usize> {
+        self.at = (self.at + count) % self.buffer.len();
+        if count == 0 {
+            let link = Some(&self.link);
+            L::sleep(link.filter(|_| !sending), link.filter(|_| sending), Duration::ZERO)?;
+        }
+        Ok(count)
+    }
+}
+
+impl<L: Link> Pump for LinkPump<L> {
+    fn buffer(&mut self) -> &mut [u8] {
+        &mut self.buffer
+    }
+
+    fn send(&mut self) -> Result<usize> {
+        let count = self.link.try_send(&self.buffer[self.at..])?;
+        self.advance(count, true)
+    }
+
+    fn receive(&mut self) -> Result<usize> {
+        let count = self.link.try_recv(&mut self.buffer[self.at..self.end])?;
+        self.advance(count, false)
+    }
+
+    fn spoil(&mut self) -> Result<Stretch> {
+        // A byte lost or repeated at any time shifts this last stretch, too.
+        self.end = self.end.min(self.at + LAST_STRETCH);
+        self.buffer[self.at..self.end].fill(POISON);
+        Ok(Stretch { awaited: self.end - self.at, checked: self.end })
+    }
+}

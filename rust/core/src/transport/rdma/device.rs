@@ -1,0 +1,195 @@
+//! One port of an RDMA device, and the memory that is registered with it.
+
+use std::ffi::CStr;
+use std::io;
+use std::sync::Arc;
+
+use bytemuck::Zeroable;
+use serde::{Deserialize, Serialize};
+
+use super::verbs::{self, AhAttr, Api, Context, Mr, Opaque, PortAttr, Sge};
+use crate::{Error, Result};
+
+/// Which port to use, and which entry of its table of addresses.
+#[derive(Deserialize)]
+pub struct Choice {
+    pub device: String,
+    pub port: u8,
+    pub gid_index: u8,
+}
+
+/// How a peer reaches a port.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub(super) struct Address {
+    gid: [u8; 16],
+    lid: u16,
+    /// As in [`PortAttr::active_mtu`].
+    pub mtu: u32,
+}
+
+pub(super) struct Device {
+    pub api: Api,
+    pub context: *mut Context,
+    pub domain: Opaque,
+    pub port: u8,
+    pub address: Address,
+    gid_index: u8,
+    routes_by_gid: bool,
+}
+
+// SAFETY: libibverbs lets any thread use a context and a protection domain.
+unsafe impl Send for Device {}
+// SAFETY: as above.
+unsafe impl Sync for Device {}
+
+pub(super) fn unusable(action: &str, error: io::Error) -> Error {
+    match error.raw_os_error() {
+        Some(libc::ENOMEM) if locked_memory_is_limited() => Error::Memlock(action.into()),
+        _ => Error::RdmaUnusable(format!("cannot {action}: {error}")),
+    }
+}
+
+fn locked_memory_is_limited() -> bool {
+    rustix::process::getrlimit(rustix::process::Resource::Memlock).current.is_some()
+}
+
+/// The outcome of a call that returns null and sets `errno` when it fails.
+pub(super) fn made<T>(pointer: *mut T, action: &str) -> Result<*mut T> {
+    if pointer.is_null() { Err(unusable(action, io::Error::last_os_error())) } else { Ok(pointer) }
+}
+
+/// The outcome of a call that returns 0 or an error's number.
+#[inline]
+pub(super) fn done(status: i32, action: &str) -> Result<()> {
+    match status {
+        0 => Ok(()),
+        ..0 => Err(unusable(action, io::Error::last_os_error())),
+        _ => Err(unusable(action, io::Error::from_raw_os_error(status))),
+    }
+}
+
+impl Device {
+    pub fn open(choice: &Choice) -> Result<Arc<Self>> {
+        let api = Api::load(verbs::LIBRARY)
+            .map_err(|error| Error::RdmaUnusable(format!("cannot load libibverbs: {error}")))?;
+        let mut device = Self {
+            context: open_named(&api, &choice.device)?,
+            api,
+            domain: std::ptr::null_mut(),
+            port: choice.port,
+            address: Address { gid: [0; 16], lid: 0, mtu: 0 },
+            gid_index: choice.gid_index,
+            routes_by_gid: false,
+        };
+        let (api, context) = (&device.api, device.context);
+        let (mut port, mut gid) = (PortAttr::zeroed(), [0; 2]);
+        // SAFETY: the context is open, and `port` and `gid` are at least as large as the C types.
+        unsafe {
+            done((api.ibv_query_port)(context, choice.port, &mut port), "read the RDMA port")?;
+            let status =
+                (api.ibv_query_gid)(context, choice.port, choice.gid_index.into(), &mut gid);
+            done(status, "read the port's GID")?;
+            device.domain = made((api.ibv_alloc_pd)(context), "make a protection domain")?;
+        }
+        if port.state != verbs::PORT_ACTIVE {
+            return Err(Error::RdmaUnusable(format!("{}'s port is not active", choice.device)));
+        }
+        device.address = Address { gid: bytemuck::cast(gid), lid: port.lid, mtu: port.active_mtu };
+        device.routes_by_gid =
+            port.link_layer == verbs::LINK_LAYER_ETHERNET || port.flags & verbs::GRH_REQUIRED != 0;
+        Ok(Arc::new(device))
+    }
+
+    /// RoCE goes by GID, which holds an IP address. InfiniBand goes by LID, and needs none.
+    pub fn route_to(&self, peer: &Address) -> AhAttr {
+        AhAttr {
+            dgid: bytemuck::cast(peer.gid),
+            sgid_index: self.gid_index,
+            hop_limit: 64,
+            dlid: peer.lid,
+            is_global: self.routes_by_gid.into(),
+            port_num: self.port,
+            ..AhAttr::zeroed()
+        }
+    }
+}
+
+fn open_named(api: &Api, name: &str) -> Result<*mut Context> {
+    let mut count = 0;
+    // SAFETY: the list holds `count` devices with names, and is freed only after the last use.
+    unsafe {
+        let list = made((api.ibv_get_device_list)(&mut count), "list the RDMA devices")?;
+        let is_named = |device: &&Opaque| {
+            CStr::from_ptr((api.ibv_get_device_name)(**device)).to_bytes() == name.as_bytes()
+        };
+        let context = match std::slice::from_raw_parts(list, count as usize).iter().find(is_named) {
+            Some(&device) => made((api.ibv_open_device)(device), &format!("open {name}")),
+            None => Err(Error::RdmaUnusable(format!("libibverbs does not list {name}"))),
+        };
+        (api.ibv_free_device_list)(list);
+        context
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        // SAFETY: whatever was made on the device held an `Arc` of it, and so is gone.
+        unsafe {
+            if !self.domain.is_null() {
+                (self.api.ibv_dealloc_pd)(self.domain);
+            }
+            (self.api.ibv_close_device)(self.context);
+        }
+    }
+}
+
+/// Memory that the card may use. The kernel keeps its pages for as long as it is registered.
+pub(super) struct Region {
+    device: Arc<Device>,
+    handle: *mut Mr,
+    pub address: u64,
+    len: u64,
+    local_key: u32,
+    pub remote_key: u32,
+}
+
+// SAFETY: the handle is used only to deregister, which any thread may do.
+unsafe impl Send for Region {}
+// SAFETY: as above.
+unsafe impl Sync for Region {}
+
+impl Region {
+    pub fn register(device: &Arc<Device>, memory: &[u8], access: u32) -> Result<Self> {
+        let (address, len) = (memory.as_ptr().expose_provenance() as u64, memory.len());
+        let access = access | verbs::ACCESS_RELAXED_ORDERING;
+        let action = format!("lock {} KiB for the card", len.div_ceil(1024));
+        // SAFETY: the range is mapped, and the handle is read only if the call succeeded.
+        unsafe {
+            let register = device.api.ibv_reg_mr_iova2;
+            let handle = register(device.domain, memory.as_ptr(), len, address, access);
+            let Mr { lkey, rkey, .. } = *made(handle, &action)?;
+            let device = Arc::clone(device);
+            Ok(Self { device, handle, address, len: len as u64, local_key: lkey, remote_key: rkey })
+        }
+    }
+
+    #[inline]
+    pub fn part(&self, offset: usize, len: usize) -> Sge {
+        assert!((offset + len) as u64 <= self.len);
+        Sge { addr: self.address + offset as u64, length: len as u32, lkey: self.local_key }
+    }
+
+    /// Where `data` starts, if it lies in this region.
+    #[inline]
+    pub fn offset_of(&self, data: &[u8]) -> Option<usize> {
+        let offset = (data.as_ptr() as u64).checked_sub(self.address)?;
+        (offset + data.len() as u64 <= self.len).then_some(offset as usize)
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: the handle came from registering, and is not used again.
+        unsafe { (self.device.api.ibv_dereg_mr)(self.handle) };
+    }
+}

@@ -1,0 +1,133 @@
+//! Messages between two ranks, written with no handshake: each goes to the start of the peer's
+//! sink, which the timing engine leaves alone during a span. This is what perftest measures.
+
+use std::time::Duration;
+
+use super::link::RdmaLink;
+use crate::Result;
+use crate::data::payload::POISON;
+use crate::data::{Buffer, Buffers, Dtype};
+use crate::transport::wait::Waiter;
+use crate::transport::{Collective, Communicator, Link, Mesh, Patience, Place, Pump, Stretch};
+
+pub(super) struct Direct {
+    /// For collectives, and for messages small enough to be sent inline.
+    pub mesh: Mesh<RdmaLink>,
+    pub patience: Patience,
+}
+
+impl Direct {
+    /// Both ends have to choose alike, so this is what any card can inline or nearly as quickly send.
+    const LARGEST_SENT: usize = 220;
+
+    fn transfer(
+        &mut self,
+        peer: usize,
+        bytes: usize,
+        incoming: u64,
+        unsent: &mut u64,
+        send_all: bool,
+    ) -> Result<()> {
+        let (link, mut waiter) = (self.mesh.link(peer), Waiter::new(self.patience));
+        let mut awaited = incoming * bytes as u64;
+        while awaited > 0 || (send_all && *unsent > 0) {
+            let posted = link.write_messages(bytes, unsent)?;
+            let arrived = if awaited > 0 { link.take_written(awaited)? } else { 0 };
+            awaited -= arrived;
+            if posted > 0 || arrived > 0 {
+                waiter.progressed();
+            } else {
+                waiter.pause(Some(link), None)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Communicator for Direct {
+    fn place(&self) -> Place {
+        self.mesh.place()
+    }
+
+    fn buffers(&mut self) -> &mut Buffers {
+        self.mesh.buffers()
+    }
+
+    fn send(&mut self, peer: usize, bytes: usize) -> Result<()> {
+        match bytes {
+            ..=Self::LARGEST_SENT => self.mesh.send(peer, bytes),
+            _ => self.window(peer, bytes, 0, 1),
+        }
+    }
+
+    fn recv(&mut self, peer: usize, bytes: usize) -> Result<()> {
+        match bytes {
+            ..=Self::LARGEST_SENT => self.mesh.recv(peer, bytes),
+            _ => self.window(peer, bytes, 1, 0),
+        }
+    }
+
+    fn window(
+        &mut self,
+        peer: usize,
+        bytes: usize,
+        incoming: u64,
+        mut outgoing: u64,
+    ) -> Result<()> {
+        self.transfer(peer, bytes, incoming, &mut outgoing, true)
+    }
+
+    fn duplex(&mut self, peer: usize, bytes: usize, incoming: u64, unsent: &mut u64) -> Result<()> {
+        self.transfer(peer, bytes, incoming, unsent, false)
+    }
+
+    fn directions_are_independent(&self) -> bool {
+        true
+    }
+
+    fn collective(&mut self, collective: Collective, bytes: usize, dtype: Dtype) -> Result<()> {
+        self.mesh.collective(collective, bytes, dtype)
+    }
+
+    fn agree(&mut self, values: [u64; 2]) -> Result<[u64; 2]> {
+        self.mesh.agree(values)
+    }
+}
+
+/// The sender's source, or the receiver's sink, again and again.
+pub(super) struct DirectPump {
+    pub link: RdmaLink,
+    pub buffer: Buffer,
+}
+
+impl DirectPump {
+    fn sleep_unless(&self, moved: usize) -> Result<usize> {
+        if moved == 0 {
+            RdmaLink::sleep(Some(&self.link), None, Duration::ZERO)?;
+        }
+        Ok(moved)
+    }
+}
+
+impl Pump for DirectPump {
+    fn buffer(&mut self) -> &mut [u8] {
+        &mut self.buffer
+    }
+
+    fn send(&mut self) -> Result<usize> {
+        let posted = self.link.write_messages(self.buffer.len(), &mut 1)?;
+        self.sleep_unless(posted)
+    }
+
+    fn receive(&mut self) -> Result<usize> {
+        let arrived = self.link.take_written(u64::MAX)?;
+        self.sleep_unless(arrived as usize)
+    }
+
+    fn spoil(&mut self) -> Result<Stretch> {
+        self.buffer.fill(POISON);
+        // What has been announced by now, and the message under way, may be older than the poison.
+        self.link.take_written(u64::MAX)?;
+        Ok(Stretch { awaited: 3 * self.buffer.len(), checked: self.buffer.len() })
+    }
+}

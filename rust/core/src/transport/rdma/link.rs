@@ -1,0 +1,303 @@
+//! A pipe of bytes over one queue pair.
+//!
+//! A small message is sent, inline if it fits, and copied out of a slot. For a large one the
+//! receiver names its buffer, and the sender writes straight into it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytemuck::Zeroable;
+
+use super::device::{Device, Region};
+use super::queue_pair::{DEPTH, LONGEST_CHAIN, QueuePair, Request};
+use super::verbs::{self, Completion, opcode};
+use crate::data::Buffer;
+use crate::transport::Link;
+use crate::transport::mesh::SMALL_ALLREDUCE;
+use crate::{Error, Result};
+
+const SLOT: usize = 2 << 10;
+/// A small allreduce uses memory that is not registered, so up to its size messages are copied.
+const LARGEST_COPIED: usize = SMALL_ALLREDUCE;
+/// A collective's receiver hears of this much at a time, and can add it up meanwhile.
+const PIPED_WRITE: usize = 256 << 10;
+/// Well under the largest message that any card allows.
+const DIRECT_WRITE: usize = 1 << 20;
+/// Asking for a completion costs the card a trip over PCIe, so small sends share one.
+const SIGNAL_EVERY: u64 = 16;
+
+/// A rank's registered buffers.
+pub(super) struct Regions {
+    pub source: Region,
+    pub sink: Region,
+}
+
+enum Arrival {
+    /// Bytes that wait in a slot.
+    Sent { slot: usize, taken: usize, len: usize },
+    /// Bytes that are already where they belong.
+    Written(u64),
+}
+
+/// The pipe's bytes from `from` to `until` belong at `address` of the receiver's sink.
+#[repr(C)]
+#[derive(Clone, Copy, Default, bytemuck::Pod, Zeroable)]
+struct Offer {
+    from: u64,
+    until: u64,
+    address: u64,
+}
+
+pub(super) struct RdmaLink {
+    pub pair: QueuePair,
+    /// The peer's sink: its address and key.
+    pub destination: (u64, u32),
+    regions: Arc<Regions>,
+    slots_region: Region,
+    /// A slot for each receive, and then one for each request in the send queue.
+    slots: Buffer,
+    /// Totals of requests.
+    posted: u64,
+    completed: u64,
+    /// For each write of the pipe in flight, its request's number and its length.
+    writes: VecDeque<(u64, usize)>,
+    /// Positions in the outgoing pipe: what the caller was told has gone, and what is posted.
+    reported: u64,
+    queued: u64,
+    peers_offer: Offer,
+    /// Positions in the incoming pipe.
+    received: u64,
+    offered: u64,
+    arrivals: VecDeque<Arrival>,
+    /// How much of a message `write_messages` has posted.
+    partly_written: usize,
+}
+
+impl RdmaLink {
+    pub fn new(device: &Arc<Device>, regions: &Arc<Regions>) -> Result<Self> {
+        let slots = Buffer::new(2 * DEPTH * SLOT)?;
+        let mut link = Self {
+            pair: QueuePair::new(device)?,
+            destination: (0, 0),
+            regions: Arc::clone(regions),
+            slots_region: Region::register(device, &slots, verbs::ACCESS_LOCAL_WRITE)?,
+            slots,
+            posted: 0,
+            completed: 0,
+            writes: VecDeque::with_capacity(2 * DEPTH),
+            reported: 0,
+            queued: 0,
+            peers_offer: Offer::default(),
+            received: 0,
+            offered: 0,
+            arrivals: VecDeque::with_capacity(2 * DEPTH + 1),
+            partly_written: 0,
+        };
+        (0..DEPTH).try_for_each(|slot| link.reuse(slot))?;
+        Ok(link)
+    }
+
+    /// Posts a chain of the `unsent` messages, each from the start of the source to the start of
+    /// the peer's sink, and returns its bytes. One completion at each end covers the chain.
+    #[inline]
+    pub fn write_messages(&mut self, bytes: usize, unsent: &mut u64) -> Result<usize> {
+        if *unsent == 0 || !self.has_room(LONGEST_CHAIN)? {
+            return Ok(0);
+        }
+        let piece = |offset: usize| Request {
+            opcode: opcode::WRITE,
+            data: self.regions.source.part(offset, DIRECT_WRITE.min(bytes - offset)),
+            immediate: 0,
+            destination: (self.destination.0 + offset as u64, self.destination.1),
+        };
+        let mut chain = [piece(0); LONGEST_CHAIN];
+        let (mut count, mut total) = (0, 0);
+        while *unsent > 0 && count < LONGEST_CHAIN && total < PIPED_WRITE {
+            chain[count] = piece(self.partly_written);
+            let len = chain[count].data.length as usize;
+            (count, total) = (count + 1, total + len);
+            self.partly_written += len;
+            if self.partly_written == bytes {
+                (self.partly_written, *unsent) = (0, *unsent - 1);
+            }
+        }
+        chain[count - 1].opcode = opcode::WRITE_WITH_IMM;
+        chain[count - 1].immediate = total as u32;
+        self.post(&chain[..count], false).map(|()| total)
+    }
+
+    /// Takes up to `most` of the bytes that the peer's `write_messages` has delivered.
+    #[inline]
+    pub fn take_written(&mut self, most: u64) -> Result<u64> {
+        self.poll()?;
+        let Some(Arrival::Written(left)) = self.arrivals.front_mut() else { return Ok(0) };
+        let count = most.min(*left);
+        *left -= count;
+        if *left == 0 {
+            self.arrivals.pop_front();
+        }
+        Ok(count)
+    }
+
+    #[inline]
+    fn has_room(&mut self, requests: usize) -> Result<bool> {
+        let fits = |link: &Self| (link.posted - link.completed) as usize + requests <= DEPTH;
+        Ok(fits(self) || self.poll().map(|()| fits(self))?)
+    }
+
+    #[inline]
+    fn post(&mut self, chain: &[Request], must_signal: bool) -> Result<()> {
+        let before = self.posted;
+        self.posted += chain.len() as u64;
+        let signal = must_signal || self.posted / SIGNAL_EVERY > before / SIGNAL_EVERY;
+        self.pair.post(chain, signal.then_some(self.posted))
+    }
+
+    /// Sends a copy of up to a slot of `data`, and returns how much that was.
+    #[inline]
+    fn send_copy(&mut self, data: &[u8], opcode: u32) -> Result<usize> {
+        if !self.has_room(1)? {
+            return Ok(0);
+        }
+        let (start, len) = ((DEPTH + self.posted as usize % DEPTH) * SLOT, data.len().min(SLOT));
+        self.slots[start..start + len].copy_from_slice(&data[..len]);
+        let data = self.slots_region.part(start, len);
+        self.post(&[Request { opcode, data, immediate: 0, destination: (0, 0) }], false)?;
+        Ok(len)
+    }
+
+    /// Writes as much of `data`, which starts at `reported`, as the peer has made room for.
+    fn write_offered(&mut self, data: &[u8]) -> Result<()> {
+        let regions = Arc::clone(&self.regions);
+        let (region, start) = [&regions.source, &regions.sink]
+            .into_iter()
+            .find_map(|region| Some((region, region.offset_of(data)?)))
+            .ok_or_else(|| {
+                Error::Invalid("a large message is not in a registered buffer".into())
+            })?;
+        let offer = self.peers_offer;
+        let end = offer.until.min(self.reported + data.len() as u64);
+        while self.queued < end && self.has_room(1)? {
+            let len = PIPED_WRITE.min((end - self.queued) as usize);
+            let request = Request {
+                opcode: opcode::WRITE_WITH_IMM,
+                data: region.part(start + (self.queued - self.reported) as usize, len),
+                immediate: len as u32,
+                destination: (offer.address + (self.queued - offer.from), self.destination.1),
+            };
+            self.post(&[request], true)?;
+            self.writes.push_back((self.posted, len));
+            self.queued += len as u64;
+        }
+        Ok(())
+    }
+
+    /// The card goes on filling `buffer` after this call, so it must be part of the sink, and
+    /// later calls must ask for the rest of it. The mesh's algorithms do both.
+    fn offer(&mut self, buffer: &[u8]) -> Result<()> {
+        let (from, until) = (self.received, self.received + buffer.len() as u64);
+        if until > self.offered && self.regions.sink.offset_of(buffer).is_some() {
+            let offer = Offer { from, until, address: buffer.as_ptr() as u64 };
+            if self.send_copy(bytemuck::bytes_of(&offer), opcode::SEND_WITH_IMM)? > 0 {
+                self.offered = until;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn reuse(&mut self, slot: usize) -> Result<()> {
+        self.pair.expect(slot as u64, self.slots_region.part(slot * SLOT, SLOT))
+    }
+
+    #[inline]
+    fn poll(&mut self) -> Result<()> {
+        let mut found = [Completion::zeroed(); 8];
+        loop {
+            let count = self.pair.poll(&mut found)?;
+            found[..count].iter().try_for_each(|completion| self.note(completion))?;
+            if count < found.len() {
+                return Ok(());
+            }
+        }
+    }
+
+    #[inline]
+    fn note(&mut self, completion: &Completion) -> Result<()> {
+        let slot = completion.wr_id as usize;
+        match completion.opcode {
+            verbs::WC_RECV if completion.wc_flags & verbs::WC_WITH_IMM == 0 => {
+                let len = completion.byte_len as usize;
+                self.arrivals.push_back(Arrival::Sent { slot, taken: 0, len });
+            }
+            verbs::WC_RECV => {
+                let bytes = &self.slots[slot * SLOT..][..size_of::<Offer>()];
+                self.peers_offer = bytemuck::pod_read_unaligned(bytes);
+                self.reuse(slot)?;
+            }
+            verbs::WC_RECV_RDMA_WITH_IMM => {
+                let len = u32::from_be(completion.imm_data).into();
+                match self.arrivals.back_mut() {
+                    Some(Arrival::Written(total)) => *total += len,
+                    _ => self.arrivals.push_back(Arrival::Written(len)),
+                }
+                self.reuse(slot)?;
+            }
+            _ => self.completed = completion.wr_id,
+        }
+        Ok(())
+    }
+}
+
+impl Link for RdmaLink {
+    const SPINS: u32 = 20_000;
+    const SEGMENT: usize = 4 << 20;
+    const SUM_PIECE: usize = Self::SEGMENT;
+
+    #[inline]
+    fn try_send(&mut self, data: &[u8]) -> Result<usize> {
+        let mut count = 0;
+        if data.len() <= LARGEST_COPIED && self.writes.is_empty() {
+            count = self.send_copy(data, opcode::SEND)?;
+            self.queued += count as u64;
+        } else {
+            self.poll()?;
+            self.write_offered(data)?;
+            // The card reads the caller's bytes until their write has completed.
+            while let Some(&(_, len)) = self.writes.front().filter(|w| w.0 <= self.completed) {
+                count += len;
+                self.writes.pop_front();
+            }
+        }
+        self.reported += count as u64;
+        Ok(count)
+    }
+
+    #[inline]
+    fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        if buffer.len() > LARGEST_COPIED {
+            self.offer(buffer)?;
+        }
+        let mut count = self.take_written(buffer.len() as u64)? as usize;
+        if let (0, Some(Arrival::Sent { slot, taken, len })) = (count, self.arrivals.front_mut()) {
+            count = buffer.len().min(*len - *taken);
+            buffer[..count].copy_from_slice(&self.slots[*slot * SLOT + *taken..][..count]);
+            *taken += count;
+            if taken == len {
+                let slot = *slot;
+                self.arrivals.pop_front();
+                self.reuse(slot)?;
+            }
+        }
+        self.received += count as u64;
+        Ok(count)
+    }
+
+    fn sleep(reader: Option<&Self>, writer: Option<&Self>, _idle: Duration) -> Result<()> {
+        match reader.or(writer).zip(writer.or(reader)) {
+            Some((reader, writer)) => QueuePair::sleep([&reader.pair, &writer.pair]),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+"""More hosts than can be tested a pair at a time."""
+
+from support import cli
+
+LAN = "lan0,speed=100"
+
+
+def named(lab):
+    return "--hosts", ",".join(host.name for host in lab.hosts), "--json"
+
+
+def test_one_slow_host_among_24_is_the_only_one_blamed(make_lab, open_report):
+    lab = make_lab(LAN, hosts=24)
+    lab["switch"].sh(lab.links[1].shaper("l1h7", 50))
+    lab["g"].sh(lab.links[1].shaper("lan0", 50))
+    outcome = cli.in_lab(lab, "verify", *named(lab), "--iface", "lan0", "--out", "run.json")
+    assert (outcome.status, outcome.alarms()) == (1, [("slow-host", "g")]), outcome.stderr
+    links = outcome.run["links"]
+    assert len(links) == 24 * 23
+    assert all((k["verdict"] == "pass") == ("g" not in (k["from"], k["to"])) for k in links)
+    assert len(cli.in_lab(lab, "report", "run.json", "--format", "text").stdout.splitlines()) < 12
+    page = open_report(lab["a"].home / "run.html")
+    assert page.evaluate("document.querySelector('.map').data[0].z.length") == 24 * 23
+
+
+def test_a_congested_uplink_is_not_blamed_on_a_host(make_lab):
+    lab = make_lab(LAN, hosts=4)
+    lab["switch"].sh(f"""
+        ip link add far up type bridge mcast_snooping 0
+        ip link add up0 up master br1 type veth peer name up1; ip link set up1 up master far
+        ip link set l1h3 master far; ip link set l1h4 master far
+        {lab.links[1].shaper("up0", 105)}; {lab.links[1].shaper("up1", 105)}""")
+    lab.wait_for_links()
+    outcome = cli.in_lab(lab, "verify", *named(lab), "--iface", "lan0")
+    assert (outcome.status, outcome.alarms()) == (0, []), outcome.stderr
+    assert outcome.finding("congested")["host"] is None
+
+
+def test_a_ring_of_direct_cables(make_lab):
+    lab = make_lab(hosts=4)
+    for n, (host, after) in enumerate(zip(lab.hosts, [*lab.hosts[1:], lab["a"]], strict=True)):
+        lab.cable((host, "east"), (after, "west"), f"198.19.{n}", megabits=100)
+    lab.wait_for_links()
+    flags = ("--iface", "east,west", "--expect", "100M", "--transport", "tcp", *cli.SMALL)
+    outcome = cli.in_lab(lab, "sweep", *named(lab), *flags, "--pattern", "allreduce")
+    pairs = [series["hosts"] for series in cli.assert_measured(outcome, 4)]
+    assert sorted(map("".join, pairs)) == ["ab", "ad", "bc", "cd"]
+    assert [link["verdict"] for link in outcome.run["links"]] == ["pass"] * 8
+    assert outcome.alarms() == []
+
+
+def test_a_host_that_dies_does_not_stop_the_rest(make_lab):
+    lab = make_lab(LAN, hosts=5)
+    flags = ("--iface", "lan0", "--transport", "tcp", "--pattern", "stream,allreduce", *cli.SMALL)
+    sweep = cli.start_in(lab, "sweep", *named(lab), *flags)
+    assert "round 1 of" in sweep.stderr.readline()
+    lab["c"].sh(f"kill -KILL {' '.join(map(str, cli.agent_processes(lab['c'])))} || true")
+    outcome = cli.finish(sweep)
+    others = [k for k in outcome.run["links"] if "c" not in (k["from"], k["to"])]
+    assert [link["verdict"] for link in others] == ["pass"] * 12
+    assert [(len(s["hosts"]), s["status"]) for s in outcome.run["series"]] == [(2, "ok")] * 2 + [
+        (4, "ok")
+    ]
+    assert outcome.status == 3
+    assert any(problem.startswith("c was lost") for problem in outcome.run["problems"])

@@ -1,0 +1,64 @@
+"""A run of `verify` with no hosts behind it: the real planning and judging, of given rates."""
+
+from netbench.judge import findings, verdicts
+from netbench.judge.ceilings import rdma_ceiling, tcp_ceiling
+from netbench.plan import pairs, paths, trunks
+from netbench.results.evidence import Reach
+from netbench.results.model import Link, Run
+
+from .builders import card, host, trial
+
+
+def rack(count, gigabits=100):
+    """Hosts on one switch, each with a spare port."""
+    return [
+        host(
+            f"node{n:04}",
+            card("eth0", f"10.0.{n // 250}.{n % 250 + 1}/16", gigabits=gigabits),
+            card("eth1", gigabits=None, carrier=False),
+            kernel="6.1",
+        )
+        for n in range(count)
+    ]
+
+
+def cabling(hosts, choice=None):
+    """The links and trunks, if every pair of cards that shares a subnet is cabled."""
+    found = paths.candidates(pairs.choose(hosts, choice), [])
+    links = [one.path for one in paths.match(one for one in found if one.on_shared_subnet)]
+    return links, trunks.group({one.name: one for one in hosts}, [], links, set(links))
+
+
+def verified(hosts, share=lambda link: 1.0, transport="tcp", kind="verify"):
+    """`share` gives the part of its ceiling that each direction carries."""
+    run = Run(kind=kind, status="complete", started="2026-01-01T00:00:00+00:00", hosts=hosts)
+    links, ports = cabling(hosts)
+    run.untested = paths.untested_ports(hosts, [], links)
+    run.reachability = [
+        Reach(
+            sender=way.hosts[0],
+            receiver=way.hosts[1],
+            interfaces=way.interfaces,
+            addresses=way.addresses,
+            routed_by=way.ends[0].interface,
+            rdma=transport == "rdma" or None,
+        )
+        for link in links
+        for way in (link, link.reversed())
+    ]
+    ceiling = rdma_ceiling if transport == "rdma" else tcp_ceiling
+    ways = [way for port in ports for way in (port, port.reversed())] if kind == "verify" else []
+    ceilings = [ceiling(list(map(run.host, way.hosts)), way, []) for way in ways]
+    for way, limit in zip(ways, ceilings, strict=True):
+        sender, receiver = way.hosts
+        link = Link(sender=sender, receiver=receiver, interfaces=way.interfaces, ceiling=limit)
+        link.transport = transport
+        link.trials = [trial(share(link) * (limit.bits_per_s / 1e9 if limit else 1))]
+        verdicts.judge(link, run.pass_mark)
+        run.links.append(link)
+    run.findings = findings.diagnose(run)
+    return run
+
+
+def alarms(run):
+    return [(f.code, f.host) for f in run.findings if f.severity != "note"]

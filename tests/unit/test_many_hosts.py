@@ -1,0 +1,95 @@
+import io
+import itertools
+
+import pytest
+from rich.console import Console
+
+from netbench.plan import pairs
+from netbench.plan.options import parse_options
+from netbench.plan.series import plan_series
+from netbench.report import terminal
+from support.builders import card, host
+from support.simulation import alarms, cabling, rack, verified
+
+
+def rounds_of(count, choice=None):
+    chosen = [(a.name, b.name) for a, b in pairs.choose(rack(count), choice)]
+    return [[chosen[number] for number in numbers] for numbers in pairs.in_rounds(chosen)]
+
+
+def slow_with(*names):
+    return lambda link: 0.5 if {link.sender, link.receiver} & set(names) else 1
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 7, 24, 31, 32])
+def test_all_pairs_take_the_fewest_rounds_there_can_be(count):
+    rounds = rounds_of(count)
+    names = [one.name for one in rack(count)]
+    assert sorted(itertools.chain(*rounds)) == list(itertools.combinations(names, 2))
+    assert len(rounds) == count - 1 + count % 2
+    assert all(len({*itertools.chain(*own)}) == 2 * len(own) for own in rounds)
+
+
+@pytest.mark.parametrize(
+    ("count", "choice", "partners"), [(33, None, 3), (1024, None, 3), (9, "ring", 2)]
+)
+def test_a_few_rounds_still_cover_every_host(count, choice, partners):
+    rounds = rounds_of(count, choice)
+    met = list(itertools.chain(*itertools.chain(*rounds)))
+    assert min(map(met.count, {one.name for one in rack(count)})) == partners
+    assert len(rounds) <= partners + 2
+
+
+def test_a_sample_never_leaves_out_a_direct_cable():
+    hosts = rack(40)
+    for number in (3, 17):
+        hosts[number].interfaces.append(card("direct", f"192.168.7.{number}/24"))
+    assert (hosts[3], hosts[17]) in pairs.choose(hosts, None)
+
+
+def test_sizes_are_swept_on_a_sample_and_collectives_on_all():
+    hosts = rack(10)
+    links, flags = cabling(hosts)[0], {"transport": "tcp,shm", "pattern": "stream,allreduce"}
+
+    def places(**more):
+        plans = plan_series(parse_options({**flags, **more}), hosts, links)
+        return sorted(len(plan.hosts) for plan in plans)
+
+    assert places() == [1] * 4 + [2, 2, 10]
+    assert places(pairs="all") == [1] * 20 + [2] * 45 + [10]
+
+
+@pytest.mark.parametrize("count", [3, 8, 100])
+def test_a_slow_host_is_named_once(count):
+    assert alarms(verified(rack(count), slow_with("node0001"))) == [("slow-host", "node0001")]
+
+
+def test_two_slow_hosts_and_one_that_only_sends_slowly():
+    both = verified(rack(8), slow_with("node0001", "node0005"))
+    assert alarms(both) == [("slow-host", "node0001"), ("slow-host", "node0005")]
+    (finding,) = verified(rack(8), lambda link: 0.5 if link.sender == "node0002" else 1).findings
+    assert (finding.host, "receives" in finding.evidence) == ("node0002", False)
+
+
+def test_no_host_is_blamed_for_one_pair_or_for_all():
+    one_pair = verified(
+        rack(6), lambda k: 0.5 if {k.sender, k.receiver} == {"node0000", "node0001"} else 1
+    )
+    assert alarms(one_pair) == [("slow-link", None)]
+    assert set(alarms(verified(rack(4), lambda _: 0.5))) == {("slow-link", None)}
+
+
+def test_a_slow_host_shows_without_a_ceiling():
+    hosts = [host(f"h{n}", card("e", f"10.0.0.{n}/24", gigabits=None)) for n in range(1, 7)]
+    (finding,) = verified(hosts, slow_with("h2")).findings
+    assert (finding.code, finding.host, finding.severity) == ("slow-host", "h2", "warning")
+
+
+def test_the_terminal_stays_one_screen():
+    hosts = rack(200)
+    for one in hosts[100:]:
+        one.interfaces[0].mtu = 9000
+    shown = io.StringIO()
+    terminal.show(verified(hosts, slow_with("node0007")), Console(file=shown, width=100))
+    assert sum(len(line) // 100 + 1 for line in shown.getvalue().splitlines()) <= 24
+    assert "6 directions, all with node0007" in shown.getvalue()
