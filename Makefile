@@ -102,5 +102,5 @@ dist: $(VENV)/tools
 schema: $(VENV)/installed
 	$(BIN)/python -c 'from netbench.results.store import schema; print(schema())' > docs/run.schema.json
 
-bench: $(VENV)/installed $(ENVS)/system-mpi
+bench: $(VENV)/installed $(ENVS)/system-mpi $(ENVS)/kernel
 	cd tests && ../$(BIN)/python -m benchmarks $(BENCH_ARGS)

@@ -6,12 +6,16 @@ Everything runs inside the lab, so that no peer can choose an interface of this 
 import argparse
 import sys
 
-from . import comparisons, lab_links, races, verdicts
+from . import comparisons, lab_links, many_hosts, races, soft_roce, start_up, verdicts
 from .scoreboard import Scoreboard
 
 GROUPS = {
     "races": races.run,
     "accuracy": lab_links.accuracy,
+    "allreduce": lab_links.allreduce_on_a_link,
+    "rdma": soft_roce.run,
+    "hosts": many_hosts.run,
+    "start": start_up.run,
     "mpi": lab_links.mpi_on_a_link,
     "memory": lab_links.memory,
     "repeatability": verdicts.repeatability,

@@ -2,6 +2,7 @@
 
 import contextlib
 import select
+import statistics
 import time
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from support.lab import DOCKER0, Lab, first_child
 FAST_LINK = "qsfp0,speed=2500,mtu=9000"
 SWEEP = ("sweep", "--hosts", "a,b", "--transport", "tcp", "--json")
 SYSTEM_MPI = ("--python", Path(__file__).parents[2] / "build/envs/system-mpi/bin/python")
-KNOWN_RATES = {"mgmt0": 1e9 * 1448 / 1538, "qsfp0": 2.5e9 * 8948 / 9038}
+KNOWN_RATES = {"slow0": 1e8 * 1448 / 1538, "mgmt0": 1e9 * 1448 / 1538, "qsfp0": 2.5e9 * 8948 / 9038}
 
 
 def timed(lab, *args):
@@ -21,20 +22,31 @@ def timed(lab, *args):
     return outcome, time.monotonic() - start
 
 
-def accuracy(board, _):
+def accuracy(board, args):
     with Lab(FAST_LINK) as lab:
-        outcome, seconds = timed(lab, *SWEEP)
+        _, seconds = timed(lab, *SWEEP)
     board.check("TCP sweep of two links", f"{seconds:.1f} s", "30 s", seconds <= 30)
+    with Lab("slow0,speed=100", FAST_LINK) as lab:
+        runs = [cli.in_lab(lab, "verify", "--hosts", "a,b", "--json") for _ in range(args.pairs)]
     for interface, known in KNOWN_RATES.items():
-        for link in outcome.links(interface):
-            error = link["bits_per_s"] / known - 1
-            name = f"error on {interface}, {link['from']} to {link['to']}"
-            board.check(
-                name,
-                f"{units.bit_rate(link['bits_per_s'])}, {error:+.2%}",
-                "1%",
-                abs(error) <= 0.01,
-            )
+        errors = [abs(k["bits_per_s"] / known - 1) for run in runs for k in run.links(interface)]
+        figure = f"{statistics.median(errors):.2%} (at most {max(errors):.2%})"
+        board.check(
+            f"error at {units.bit_rate(known)}", figure, "0.5%", statistics.median(errors) < 0.005
+        )
+
+
+def allreduce_on_a_link(board, args):
+    flags = ("--iface", "qsfp0", "--pattern", "allreduce", "--sizes", "16M", "--time", "1s")
+    with Lab(FAST_LINK) as lab:
+        runs = [cli.in_lab(lab, *SWEEP, *flags).run for _ in range(args.pairs)]
+    shares = [
+        run["series"][0]["points"][0]["bus_bits_per_s"] / KNOWN_RATES["qsfp0"] for run in runs
+    ]
+    figure = (
+        f"{statistics.median(shares):.1%} of the ceiling ({min(shares):.1%} to {max(shares):.1%})"
+    )
+    board.check("tcp allreduce on a link, 16 MiB", figure, "95%", statistics.median(shares) >= 0.95)
 
 
 def mpi_on_a_link(board, _):

@@ -1,10 +1,13 @@
 """The other tools, each pinned and on loopback. Rates are in bits a second, times in seconds."""
 
+import functools
+import itertools
 import json
 import os
 import re
 import subprocess
 import time
+from pathlib import Path
 
 FIRST, SECOND = sorted(os.sched_getaffinity(0))[:2]
 PORT = 13337
@@ -26,11 +29,11 @@ def iperf3(lab, *flags):
     return json.loads(_client_of(lab, server, client))["end"]["sum_received"]["bits_per_second"]
 
 
-def _ucx(lab, transports, test, size, iterations):
+def _ucx(lab, test, size, iterations):
     """The mean time of one message."""
     program = [
         "env",
-        f"UCX_TLS={transports}",
+        "UCX_TLS=sm",
         "UCX_NET_DEVICES=lo",
         "UCX_WARN_UNUSED_ENV_VARS=n",
         "ucx_perftest",
@@ -43,27 +46,72 @@ def _ucx(lab, transports, test, size, iterations):
     return 1 / float(overall_messages_per_s)
 
 
-def ucx_latency(lab, transports):
-    return _ucx(lab, transports, "tag_lat", 8, 50_000 if transports == "tcp" else 2_000_000)
+def ucx_latency(lab):
+    return _ucx(lab, "tag_lat", 8, 2_000_000)
 
 
 def ucx_bandwidth(lab, size):
-    return size * 8 / _ucx(lab, "sm", "tag_bw", size, 2000)
+    return size * 8 / _ucx(lab, "tag_bw", size, 2000)
+
+
+def sockperf(lab):
+    """Both ends spin on non-blocking sockets."""
+    shared = ["--tcp", "-i", "127.0.0.1", "-p", PORT, "--nonblocked"]
+    server = ["taskset", "-c", SECOND, "timeout", 4, "sockperf", "server", *shared]
+    # Its smallest message is 14 bytes.
+    client = ["taskset", "-c", FIRST, "sockperf", "ping-pong", *shared, "-m", 14, "-t", 1]
+    return float(re.search(r"avg-latency=([\d.]+)", _client_of(lab, server, client))[1]) / 1e6
+
+
+def _mpirun(lab, program, btl, **more):
+    settings = {"pml": "ob1", "btl": f"self,{btl}", **more}
+    settings |= {"btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}
+    command = [
+        *["timeout", 60, "mpirun.openmpi", "--allow-run-as-root", "-n", 2, "--bind-to", "core"],
+        *(word for pair in settings.items() for word in ("--mca", *pair)),
+    ]
+    return subprocess.run(lab.command([*command, *program]), check=True, capture_output=True).stdout
 
 
 def netpipe(lab, btl, size, *flags):
     """The time of one message, from the rate: NetPIPE prints times with too few digits."""
-    settings = {
-        "pml": "ob1",
-        "btl": f"self,{btl}",
-        "btl_tcp_if_include": "lo",
-        "oob_tcp_if_include": "lo",
-    }
-    command = [
-        *["timeout", 60, "mpirun.openmpi", "--allow-run-as-root", "-n", 2, "--bind-to", "core"],
-        *(word for pair in settings.items() for word in ("--mca", *pair)),
-        *["NPopenmpi", "-l", size, "-u", size, "-p", 0, "-o", "netpipe.out", *flags],
-    ]
-    subprocess.run(lab.command(command), check=True, capture_output=True)
+    _mpirun(lab, ["NPopenmpi", "-l", size, "-u", size, "-p", 0, "-o", "netpipe.out", *flags], btl)
     _, mebibits_per_s, _ = re.findall(r"\S+", (lab["a"].home / "netpipe.out").read_text())
     return size * 8 / (float(mebibits_per_s) * 2**20)
+
+
+@functools.cache
+def _compiled(lab, name):
+    source, program = Path(__file__).with_name(f"{name}.c"), lab["a"].home / name
+    subprocess.run(["mpicc.openmpi", "-O2", "-pthread", source, "-o", program], check=True)
+    return program
+
+
+def floors(lab, size):
+    """The time of a cache line's trip, and the rate of memcpy."""
+    program = [_compiled(lab, "floors"), FIRST, SECOND, size]
+    trip, copy = map(float, subprocess.check_output(lab.command(program)).split())
+    return trip, size * 8 / copy
+
+
+def _allreduce(lab, size, settings):
+    calls = max(100, min(1_000_000, (2 << 30) // size))
+    return float(_mpirun(lab, [_compiled(lab, "allreduce"), size, calls], "vader", **settings))
+
+
+@functools.cache
+def _best_settings(lab, size):
+    """With and without CMA: its own choice, recursive doubling, two rings, and Rabenseifner's."""
+    choices = [
+        {
+            "btl_vader_single_copy_mechanism": copy,
+            "coll_tuned_use_dynamic_rules": 1,
+            "coll_tuned_allreduce_algorithm": algorithm,
+        }
+        for copy, algorithm in itertools.product(("cma", "none"), (0, 3, 4, 5, 6))
+    ]
+    return min(choices, key=lambda one: min(_allreduce(lab, size, one) for _ in range(2)))
+
+
+def open_mpi_allreduce(lab, size):
+    return _allreduce(lab, size, _best_settings(lab, size))

@@ -1,26 +1,16 @@
-"""netbench against its peers, in interleaved pairs. A ratio above 1 is netbench's advantage."""
+"""The races within one machine, and the floors beneath them."""
 
 import statistics
-from collections.abc import Callable
-from dataclasses import dataclass
 
 from netbench import units
 from support import cli
 from support.lab import Lab
 
 from . import peers
+from .interleaving import Race
 from .lab_links import SYSTEM_MPI
 
-LARGE = 4 << 20
-
-
-@dataclass
-class Race:
-    name: str
-    ours: Callable
-    theirs: dict[str, Callable]
-    is_time: bool = False
-    target: float = 0.95
+LARGE, HUGE = 4 << 20, 16 << 20
 
 
 def points(lab, transport, pattern, sizes, *flags):
@@ -34,85 +24,73 @@ def rate(transport, sizes, *flags):
     return lambda lab: max(p["bits_per_s"] for p in points(lab, transport, "stream", sizes, *flags))
 
 
-def latency(transport, *flags):
+def seconds(transport, pattern, size, *flags):
     # The mean, as the peers report it, and not the lower median that the summary shows.
-    return lambda lab: points(lab, transport, "pingpong", "8", *flags)[0]["seconds"]["mean"]
+    return lambda lab: min(
+        p["seconds"]["mean"] for p in points(lab, transport, pattern, size, *flags)
+    )
 
 
-def best_iperf3(*flags):
-    return lambda lab: max(peers.iperf3(lab, "-l", size, *flags) for size in ("128K", "1M"))
+def best_iperf3(lab):
+    return max(peers.iperf3(lab, "-l", size) for size in ("128K", "1M"))
+
+
+def allreduce(name, transports, size):
+    theirs = {"Open MPI": (lambda lab: peers.open_mpi_allreduce(lab, size), 1.5)}
+    return Race(name, seconds(transports, "allreduce", size), theirs, is_time=True)
 
 
 RACES = [
-    Race("one TCP stream, copy", rate("tcp", "128K,1M"), {"iperf3": best_iperf3()}),
+    Race("one TCP stream, copy", rate("tcp", "128K,1M"), {"iperf3": (best_iperf3, 1.0)}),
     Race(
         "one TCP stream, zerocopy",
-        rate("tcp", "128K,1M", "--mode", "zerocopy"),
-        {"iperf3 -Z": best_iperf3("-Z")},
+        rate("tcp", "1M", "--mode", "zerocopy"),
+        {"iperf3 -Z": (lambda lab: peers.iperf3(lab, "-Z", "-l", "1M"), 1.1)},
     ),
     Race(
         "TCP latency, 8 B",
-        latency("tcp"),
+        seconds("tcp", "pingpong", 8),
         {
-            "NetPIPE": lambda lab: peers.netpipe(lab, "tcp", 8),
-            "UCX": lambda lab: peers.ucx_latency(lab, "tcp"),
+            "NetPIPE": (lambda lab: peers.netpipe(lab, "tcp", 8), 1.1),
+            "sockperf": (peers.sockperf, 1.0),
         },
         is_time=True,
     ),
     Race(
-        "shared-memory latency, 8 B",
-        latency("shm"),
-        {
-            "NetPIPE": lambda lab: peers.netpipe(lab, "vader", 8),
-            "UCX": lambda lab: peers.ucx_latency(lab, "sm"),
-        },
+        "shm latency, 8 B",
+        seconds("shm", "pingpong", 8),
+        {"UCX": (peers.ucx_latency, 1.5)},
         is_time=True,
     ),
     Race(
         "mpi-vader latency, 8 B",
-        latency("mpi-vader", *SYSTEM_MPI),
-        {"NetPIPE": lambda lab: peers.netpipe(lab, "vader", 8)},
+        seconds("mpi-vader", "pingpong", 8, *SYSTEM_MPI),
+        {"NetPIPE": (lambda lab: peers.netpipe(lab, "vader", 8), 0.91)},
         is_time=True,
-        target=0.91,
     ),
     Race(
-        "local bandwidth, 4 MiB",
+        "best of shm and cma, 4 MiB",
         rate("shm,cma", LARGE),
-        {
-            "NetPIPE": lambda lab: LARGE * 8 / peers.netpipe(lab, "vader", LARGE, "-s"),
-            "UCX": lambda lab: peers.ucx_bandwidth(lab, LARGE),
-        },
+        {"UCX": (lambda lab: peers.ucx_bandwidth(lab, LARGE), 1.3)},
     ),
+    allreduce("shm allreduce, 16 MiB", "shm", HUGE),
+    allreduce("shm allreduce, 8 B", "shm", 8),
 ]
 
 
 def run(board, args):
     with Lab(hosts=1) as lab:
-        for race in RACES:
-            if args.only in race.name:
-                _race(board, lab, race, args.pairs)
-
-
-def _race(board, lab, race, pairs):
-    runners = {"netbench": race.ours, **race.theirs}
-    figures = {name: [] for name in runners}
-    for pair in range(pairs):
-        for name in list(runners)[:: -1 if pair % 2 else 1]:
-            figures[name].append(runners[name](lab))
-    ratios = {
-        peer: [
-            theirs / ours if race.is_time else ours / theirs
-            for ours, theirs in zip(figures["netbench"], figures[peer], strict=True)
-        ]
-        for peer in race.theirs
-    }
-    best = min(ratios, key=lambda peer: statistics.median(ratios[peer]))
-    median = statistics.median(ratios[best])
-    spread = f"{min(ratios[best]):.2f} to {max(ratios[best]):.2f}"
-    board.check(
-        race.name, f"{median:.2f}× {best} ({spread})", f"{race.target}×", median >= race.target
-    )
-    write = units.duration if race.is_time else units.bit_rate
-    board.note(
-        ", ".join(f"{name} {write(statistics.median(own))}" for name, own in figures.items())
-    )
+        floors = []
+        for race in (race for race in RACES if args.only in race.name):
+            race.run(board, lab, args.pairs)
+            floors.append(peers.floors(lab, LARGE))
+    for name, own, write in zip(
+        ("a cache line between the cores", "memcpy of 4 MiB"),
+        zip(*floors, strict=True),
+        (units.duration, units.bit_rate),
+        strict=False,
+    ):
+        board.note(
+            f"floor, {name}: {write(statistics.median(own))} ({write(min(own))} to "
+            f"{write(max(own))})"
+        )

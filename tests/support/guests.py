@@ -16,7 +16,7 @@ from .lab import USERS
 KERNEL = Path(__file__).resolve().parents[2] / "build/envs/kernel"
 PYTHON = "/usr/bin/python3"
 TO_REACH_THE_FILES = ("virtio_pci", "9pnet_virtio", "9p", "overlay")
-DRIVERS = ("virtio_net", "crc32_generic", "rdma_rxe", "ib_uverbs", "bonding", "8021q")
+DRIVERS = ("virtio_net", "crc32_generic", "rdma_rxe", "ib_uverbs", "bonding")
 BOOT_SECONDS = 180
 
 INIT = """#!/bin/busybox sh
@@ -42,9 +42,12 @@ class Guest:
             lab["switch"].sh(
                 f"ip tuntap add {tap} mode tap; ip link set {tap} mtu {link.mtu} master br{n} up"
             )
+            if link.speed:
+                lab["switch"].sh(link.shaper(tap, link.speed))
             cards += ["-netdev", f"tap,id={tap},ifname={tap},script=no,downscript=no"]
             mac = f"02:00:00:00:0{n}:0{number}"
-            cards += ["-device", f"virtio-net-pci,netdev={tap},mac={mac},romfile="]
+            speed = f",speed={link.speed},duplex=full" * bool(link.speed)
+            cards += ["-device", f"virtio-net-pci,netdev={tap},mac={mac},romfile={speed}"]
         machine = [
             *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64", "-m", "1G"),
             *("-display", "none", "-no-reboot"),
@@ -84,6 +87,8 @@ class Guest:
             cp -r {keys}/ssh {home}/.ssh; chown -R {USERS[self._lab.user]} {home}
             /usr/sbin/sshd -f /dev/null -h {keys}/host_key -o StrictModes=no \
                 -o KexAlgorithms=curve25519-sha256
+            # Reading Python from this machine's disk is the slowest part of a first start.
+            {PYTHON} -c 'import concurrent.futures, hashlib, ipaddress, json, platform, subprocess'
             echo ready
             while :; do sleep 86400 & wait; done"""
 
@@ -102,15 +107,29 @@ class Guest:
         command = self.command(f"set -e; PATH=/usr/sbin:/sbin:$PATH; {script}")
         return subprocess.check_output(command, stdin=subprocess.DEVNULL, text=True, timeout=120)
 
+    def processes(self):
+        rows = (row.split(None, 2) for row in self.sh("ps -eww -o pid=,stat=,args=").splitlines())
+        return {int(pid): args for pid, state, args in rows if state[0] != "Z"}
+
 
 def boot(lab, count):
     """The lab's second link gets the RDMA device rxe0."""
     initrd = _write_initrd(lab["switch"].folder)
     with (lab["a"].folder / "hosts").open("a") as hosts:
         hosts.writelines(f"198.18.0.{100 + n} g{n}\n" for n in range(1, count + 1))
+    # A key exchange takes an emulated processor most of a second.
+    (lab["a"].home / ".ssh/config").write_text(
+        "Host g?\nControlMaster auto\nControlPath ~/.ssh/%r@%h\nControlPersist 600\n"
+    )
     guests = [Guest(lab, number, initrd) for number in range(1, count + 1)]
     for guest in guests:
         guest.wait()
+        quiet = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.DEVNULL,
+            "stderr": subprocess.DEVNULL,
+        }
+        subprocess.run(lab.command(["ssh", guest.name, "true"]), check=True, **quiet)
     return guests
 
 

@@ -9,7 +9,7 @@ from .. import units
 from ..cluster.agent import RemoteError
 from ..cluster.cluster import QUICK_SECONDS, Cluster
 from ..judge import verdicts
-from ..judge.ceilings import rdma_ceiling, tcp_ceiling
+from ..judge.ceilings import line_rate, rdma_ceiling, tcp_ceiling
 from ..plan.catalogue import TRANSPORTS
 from ..plan.options import Options
 from ..plan.series import LOCKED_BY_A_CONNECTION
@@ -112,7 +112,7 @@ class LinkTest:
         most = self.load(MOST_AUTO_STREAMS[self.link.transport]).streams
         # A bond hashes each stream to a member, so a few may well all land on the same one.
         cards = self.way.rails[0].cards(self._hosts)
-        fewest = most if any(len(host.cards_under(card)) > 1 for host, card in cards) else 1
+        fewest = most if any(line_rate(*end, streams=1) != line_rate(*end) for end in cards) else 1
         streams, best = 1, 0.0
         while streams <= most:
             trial = self._try(streams, TRIAL_SECONDS, report, lockstep)

@@ -20,10 +20,10 @@ pub(super) const DEPTH: usize = 128;
 pub(super) const LONGEST_CHAIN: usize = 32;
 /// What is asked for first is what fits four of a ConnectX's work-queue blocks.
 const INLINE_SIZES: [u32; 3] = [220, 64, 0];
-/// 4.096 µs × 2^16 for each of eight tries: a dead peer shows in about two seconds.
-const ACK_TIMEOUT: u8 = 16;
-/// As a count of "not ready" retries, it means for ever.
-const MOST_RETRIES: u8 = 7;
+/// 4.096 µs × 2^17 for each try, so that a dead peer shows in about four seconds.
+const ACK_TIMEOUT: u8 = 17;
+const RETRIES: u8 = 6;
+const FOR_EVER: u8 = 7;
 
 /// One thing to send. Only a write has a destination.
 #[derive(Clone, Copy)]
@@ -109,8 +109,8 @@ impl QueuePair {
             max_dest_rd_atomic: 1,
             min_rnr_timer: 1,
             timeout: ACK_TIMEOUT,
-            retry_cnt: MOST_RETRIES,
-            rnr_retry: MOST_RETRIES,
+            retry_cnt: RETRIES,
+            rnr_retry: FOR_EVER,
             ..Zeroable::zeroed()
         };
         // On RoCE, this is when the kernel looks up the peer's address.
@@ -247,7 +247,7 @@ fn explain(status: u32) -> Error {
         9 => "the peer refused a message as invalid, as it does when the two ends' MTUs differ",
         10 => "the peer refused access to its memory",
         11 | 16 => "the peer's card could not complete the operation",
-        12 => "the peer did not acknowledge any of eight tries: it is gone, or RDMA is blocked",
+        12 => "the peer did not acknowledge any of seven tries: it is gone, or RDMA is blocked",
         13 => "the peer was never ready to receive",
         19 => "the card failed",
         20 => "the peer's answer came too late",
