@@ -1,4 +1,4 @@
-"""RDMA against perftest, between two emulated guests. It shows that no work is wasted, not speed."""
+"""RDMA against perftest, between two emulated guests. It says nothing of a card."""
 
 import subprocess
 

@@ -1,6 +1,7 @@
 """Testing the links, for `sweep` and for `verify`: by RDMA where it works, and otherwise by TCP."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from .. import units
 from ..cluster.cluster import Cluster
@@ -61,7 +62,9 @@ class LinkTests:
             sound = _covering(sound)
             for numbers in pairs.in_rounds([both[0].way.hosts for both in sound]):
                 own = [sound[number] for number in numbers]
-                together.each(lambda both: run_both_ways(both, lambda _: None), own)
+                together.each(
+                    partial(run_both_ways, report=lambda _: None, alongside=len(own) - 1), own
+                )
             sound = [both for both in sound if not all(map(_is_sound_both_ways, both))]
         for both in sound:
             title = f"{phrases.place(both[0].way.hosts, both[0].way.interfaces)} both ways"

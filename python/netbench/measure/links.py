@@ -57,7 +57,7 @@ class LinkTest:
 
     def run_alone(self, report: Report) -> None:
         """Nothing is failed on one measurement."""
-        self.link.fault = None
+        self.link.fault, is_first = None, not self.link.trials
         try:
             try:
                 self._add_streams(report)
@@ -65,7 +65,7 @@ class LinkTest:
                 if error.fault.kind not in ("connect", "stalled", "closed"):
                     raise
                 self._add_streams(report)
-            if self.link.verdict != "pass" and self.link.reason not in verdicts.BEYOND_TRIALS:
+            if is_first and self.link.reason not in (None, *verdicts.BEYOND_TRIALS):
                 streams = (self.link.streams or 1) // len(self.way.rails)
                 self._try(streams or 1, SECOND_OPINION_SECONDS, report)
         except RemoteError as error:
@@ -150,7 +150,7 @@ class LinkTest:
         verdicts.judge(self.link, self.options.min)
 
 
-def run_both_ways(tests: Sequence[LinkTest], report: Report) -> None:
+def run_both_ways(tests: Sequence[LinkTest], report: Report, alongside: int = 0) -> None:
     """Loads a link's two directions together, and tries harder before it lets either fail."""
     enough = max(verdicts.streams_needed(test.link) for test in tests)
     for streams, seconds in ((enough, TRIAL_SECONDS), (4 * enough, SECOND_OPINION_SECONDS)):
@@ -158,6 +158,7 @@ def run_both_ways(tests: Sequence[LinkTest], report: Report) -> None:
         try:
             trials = run_trials(tests[0].cluster, [test.load(streams) for test in tests], seconds)
             for test, trial in zip(tests, trials, strict=True):
+                trial.alongside = alongside
                 test.record(trial)
         except RemoteError as error:
             for test in tests:

@@ -88,7 +88,8 @@ def congested(run: Run) -> Iterator[Finding]:
 def _held_back(run: Run, link: Link) -> float | None:
     if link.verdict != "pass" or not link.ceiling or not link.trials[0].alongside:
         return None
-    crowded = [trial for trial in link.trials if trial.alongside == link.trials[0].alongside]
+    alongside = link.trials[0].alongside
+    crowded = [one for one in link.trials if one.alongside == alongside and not one.both_ways]
     best = max(crowded, key=lambda trial: trial.bits_per_s)
     is_slow_there = best.bits_per_s < run.pass_mark * link.ceiling.bits_per_s
     return best.bits_per_s if is_slow_there and not verdicts.is_cpu_bound(best) else None

@@ -56,6 +56,8 @@ def stall(run: Run, link: Link) -> Finding | None:
     ways = _both_directions(run, link)
     # Where nothing ever gets through, there is no moment at which it stopped.
     trials = [trial for way in ways if way.reason != verdicts.NO_TRAFFIC for trial in way.trials]
+    # Beside other links a brief stall says little, and a long one is retested alone.
+    trials = [trial for trial in trials if not trial.alongside]
     in_soak = any(way.reason == verdicts.STALLED for way in ways)
     if not in_soak and any(trial.tcp.loss >= verdicts.HEAVY_LOSS for trial in trials):
         return None
