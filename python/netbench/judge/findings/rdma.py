@@ -97,7 +97,7 @@ def gid_pinned(run: Run) -> Iterator[Finding]:
                     "NCCL may time out with the wrong one, and the entries move with the "
                     "addresses.",
                     fix=f"On {host.name}, remove NCCL_IB_GID_INDEX from the environment, "
-                    "~/.nccl.conf and /etc/nccl.conf. NCCL 2.21.5 and later find the entry "
+                    "~/.nccl.conf and /etc/nccl.conf. NCCL 2.21 and later find the entry "
                     "themselves.",
                 )
 
