@@ -89,6 +89,17 @@ def test_a_killed_agent_or_controller_leaves_no_job_behind(cluster):
     slurm.assert_nothing_left(cluster)
 
 
+def test_a_node_that_is_cut_off_does_not_keep_the_job_running(cluster):
+    long = ("--transport", "shm", "--pattern", "pingpong", "--sizes", "8", "--time", "60s")
+    process = cli.start_in(cluster, "sweep", "--launcher", "slurm", "--hosts", "b,c", *long)
+    cli.wait_until(lambda: len(cli.agent_processes(cluster["b"])) >= 4)
+    cluster["switch"].sh("ip link set l0h3 nomaster")
+    os.kill(first_child(process.pid), signal.SIGINT)
+    assert cli.finish(process).status == 130
+    assert cluster["a"].sh("squeue --noheader --states RUNNING") == ""
+    assert cli.agent_processes(cluster["b"]) == []
+
+
 @pytest.fixture
 def containers(make_lab, tmp_path):
     """A lab, and a launcher that enters its hosts as `docker exec -i` enters a container."""

@@ -161,6 +161,16 @@ def test_a_missing_library_is_a_skip_that_says_what_to_install(alone):
     assert "pip install torch" in named.text
 
 
+def test_a_full_dev_shm_is_named(alone):
+    alone["a"].sh("mount -o remount,size=4k /dev/shm; echo > /dev/shm/filler")
+    flags = ("--transport", "vader,shm", "--pattern", "stream")
+    vader, shm = sweep(alone, *needs.python("system-mpi"), *flags, *BRIEF).run["series"]
+    assert ("No space left on device, in /dev/shm" in vader["reason"], shm["status"]) == (
+        True,
+        "ok",
+    )
+
+
 def test_different_mpis_are_not_mixed(make_lab):
     lab = make_lab()
     for name, environment in {"a": "system-mpi", "b": "openmpi5"}.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import importlib
 import socket
 import traceback
@@ -62,7 +63,9 @@ def serve(channel: socket.socket, workplace: Workplace) -> None:
         except (_core.CoreError, Refusal) as error:
             return failure(request["id"], *error.args)
         except OSError as error:
-            return failure(request["id"], "system", str(error))
+            is_full = error.errno == errno.ENOSPC and workplace.scratch
+            where = f", in {workplace.scratch}" if is_full else ""
+            return failure(request["id"], "system", f"{error}{where}")
         except Exception as error:
             return failure(request["id"], "crashed", f"{error!r}\n{traceback.format_exc()}")
 

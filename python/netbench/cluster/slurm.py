@@ -25,7 +25,8 @@ from .switchboard import Switchboard
 QUEUE_SECONDS = 20
 ASKING_SECONDS = 15
 # Slurm kills all that a task leaves, so a killed agent's files are given time to be removed.
-TASK = 'echo "netbench on $SLURMD_NODENAME"; /bin/sh 2>&1 || sleep 1'
+TASK = 'echo "step $SLURM_JOB_ID.$SLURM_STEP_ID on $SLURMD_NODENAME"; /bin/sh 2>&1 || sleep 1'
+TASK_BEGAN = re.compile(r"step (\d+\.\d+) on (\S+)")
 FAILED_LAUNCH = re.compile(r"Task launch for \S+ failed on node (\S+): (.*)")
 UNUSABLE_STATE = re.compile(r"down|drain|fail|maint|inval|\*")
 
@@ -62,10 +63,7 @@ class Slurm(Launcher):
     def end(self, deadline: float) -> None:
         self.started()
         for step in self._steps:
-            # SIGKILL would leave the step running, and the nodes allocated.
-            if not step.srun.ends_by(deadline - 1):
-                step.srun.kill(signal.SIGTERM)
-            step.srun.end(deadline + 1)
+            step.end(deadline)
 
     def _run(self, nodes: dict[str, Agent], script: bytes) -> None:
         """One dead node fails a whole launch, which is then repeated without it."""
@@ -91,6 +89,7 @@ class Step:
     def __init__(self, nodes: dict[str, Agent], script: bytes) -> None:
         self._nodes, self._script = nodes, script
         self._tasks: dict[bytes, Agent] = {}
+        self._id: str | None = None
         self.last_complaint = "srun ended without a word"
         self.srun = Child(command(list(nodes)), self._hear_srun)
 
@@ -104,13 +103,23 @@ class Step:
         self.srun.hear_out()
         self.srun.channel.close()
 
+    def end(self, deadline: float) -> None:
+        """srun waits for a node that is cut off, and killing it would leave the job running."""
+        if not self.srun.ends_by(deadline - 1):
+            if self._id:
+                own = self._id if allocated_nodes() else self._id.partition(".")[0]
+                with contextlib.suppress(NetbenchError):
+                    _ask("scancel", own, seconds=2)
+            self.srun.kill(signal.SIGTERM)
+        self.srun.end(deadline + 1)
+
     def _hear_task(self, line: bytes) -> None:
         label, _, text = line.lstrip().partition(b": ")
         word, detail = marked(text)
         agent = self._tasks.get(label)
-        node = text.decode(errors="replace").strip().removeprefix("netbench on ")
-        if not agent and node in self._nodes:
-            self._tasks[label] = self._nodes[node]
+        began = TASK_BEGAN.match(text.decode(errors="replace"))
+        if not agent and began and began[2] in self._nodes:
+            self._id, self._tasks[label] = began[1], self._nodes[began[2]]
             # No sooner, since a launch that failed would take the agents with it.
             if self.has_begun:
                 self.srun.channel.send(self._script)
@@ -167,8 +176,8 @@ def _lose_unusable(nodes: dict[str, Agent]) -> None:
             agent.lose("slurm", f"Slurm has it as {states[name].replace('*', ', not responding')}")
 
 
-def _ask(*command: str) -> str:
-    problem = f"it did not answer in {ASKING_SECONDS} s"
+def _ask(*command: str, seconds: int = ASKING_SECONDS) -> str:
+    problem = f"it did not answer in {seconds} s"
     with contextlib.suppress(subprocess.TimeoutExpired):
         try:
             done = subprocess.run(
@@ -177,7 +186,7 @@ def _ask(*command: str) -> str:
                 capture_output=True,
                 text=True,
                 errors="replace",
-                timeout=ASKING_SECONDS,
+                timeout=seconds,
             )
         except OSError as error:
             problem = str(error.strerror)
