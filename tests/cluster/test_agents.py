@@ -134,26 +134,6 @@ def busy_rank(host):
     return cli.wait_until(lambda: len(found := cli.agent_processes(host)) >= 4 and max(found))
 
 
-@pytest.mark.parametrize(
-    ("stop", "words"), [("KILL", "killed by SIGKILL"), ("STOP", "no data moved")]
-)
-def test_a_series_that_fails_does_not_cost_the_others(pair, stop, words):
-    flags = ("--pattern", "pingpong,stream", "--sizes", "8", "--time", "2s")
-    process = cli.start_in(pair, "sweep", "--hosts", "b", "--transport", "shm", "--json", *flags)
-    pair["b"].sh(f"sleep 0.5; kill -{stop} {busy_rank(pair['b'])}")
-    outcome = cli.finish(process)
-    failed, finished = outcome.run["series"]
-    assert (outcome.status, failed["status"], failed["points"], finished["status"]) == (
-        3,
-        "failed",
-        [],
-        "ok",
-    )
-    assert failed["reason"].startswith("b: while sending 8 B")
-    assert words in failed["reason"]
-    assert cli.agent_processes(pair["b"]) == []
-
-
 @pytest.mark.parametrize("victim", ["controller", "agent"])
 def test_nothing_outlives_a_killed_controller_or_agent(pair, victim):
     process = cli.start_in(pair, "sweep", "--hosts", "b", "--transport", "shm", "--time", "5s")

@@ -200,6 +200,7 @@ class Theatre:
         expected = ["ok", *([survivable.status] if survivable else [])]
         expected += [] if is_cut_short else ["failed"]
         assert [series["status"] for series in runs[-1]["series"][: len(expected)]] == expected
+        assert all(bool(one["points"]) == (one["status"] == "ok") for one in runs[-1]["series"])
         assert (runs[-1]["status"] == "interrupted") == is_cut_short
 
 

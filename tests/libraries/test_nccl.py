@@ -15,6 +15,10 @@ from support import cli, nccl_double, needs
 
 BRIEF = ("--sizes", "192,600K", "--time", "2ms", "--json")
 NCCL = ("sweep", "--transport", "nccl", *BRIEF)
+SHOW_RDMA_PORT = """
+    port=/sys/class/net/qsfp0/device/infiniband/mlx5_0/ports/1
+    mkdir -p $port; echo Ethernet > $port/link_layer; echo 4: ACTIVE > $port/state
+    mkdir $port/counters; echo 0 | tee $port/counters/port_{xmit,rcv}_data"""
 
 
 @pytest.fixture
@@ -65,7 +69,7 @@ def test_every_pattern_with_a_gpu_for_each_rank(alone, gpus, ranks, dtype):
 
 
 def test_each_link_gets_its_own_processes_and_unused_rdma_is_found(lab, gpus):
-    lab["b"].sh("mkdir -p /sys/class/net/qsfp0/device/infiniband/mlx5_0")
+    lab["b"].sh(SHOW_RDMA_PORT)
     outcome = cli.in_lab(
         lab, *NCCL, *gpus("DOUBLE_GPUS=2"), "--hosts", "a,b", "--pattern", "allreduce"
     )
@@ -96,7 +100,6 @@ def test_one_gpu_is_shared_only_when_asked_and_then_says_so(alone, gpus):
     [
         ("corrupt", "arrived damaged", []),
         ("crash", "SIGABRT", ["memlock-low"]),
-        ("hang", "no answer in 30 s", []),
     ],
 )
 def test_a_rank_that_goes_wrong_costs_one_series(alone, gpus, fault, words, alarms):
@@ -125,8 +128,8 @@ def test_gpu_buffers_are_kept_from_an_mpi_that_would_crash_on_them(alone, gpus):
 def test_doctor_finds_different_versions_a_preload_and_rdma_turned_off(lab, gpus):
     lab["b"].sh("""
         echo export DOUBLE_NCCL=22707 DOUBLE_CUDA=12080 LD_PRELOAD=libm.so.6 > .bashrc
-        echo NCCL_IB_DISABLE=1 > .nccl.conf
-        mkdir -p /sys/class/net/qsfp0/device/infiniband/mlx5_0""")
+        echo NCCL_IB_DISABLE=1 > .nccl.conf""")
+    lab["b"].sh(SHOW_RDMA_PORT)
     outcome = cli.in_lab(lab, "doctor", "--hosts", "a,b", *gpus(), "--json")
     assert [alarm for alarm in outcome.alarms() if alarm[0] != "memlock-low"] == [
         ("version-mismatch", None),

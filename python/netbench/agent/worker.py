@@ -26,7 +26,7 @@ ROLES = {
     "torch": ("drivers.pytorch", "TorchRank"),
 }
 # These load no library, and are taken again and again. The others are imported by their workers.
-LIGHT_ROLES = ("surveyor", "tcp", "shm")
+LIGHT_ROLES = ("surveyor", "flow", "tcp", "rdma", "shm", "cma")
 
 
 class Workplace(NamedTuple):

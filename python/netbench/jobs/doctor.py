@@ -26,6 +26,7 @@ def run(recording: Recording, progress: Progress) -> None:
         record.not_checked += libraries.try_cma(cluster)
         libraries.probe(cluster, ("mpi", "nccl", "torch"), with_gpus=True)
         if len(cluster.hosts) < 2:
+            survey.record_losses(recording, cluster)
             return
         if cluster.local:
             record.not_checked.append(
@@ -37,4 +38,5 @@ def run(recording: Recording, progress: Progress) -> None:
         else:
             record.not_checked.append("ssh between the hosts: they are not reached by ssh")
         survey.find_links(recording, cluster, progress)
+        survey.record_losses(recording, cluster)
         record.settings = settings.for_hosts(record)

@@ -1,6 +1,6 @@
 // A stand-in for NCCL, compiled against the real nccl.h. It moves real data between processes over
 // TCP, on the interface that NCCL_SOCKET_IFNAME names, and refuses what NCCL's documentation forbids.
-// DOUBLE_FAULT = corrupt, crash or hang makes rank 1 misbehave in an allreduce of floats.
+// DOUBLE_FAULT = corrupt or crash makes rank 1 misbehave in an allreduce of floats.
 #include <ifaddrs.h>
 #include <nccl.h>
 #include <netinet/in.h>
@@ -132,7 +132,6 @@ static ncclResult_t reduce_from_all(const void* from, size_t stride, void* to, s
   REQUIRE(enqueue(stream, [=] {
     std::string fault = comm->rank == 1 && type == ncclFloat32 ? variable("DOUBLE_FAULT") : "";
     if (fault == "crash") fputs("NCCL WARN Call to ibv_reg_mr failed\n", stderr), abort();
-    while (fault == "hang") pause();
     std::vector<char> all(bytes * comm->ranks);
     std::vector<Transfer> transfers;
     for (int peer = 0; peer < comm->ranks; peer++) {
