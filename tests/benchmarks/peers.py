@@ -11,13 +11,15 @@ from pathlib import Path
 
 FIRST, SECOND = sorted(os.sched_getaffinity(0))[:2]
 PORT = 13337
+# sockperf cannot listen again on a port that it has just used.
+_FRESH_PORTS = itertools.count(PORT + 1)
 
 
-def _client_of(lab, server, client):
+def _client_of(lab, server, client, port=PORT):
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(lab.command(["timeout", 60, *server]), **quiet):
         for _ in range(100):
-            if lab["a"].sh(f"ss -Hltn sport = {PORT}"):
+            if lab["a"].sh(f"ss -Hltn sport = {port}"):
                 break
             time.sleep(0.02)
         return subprocess.check_output(lab.command(["timeout", 60, *client]), text=True)
@@ -56,11 +58,15 @@ def ucx_bandwidth(lab, size):
 
 def sockperf(lab):
     """Both ends spin on non-blocking sockets."""
-    shared = ["--tcp", "-i", "127.0.0.1", "-p", PORT, "--nonblocked"]
+    port = next(_FRESH_PORTS)
+    shared = ["--tcp", "-i", "127.0.0.1", "-p", port, "--nonblocked"]
     server = ["taskset", "-c", SECOND, "timeout", 4, "sockperf", "server", *shared]
     # Its smallest message is 14 bytes.
     client = ["taskset", "-c", FIRST, "sockperf", "ping-pong", *shared, "-m", 14, "-t", 1]
-    return float(re.search(r"avg-latency=([\d.]+)", _client_of(lab, server, client))[1]) / 1e6
+    return (
+        float(re.search(r"Latency is ([\d.]+) usec", _client_of(lab, server, client, port))[1])
+        / 1e6
+    )
 
 
 def _mpirun(lab, program, btl, **more):

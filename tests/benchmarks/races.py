@@ -73,7 +73,7 @@ RACES = [
         rate("shm,cma", LARGE),
         {"UCX": (lambda lab: peers.ucx_bandwidth(lab, LARGE), 1.3)},
     ),
-    allreduce("shm allreduce, 16 MiB", "shm", HUGE),
+    allreduce("best of shm and cma, allreduce, 16 MiB", "shm,cma", HUGE),
     allreduce("shm allreduce, 8 B", "shm", 8),
 ]
 

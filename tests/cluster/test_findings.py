@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from support import cli, forbid_cma, needs
-from support.lab import DOCKER0
+from support.lab import DOCKER0, SHOW_RDMA_PORT
 
 HOSTS = ("--hosts", "a,b", "--json")
 FAST = ("--iface", "qsfp0")
@@ -298,10 +298,8 @@ def test_memlock_low(lab):
     lab["b"].sh("echo ulimit -l 64 > .bashrc")
     without_rdma = doctor(lab)
     assert (without_rdma.alarms(), without_rdma.finding("memlock-low")["host"]) == ([], "b")
-    lab["b"].sh(f"mkdir -p {CARD}/device/infiniband/mlx5_0")
-    outcome = doctor(lab)
-    assert "64 KiB" in assert_only(outcome, "memlock-low", "b", 0)["evidence"]
-    assert outcome.run["settings"]["b"]["NCCL_IB_HCA"] == "=mlx5_0"
+    lab["b"].sh(SHOW_RDMA_PORT)
+    assert "64 KiB" in assert_only(doctor(lab), "memlock-low", "b", 0)["evidence"]
 
 
 def soak_through(lab, disturbance, seconds=6):

@@ -12,13 +12,10 @@ import pytest
 from netbench.agent.drivers.nccl import nccl_details
 from netbench.plan.catalogue import PATTERNS
 from support import cli, nccl_double, needs
+from support.lab import SHOW_RDMA_PORT
 
 BRIEF = ("--sizes", "192,600K", "--time", "2ms", "--json")
 NCCL = ("sweep", "--transport", "nccl", *BRIEF)
-SHOW_RDMA_PORT = """
-    port=/sys/class/net/qsfp0/device/infiniband/mlx5_0/ports/1
-    mkdir -p $port; echo Ethernet > $port/link_layer; echo 4: ACTIVE > $port/state
-    mkdir $port/counters; echo 0 | tee $port/counters/port_{xmit,rcv}_data"""
 
 
 @pytest.fixture

@@ -38,6 +38,11 @@ LIVE_FILES = (
 )
 LIVE_STATISTICS = ("rx_bytes", "tx_bytes", "rx_crc_errors", "rx_missed_errors")
 DOCKER0 = "ip link add docker0 up type bridge; ip addr add 172.17.0.1/16 dev docker0"
+# A device that sysfs shows on qsfp0, and that cannot be opened.
+SHOW_RDMA_PORT = """
+    port=/sys/class/net/qsfp0/device/infiniband/mlx5_0/ports/1
+    mkdir -p $port; echo Ethernet > $port/link_layer; echo 4: ACTIVE > $port/state
+    mkdir $port/counters; echo 0 | tee $port/counters/port_{xmit,rcv}_data"""
 NAMES = [first + last for first in ("", "a", "b") for last in string.ascii_lowercase]
 USERS = {"root": 0, "ordinary": 4242}
 

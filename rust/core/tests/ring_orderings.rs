@@ -4,6 +4,7 @@
 #![cfg(target_arch = "x86_64")]
 
 #[path = "../src/transport/shm/ring.rs"]
+#[expect(dead_code)]
 mod ring;
 
 use std::array::from_fn;
@@ -27,11 +28,12 @@ mod cells {
     pub const INLINE: usize = 1;
     pub const BULK: usize = 6;
     pub const FRAGMENT: usize = 3;
+    pub const FIRST_FRAGMENT: usize = FRAGMENT;
     pub const CACHE_LINE: usize = 1;
 
     pub type Byte = loom::cell::Cell<u8>;
 
-    pub unsafe fn copy_in(cells: &[Byte], data: &[u8]) {
+    pub unsafe fn copy_in(cells: &[Byte], data: &[u8], _in_a_stream: bool) {
         cells.iter().zip(data).for_each(|(cell, &byte)| cell.set(byte));
     }
 

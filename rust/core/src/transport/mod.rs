@@ -66,6 +66,10 @@ pub trait Link: Send + Sized + 'static {
     const SEGMENT: usize;
     /// Terms are received in pieces this large, to be added while they are still in the cache.
     const SUM_PIECE: usize = 128 << 10;
+    /// Whether adding bytes up costs the processor far less than receiving them.
+    const ADDS_ARE_CHEAP: bool = true;
+    /// With both directions loaded, how many messages a rank turns to before it reads again.
+    const SENDS_PER_TURN: u64 = 1;
     /// How long a stream's receiver lets data gather once it has caught up. Where each read has a
     /// cost to the sender, fewer and larger reads are faster.
     const GATHER: Duration = Duration::ZERO;

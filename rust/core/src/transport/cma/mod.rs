@@ -128,6 +128,8 @@ impl CmaLink {
 impl Link for CmaLink {
     const SPINS: u32 = 10_000;
     const SEGMENT: usize = 256 << 10;
+    /// One to see finished and the next to offer, so that both ranks read at the same time.
+    const SENDS_PER_TURN: u64 = 2;
 
     /// Returns 0 until the peer has the bytes, so one message is in flight at a time.
     fn try_send(&mut self, data: &[u8]) -> Result<usize> {
@@ -155,7 +157,8 @@ impl Link for CmaLink {
         let len = offer.len.load(Relaxed);
         let address = offer.address.load(Relaxed) + self.taken;
         let count = buffer.len().min(len - self.taken);
-        if count < SHARED_COPY {
+        // A peer that has an offer of ours to read has no time to help.
+        if count < SHARED_COPY || self.pending.is_some() {
             self.peer.read(address, &mut buffer[..count])?;
         } else {
             self.read_with_help(address, &mut buffer[..count])?;

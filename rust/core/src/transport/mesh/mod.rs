@@ -104,13 +104,13 @@ impl<L: Link> Communicator for Mesh<L> {
             let mut received = 0;
             while received < bytes {
                 let mut sent = 0;
-                if *unsent > 0 {
-                    sent = link.try_send(&source[self.partly_sent..])?;
-                    self.partly_sent += sent;
-                    if self.partly_sent == bytes {
-                        self.partly_sent = 0;
-                        *unsent -= 1;
+                for _ in 0..L::SENDS_PER_TURN.min(*unsent) {
+                    let count = link.try_send(&source[self.partly_sent..])?;
+                    (sent, self.partly_sent) = (sent + count, self.partly_sent + count);
+                    if self.partly_sent < bytes {
+                        break;
                     }
+                    (self.partly_sent, *unsent) = (0, *unsent - 1);
                 }
                 let arrived = link.try_recv(&mut sink[received..])?;
                 received += arrived;

@@ -50,6 +50,11 @@ pub(super) fn allreduce<L: Link>(
     dtype: Dtype,
 ) -> Result<()> {
     let Place { rank, ranks } = links.place;
+    if ranks == 2 && L::ADDS_ARE_CHEAP {
+        // Swapping whole buffers moves as many bytes as the ring, and nothing waits for a sum.
+        let swap = Tour { first: rank, steps: 1, summing_steps: 1, dtype };
+        return swap.run(links, source, sink, |_| 0..source.len());
+    }
     let tour = Tour { first: rank, steps: 2 * (ranks - 1), summing_steps: ranks - 1, dtype };
     let block = L::SEGMENT * ranks;
     for (source, sink) in source.chunks(block).zip(sink.chunks_mut(block)) {

@@ -254,6 +254,7 @@ impl Link for RdmaLink {
     const SPINS: u32 = 20_000;
     const SEGMENT: usize = 4 << 20;
     const SUM_PIECE: usize = Self::SEGMENT;
+    const ADDS_ARE_CHEAP: bool = false;
 
     #[inline]
     fn try_send(&mut self, data: &[u8]) -> Result<usize> {

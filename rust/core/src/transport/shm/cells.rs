@@ -9,6 +9,8 @@ pub const INLINE: usize = 56;
 pub const BULK: usize = 512 << 10;
 /// Small enough that the consumer copies out while the producer is still copying in.
 pub const FRAGMENT: usize = 16 << 10;
+/// A message that the peer may be waiting for starts with less, and through the cache.
+pub const FIRST_FRAGMENT: usize = 4 << 10;
 pub const CACHE_LINE: usize = 64;
 
 pub type Byte = UnsafeCell<u8>;
@@ -18,10 +20,18 @@ pub type Byte = UnsafeCell<u8>;
 /// # Safety
 /// Nobody else may read or write `cells` meanwhile.
 #[inline]
-pub unsafe fn copy_in(cells: &[Byte], data: &[u8]) {
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub unsafe fn copy_in(cells: &[Byte], data: &[u8], in_a_stream: bool) {
     let data = &data[..cells.len()];
+    let target = UnsafeCell::raw_get(cells.as_ptr());
     // SAFETY: both have that length, and cells may be written through a shared reference.
-    unsafe { copy_nonoverlapping(data.as_ptr(), UnsafeCell::raw_get(cells.as_ptr()), data.len()) };
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        let done = if in_a_stream { super::past_cache::copy(data, target) } else { 0 };
+        #[cfg(not(target_arch = "x86_64"))]
+        let done = 0;
+        copy_nonoverlapping(data[done..].as_ptr(), target.add(done), data.len() - done);
+    }
 }
 
 /// Copies `cells` to the start of `buffer`.

@@ -1,6 +1,8 @@
 //! Copy-in, copy-out through a ring each way in memory that the ranks share.
 
 mod cells;
+#[cfg(target_arch = "x86_64")]
+mod past_cache;
 mod ring;
 mod segment;
 
@@ -40,7 +42,11 @@ impl Link for ShmLink {
 
     #[inline]
     fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
-        Ok(self.incoming.pop(buffer))
+        let count = self.incoming.pop(buffer);
+        if count > 0 {
+            self.outgoing.note_answer();
+        }
+        Ok(count)
     }
 
     fn sleep(_: Option<&Self>, _: Option<&Self>, idle: Duration) -> Result<()> {
@@ -51,7 +57,7 @@ impl Link for ShmLink {
 
 #[cfg(test)]
 mod tests {
-    use super::cells::{BULK, FRAGMENT, SLOTS};
+    use super::cells::{BULK, FIRST_FRAGMENT, SLOTS};
     use super::*;
     use crate::data::payload::{Key, check, fill};
 
@@ -62,7 +68,7 @@ mod tests {
 
     #[test]
     fn a_full_ring_refuses_more_until_a_fragment_is_taken() {
-        for (len, fits) in [(8, SLOTS as usize), (FRAGMENT, BULK / FRAGMENT)] {
+        for (len, fits) in [(8, SLOTS as usize), (FIRST_FRAGMENT, BULK / FIRST_FRAGMENT)] {
             let (mut producer, mut consumer) = ring();
             let mut data = vec![1; len];
             let accepted = (0..10_000).take_while(|_| producer.push(&data) > 0).count();

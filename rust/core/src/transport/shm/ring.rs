@@ -6,7 +6,9 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::cells::{AtomicU64, BULK, Byte, CACHE_LINE, FRAGMENT, INLINE, SLOTS, copy_in, copy_out};
+use super::cells::{
+    AtomicU64, BULK, Byte, CACHE_LINE, FIRST_FRAGMENT, FRAGMENT, INLINE, SLOTS, copy_in, copy_out,
+};
 use super::{Shareable, Shared};
 
 #[repr(C, align(64))]
@@ -85,17 +87,26 @@ pub(super) struct Producer {
     at: Position,
     /// Read again only when the ring looks full, since reading it takes the consumer's line away.
     freed: Position,
+    /// Whether the consumer has earlier bytes to work on, of this message or of one before it.
+    in_a_stream: bool,
+    in_a_message: bool,
 }
 
 impl Producer {
     pub fn new(ring: Shared<Ring>) -> Self {
-        Self { ring, at: Position::default(), freed: Position::default() }
+        Self {
+            ring,
+            at: Position::default(),
+            freed: Position::default(),
+            in_a_stream: false,
+            in_a_message: false,
+        }
     }
 
     /// Copies in one fragment of `data`, and returns its length: 0 if the ring is full.
     #[inline]
     pub fn push(&mut self, data: &[u8]) -> usize {
-        let len = data.len().min(FRAGMENT);
+        let len = data.len().min(if self.in_a_stream { FRAGMENT } else { FIRST_FRAGMENT });
         let next = self.at.after(len);
         if !self.has_room_until(next) {
             self.freed = Position {
@@ -108,11 +119,17 @@ impl Producer {
         }
         // SAFETY: the consumer has released these bytes, and does not read them again until it
         // sees the header below.
-        unsafe { copy_in(self.ring.bytes(self.at, len), data) };
+        unsafe { copy_in(self.ring.bytes(self.at, len), data, self.in_a_stream) };
         let header = u64::from(self.at.next_number()) << 32 | len as u64;
         self.ring.slot(self.at).header.store(header, Release);
-        self.at = next;
+        (self.at, self.in_a_stream, self.in_a_message) = (next, true, len < data.len());
         len
+    }
+
+    /// Something has come back, so the consumer may be waiting for the next message.
+    #[inline]
+    pub fn note_answer(&mut self) {
+        self.in_a_stream = self.in_a_message;
     }
 
     #[inline]

@@ -3,12 +3,14 @@
 mod connect;
 mod info;
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind};
 use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+// These skip the C library, whose cancellation points cost a ping-pong about 1%.
+use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 pub use connect::{Listener, Token};
 pub use info::{TcpInfo, TcpProbe};
@@ -58,7 +60,7 @@ impl TcpLink {
                 rustix::fs::sendfile(&self.socket, &source.file, Some(&mut offset), data.len());
             return Ok(sent?);
         }
-        (&*self.socket).write(data)
+        Ok(send(&self.socket, data, SendFlags::empty())?)
     }
 }
 
@@ -91,7 +93,8 @@ impl Link for TcpLink {
 
     #[inline]
     fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
-        moved((&*self.socket).read(buffer), "receive")
+        let outcome = recv(&self.socket, buffer, RecvFlags::empty());
+        moved(outcome.map(|(count, _)| count).map_err(Into::into), "receive")
     }
 
     fn sleep(reader: Option<&Self>, writer: Option<&Self>, _idle: Duration) -> Result<()> {
