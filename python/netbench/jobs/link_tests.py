@@ -20,9 +20,6 @@ from .recording import Recording
 # A link's two directions.
 Both = list[LinkTest]
 
-# A failing port's module says the same to each of its many partners.
-MOST_LINKS_INSPECTED = 8
-
 
 class LinkTests:
     def __init__(
@@ -74,12 +71,17 @@ class LinkTests:
         self._progress.done(f"both ways at once: {outcome}")
 
     def inspect_failures(self) -> None:
+        """A slow host's many links have its port in common, and the best measured speaks for it."""
         run = self._recording.run
+        inspected: set[tuple[str, str]] = set()
         failed = [
-            b for b in self.links if any(t.link.verdict == "fail" and t.link.trials for t in b)
+            t for both in self.links for t in both if t.link.verdict == "fail" and t.link.trials
         ]
-        for both in failed[:MOST_LINKS_INSPECTED]:
-            run.not_checked += [one for one in read_modules(both) if one not in run.not_checked]
+        partners = {test: both for both in self.links for test in both}
+        for test in sorted(failed, key=lambda test: -len(test.link.trials)):
+            if inspected.isdisjoint(test.way.ports):
+                inspected.update(test.way.ports)
+                run.not_checked += read_modules(partners[test])
 
     def _choose(self, trunk: Trunk) -> Both | None:
         options, hosts = self._recording.options, list(map(self._cluster.host, trunk.hosts))
