@@ -29,9 +29,10 @@ def make_lab():
 
 
 @pytest.fixture
-def lab(make_lab):
+def lab(make_lab, request):
     """Two hosts, with a fast link beside the management link."""
-    return make_lab("qsfp0,speed=2500,mtu=9000")
+    user = "ordinary" if request.node.get_closest_marker("ordinary") else "root"
+    return make_lab("qsfp0,speed=2500,mtu=9000", user=user)
 
 
 @pytest.fixture(scope="session")

@@ -1,43 +1,14 @@
-"""Each fault, staged for real. Everything here runs as an ordinary user."""
+"""Faults of the set-up, staged for real."""
 
-import time
 from xml.etree import ElementTree
 
 import pytest
 
 from support import cli, forbid_cma, needs
+from support.findings import FAST, assert_only, doctor, firewall, verify
 from support.lab import DOCKER0, SHOW_RDMA_PORT
 
-HOSTS = ("--hosts", "a,b", "--json")
-FAST = ("--iface", "qsfp0")
-CARD = "/sys/class/net/qsfp0"
-
-
-@pytest.fixture
-def lab(make_lab):
-    return make_lab("qsfp0,speed=2500,mtu=9000", user="ordinary")
-
-
-def verify(lab, *flags):
-    return cli.in_lab(lab, "verify", *HOSTS, *flags)
-
-
-def doctor(lab, *flags, **options):
-    return cli.in_lab(lab, "doctor", *HOSTS, *flags, **options)
-
-
-def firewall(host, rule, hook="input"):
-    chain = f"chain {hook} {{ type filter hook {hook} priority 0; {rule}; }}"
-    host.sh(f"{needs.program('nft')} 'table inet staged {{ {chain}; }}'")
-
-
-def limit(lab, port, megabits):
-    lab["switch"].sh(lab.links[1].shaper(port, megabits))
-
-
-def assert_only(outcome, code, host, status):
-    assert (outcome.alarms(), outcome.status) == ([(code, host)], status), outcome.stderr
-    return outcome.finding(code)
+pytestmark = pytest.mark.ordinary
 
 
 def test_a_healthy_lab_passes_with_no_alarm(lab):
@@ -177,113 +148,6 @@ def test_name_is_loopback(lab):
     assert_only(doctor(lab), "name-is-loopback", "b", 0)
 
 
-def test_slow_link(make_lab):
-    lab = make_lab("qsfp0,speed=2500,carries=2125,mtu=9000", user="ordinary")
-    outcome = verify(lab, *FAST, "--junit", "ci.xml")
-    assert (
-        "Ruled out: the ports' speed, PCIe, the MTU"
-        in assert_only(outcome, "slow-link", None, 1)["evidence"]
-    )
-    assert all("needs root" in unchecked for unchecked in outcome.run["not_checked"])
-    assert len(outcome.run["not_checked"]) == 2
-    assert ElementTree.parse(lab["a"].home / "ci.xml").getroot().get("failures") == "3"
-    assert verify(lab, *FAST, "--min", "70%", "--junit", "ci.xml").status == 0
-
-
-def test_slow_one_way_is_found_by_a_sweep_too(lab):
-    limit(lab, "l1h1", 500)
-    assert_only(verify(lab, *FAST), "slow-one-way", "b", 1)
-    assert_only(
-        cli.in_lab(lab, "sweep", *HOSTS, *FAST, "--transport", "tcp", *cli.SMALL),
-        "slow-one-way",
-        "b",
-        0,
-    )
-
-
-def test_slow_only_when_both_directions_are_loaded(make_lab):
-    lab = make_lab("qsfp0,speed=500", user="ordinary")
-    # Both ports' traffic goes through one shaped device, as on a half-duplex link.
-    lab["switch"].sh(f"""
-        ip link add half up type ifb; {lab.links[1].shaper("half", 500)}
-        for port in l1h1 l1h2; do
-            tc qdisc add dev $port ingress
-            tc filter add dev $port ingress u32 match u32 0 0 action mirred egress redirect dev half
-        done""")
-    assert (
-        "both directions are loaded"
-        in assert_only(verify(lab, *FAST), "slow-link", None, 1)["evidence"]
-    )
-
-
-def test_under_negotiated(lab):
-    lab["b"].sh(f"echo 1000 > {CARD}/speed")
-    assert (
-        "a's qsfp0 at 2.5 Gb/s"
-        in assert_only(verify(lab, *FAST), "under-negotiated", "b", 1)["evidence"]
-    )
-    expected = doctor(lab, "--expect", "qsfp0=10G")
-    assert expected.alarms() == [("under-negotiated", "a"), ("under-negotiated", "b")]
-
-
-def test_pcie_downgraded(lab):
-    lab["b"].sh(f"echo 1 > {CARD}/device/current_link_width")
-    assert_only(doctor(lab), "pcie-downgraded", "b", 0)
-    lab["b"].sh(f"echo 2.5 GT/s PCIe > {CARD}/device/current_link_speed")
-    limit(lab, "l1h2", 1800)
-    assert "2.5 GT/s x1" in assert_only(verify(lab, *FAST), "pcie-downgraded", "b", 1)["evidence"]
-
-
-def test_packet_loss(lab):
-    # Without this a veth carries, and the firewall drops, 64 KiB at a time.
-    lab["a"].sh("ip link set qsfp0 gso_max_segs 1")
-    firewall(
-        lab["b"],
-        "iifname qsfp0 meta length > 1000 meta l4proto tcp numgen random mod 100 < 20 drop",
-    )
-    assert_only(verify(lab, *FAST), "packet-loss", "b", 1)
-
-
-def test_cable_errors(lab):
-    counter = f"{CARD}/statistics/rx_crc_errors"
-    lab["b"].sh(f"""
-        rm {counter}; echo 0 > {counter}
-        for n in $(seq 600); do echo $n > crc; mv crc {counter}; sleep 0.1; done &>/dev/null &""")
-    limit(lab, "l1h2", 1000)
-    outcome = verify(lab, *FAST)
-    assert "rx_crc_errors by" in assert_only(outcome, "cable-errors", "b", 1)["evidence"]
-
-
-def test_cpu_bound(make_lab):
-    outcome = verify(
-        make_lab("qsfp0,speed=200000,mtu=9000", user="ordinary"), *FAST, "--expect", "200G"
-    )
-    assert ({code for code, _ in outcome.alarms()}, outcome.status) == ({"cpu-bound"}, 3), (
-        outcome.stderr
-    )
-    assert outcome.finding("cpu-bound")["host"] in ("a", "b")
-
-
-def test_window_limited(make_lab):
-    lab = make_lab("qsfp0,speed=10000", user="ordinary")
-    lab["b"].sh("echo 4096 4096 4096 > /proc/sys/net/ipv4/tcp_rmem")
-    outcome = verify(lab, *FAST)
-    assert outcome.alarms()[0] == ("window-limited", "b"), outcome.stderr
-    assert outcome.status != 0
-
-
-def test_link_busy(lab):
-    iperf3 = needs.program("iperf3")
-    lab["b"].sh(f"{iperf3} -s -1 -B 198.18.1.2 >/dev/null 2>&1 & sleep 0.3")
-    lab["a"].sh(f"{iperf3} -c 198.18.1.2 -t 60 >/dev/null 2>&1 & sleep 0.5")
-    outcome = verify(lab, *FAST)
-    assert (outcome.alarms()[0], outcome.status) == (("link-busy", "a"), 3), outcome.stderr
-
-
-def test_above_ceiling(lab):
-    assert_only(verify(lab, *FAST, "--expect", "1G"), "above-ceiling", None, 3)
-
-
 def test_cma_denied(lab):
     wrapper = forbid_cma.WRAPPER
     assert "seccomp" in assert_only(doctor(lab, wrapper=wrapper), "cma-denied", "a", 0)["evidence"]
@@ -300,62 +164,3 @@ def test_memlock_low(lab):
     assert (without_rdma.alarms(), without_rdma.finding("memlock-low")["host"]) == ([], "b")
     lab["b"].sh(SHOW_RDMA_PORT)
     assert "64 KiB" in assert_only(doctor(lab), "memlock-low", "b", 0)["evidence"]
-
-
-def soak_through(lab, disturbance, seconds=6):
-    """Runs the disturbance two seconds into a soak, and returns when it began."""
-    process = cli.start_in(lab, "verify", *HOSTS, *FAST, "--duration", f"{seconds}s")
-    while "both ways" not in (line := process.stderr.readline()):
-        assert line
-    time.sleep(2)
-    began = time.time()
-    disturbance()
-    return cli.finish(process), began
-
-
-def events(outcome, kind):
-    soaks = (link["trials"][-1] for link in outcome.run["links"])
-    return [event for soak in soaks for event in soak["events"] if event["kind"] == kind]
-
-
-def test_a_clean_soak_clears_the_network(lab, open_report):
-    outcome, _ = soak_through(lab, lambda: None, seconds=3)
-    assert (outcome.status, outcome.alarms()) == (0, [])
-    assert "the network was not to blame" in outcome.text
-    assert all(
-        len(link["trials"][-1]["timeline"]["bits_per_s"]) == 3 for link in outcome.run["links"]
-    )
-    page = open_report(next(lab["a"].home.glob("results/*.html")))
-    assert page.locator(".plot .scatterlayer .trace").count() == 2
-
-
-def test_link_flap(lab):
-    outcome, began = soak_through(
-        lab, lambda: lab["switch"].sh("ip link set l1h2 down; sleep 1; ip link set l1h2 up")
-    )
-    assert_only(outcome, "link-flap", "b", 1)
-    flap = events(outcome, "flap")[0]
-    assert (flap["at"], flap["seconds"]) == (pytest.approx(began, abs=1), pytest.approx(1, abs=0.6))
-
-
-def test_stall(lab):
-    outage = "bridge link set dev l1h2 state 0; sleep 1; bridge link set dev l1h2 state 3"
-    outcome, began = soak_through(lab, lambda: lab["switch"].sh(outage))
-    assert_only(outcome, "stall", None, 1)
-    stall = events(outcome, "stall")[0]
-    assert (stall["at"], stall["seconds"] > 0.8) == (pytest.approx(began, abs=1), True)
-
-
-def test_a_frozen_host_is_not_blamed_on_the_network(lab):
-    def freeze():
-        ranks = " ".join(map(str, sorted(cli.agent_processes(lab["b"]))[2:]))
-        lab["b"].sh(f"kill -STOP {ranks}; sleep 1; kill -CONT {ranks}")
-
-    outcome, _ = soak_through(lab, freeze)
-    assert "not the network" in assert_only(outcome, "stall", "b", 0)["evidence"]
-
-
-def test_a_link_that_slows_down_during_the_soak(lab):
-    outcome, _ = soak_through(lab, lambda: (time.sleep(4), limit(lab, "l1h1", 500)), seconds=13)
-    assert outcome.status == 1
-    assert "three quarters of its earlier rate" in outcome.text

@@ -2,7 +2,8 @@
 
 from netbench.judge import findings, verdicts
 from netbench.judge.ceilings import rdma_ceiling, tcp_ceiling
-from netbench.plan import pairs, paths, trunks
+from netbench.plan import pairs, trunks
+from netbench.plan.cabling import candidates, match, untested_ports
 from netbench.results.evidence import Reach
 from netbench.results.model import Link, Run
 
@@ -24,8 +25,8 @@ def rack(count, gigabits=100):
 
 def cabling(hosts, choice=None):
     """The links and trunks, if every pair of cards that shares a subnet is cabled."""
-    found = paths.candidates(pairs.choose(hosts, choice), [])
-    links = [one.path for one in paths.match(one for one in found if one.on_shared_subnet)]
+    found = candidates(pairs.choose(hosts, choice), [])
+    links = [one.path for one in match(one for one in found if one.on_shared_subnet)]
     return links, trunks.group({one.name: one for one in hosts}, [], links, set(links))
 
 
@@ -33,7 +34,7 @@ def verified(hosts, share=lambda link: 1.0, transport="tcp", kind="verify"):
     """`share` gives the part of its ceiling that each direction carries."""
     run = Run(kind=kind, status="complete", started="2026-01-01T00:00:00+00:00", hosts=hosts)
     links, ports = cabling(hosts)
-    run.untested = paths.untested_ports(hosts, [], links)
+    run.untested = untested_ports(hosts, [], links)
     run.reachability = [
         Reach(
             sender=way.hosts[0],

@@ -1,7 +1,7 @@
 import pytest
 
 from netbench.errors import UsageError
-from netbench.plan import paths, pinning
+from netbench.plan import cabling, pinning
 from netbench.plan.options import parse_options
 from netbench.plan.series import plan_series
 from netbench.results.inventory import Core
@@ -11,7 +11,7 @@ A, B = host("a", card("e", "10.0.0.1/24")), host("b", card("e", "10.0.0.2/24"))
 
 
 def tried(*hosts, iface=None):
-    found = paths.candidates([hosts], parse_options({"iface": iface}).iface)
+    found = cabling.candidates([hosts], parse_options({"iface": iface}).iface)
     return [tuple(end.address for end in candidate.path.ends) for candidate in found]
 
 

@@ -5,7 +5,8 @@ import pytest
 from netbench.errors import UsageError
 from netbench.judge import findings, settings, verdicts
 from netbench.judge.ceilings import rdma_ceiling, tcp_ceiling
-from netbench.plan import paths, selection
+from netbench.plan import selection
+from netbench.plan.cabling import without_ip
 from netbench.plan.options import parse_options
 from netbench.plan.series import plan_series
 from netbench.plan.trunks import Trunk
@@ -130,7 +131,7 @@ def test_infiniband_with_no_address(tmp_path, rate, data_rate):
     hosts = [
         sysfs.infiniband_host(tmp_path / name, name, lid, rate) for lid, name in enumerate("ab", 1)
     ]
-    (found,) = paths.without_ip([hosts], [])
+    (found,) = without_ip([hosts], [])
     assert found.path.addresses == {"a": "LID 1", "b": "LID 2"}
     ceiling = rdma_ceiling(hosts, Trunk((found.path,)), [])
     assert ceiling.bits_per_s == pytest.approx(data_rate * 1e9 * 4096 / 4122, rel=1e-4)

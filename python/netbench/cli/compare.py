@@ -40,7 +40,7 @@ def compare(
 
     from ..jobs import compare as job
     from ..judge import outcome
-    from ..report import markdown, terminal
+    from ..report import markdown, terminal_changes
     from . import exports
 
     by_suffix = {".html": "html", ".md": "markdown", ".json": "json"}
@@ -60,7 +60,7 @@ def compare(
         exports.write(msgspec.json.encode(result).decode() + "\n", out)
     else:
         exports.text(
-            lambda console: terminal.show_comparison(result, console),
+            lambda console: terminal_changes.show(result, console),
             out if format == "text" else None,
         )
     if format == "html":

@@ -6,8 +6,8 @@ from ..errors import NetbenchError, UsageError
 from ..measure import company
 from ..measure.discovery import Topology, discover
 from ..plan import availability, selection
+from ..plan.cabling import untested_ports
 from ..plan.catalogue import TRANSPORTS
-from ..plan.paths import untested_ports
 from ..progress import Progress
 from ..results.inventory import Host
 from .recording import Recording

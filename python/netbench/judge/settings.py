@@ -6,8 +6,8 @@ from ..results.index import index_of
 from ..results.inventory import Host, Rdma
 from ..results.model import Run
 from .ceilings import slowest_line_rate
+from .findings.paths import is_blackhole
 from .findings.places import ends, in_order, reaches_of
-from .findings.ports import is_blackhole
 
 
 def fastest_network(run: Run) -> Path | None:

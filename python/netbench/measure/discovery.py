@@ -8,11 +8,12 @@ import msgspec
 
 from ..cluster.agent import RemoteError
 from ..cluster.cluster import QUICK_SECONDS, Cluster, settle
-from ..plan import paths
+from ..plan import cabling
+from ..plan.cabling import Candidate
 from ..plan.networks import by_network
 from ..plan.options import Options
 from ..plan.pairs import choose
-from ..plan.paths import Candidate, End, Path
+from ..plan.paths import End, Path
 from ..plan.selection import addresses_of
 from ..plan.trunks import Trunk, group
 from ..results.evidence import Fault, Reach
@@ -46,11 +47,11 @@ class Topology:
 def discover(cluster: Cluster, options: Options, with_rdma: bool) -> Topology:
     """A host that is lost meanwhile is left out."""
     pairs = choose(cluster.hosts, options.pairs)
-    chosen, calls = _call_round(cluster, paths.candidates(pairs, options.iface))
+    chosen, calls = _call_round(cluster, cabling.candidates(pairs, options.iface))
     rdma: dict[Path, Fault | None] = {}
     if with_rdma:
         rdma = probe(cluster, [c.path for c in chosen if _is_open(c.path, calls)])
-        chosen += _try_infiniband(cluster, paths.without_ip(pairs, options.iface), chosen, rdma)
+        chosen += _try_infiniband(cluster, cabling.without_ip(pairs, options.iface), chosen, rdma)
     links = _in_order([candidate.path for candidate in chosen], pairs)
     working = [path for path in links if path.rdma_only or _is_open(path, calls)]
     ways = [way for path in links for way in (path, path.reversed())]
@@ -82,12 +83,12 @@ def _call_round(
         [c for c in found if not c.on_shared_subnet],
     )
     for stage in stages:
-        trying = paths.still_open(stage, chosen)
+        trying = cabling.still_open(stage, chosen)
         calls |= _dial(cluster, [way for c in trying for way in (c.path, c.path.reversed())])
-        chosen += paths.match(c for c in trying if _is_open(c.path, calls))
-    one_way = [c for c in paths.still_open(found, chosen) if _gets_through(c.path, calls)]
-    chosen += paths.match(one_way)
-    return chosen + paths.blocked(found, chosen), calls
+        chosen += cabling.match(c for c in trying if _is_open(c.path, calls))
+    one_way = [c for c in cabling.still_open(found, chosen) if _gets_through(c.path, calls)]
+    chosen += cabling.match(one_way)
+    return chosen + cabling.blocked(found, chosen), calls
 
 
 def _try_infiniband(
@@ -97,12 +98,14 @@ def _try_infiniband(
     rdma: dict[Path, Fault | None],
 ) -> list[Candidate]:
     """Ports of one name are tried first. Those that reach nothing are still reported as a pair."""
-    left = sorted(paths.still_open(found, linked), key=lambda candidate: candidate.preference)
+    left = sorted(cabling.still_open(found, linked), key=lambda candidate: candidate.preference)
     proved: list[Candidate] = []
-    while trying := paths.match(c for c in paths.still_open(left, proved) if c.path not in rdma):
+    while trying := cabling.match(
+        c for c in cabling.still_open(left, proved) if c.path not in rdma
+    ):
         rdma |= probe(cluster, [candidate.path for candidate in trying])
         proved += [candidate for candidate in trying if not rdma[candidate.path]]
-    return proved + paths.match(paths.still_open(left, proved))
+    return proved + cabling.match(cabling.still_open(left, proved))
 
 
 def _in_order(links: list[Path], pairs: list[tuple[Host, Host]]) -> list[Path]:

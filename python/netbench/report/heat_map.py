@@ -6,8 +6,8 @@ import plotly.graph_objects as go
 
 from .. import units
 from . import phrases
+from .canvas import blank
 from .crowds import Crowd
-from .figures import blank
 
 
 def draw(crowd: Crowd, pass_mark: float) -> go.Figure:

@@ -14,7 +14,8 @@ from ..judge.curves import speed
 from ..results.history import moment
 from ..results.model import Link, Point, Run, Series
 from . import phrases
-from .figures import GREY, blank, by_size, plotted, scale
+from .canvas import GREY, blank, by_size
+from .figures import plotted, scale
 
 Group = tuple[str, list[go.Figure]]
 

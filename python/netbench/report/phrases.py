@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from .. import units
 from ..judge import curves, verdicts
 from ..judge.findings.wording import clock_time
-from ..results.model import Link, Point, Run, Series
+from ..results.model import PAIR_PATTERNS, Link, Point, Run, Series
 
 MARKS = {"pass": "✓", "fail": "✗", "unknown": "?"}
 HOW_TO_STATE_A_CEILING = "Give its line rate with --expect, such as --expect {interface}=10G."
@@ -139,7 +139,7 @@ def transport_label(series: Series) -> str:
 
 
 def is_collective(series: Series) -> bool:
-    return series.pattern not in ("pingpong", "stream", "bidir")
+    return series.pattern not in PAIR_PATTERNS
 
 
 def latency(point: Point) -> str:

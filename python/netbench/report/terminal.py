@@ -7,23 +7,15 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ..results.comparison import Comparison
 from ..results.model import Finding, Link, Run
 from ..textfile import printable
-from . import changes, checkup, crowds, phrases
+from . import checkup, crowds, phrases
 from .sections import Row, Section, sections, skips
 
 BARS = "▁▂▃▄▅▆▇█"
 SPARK_LENGTH = 8
 VERDICT_STYLES = {"pass": "green", "fail": "bold red", "unknown": "yellow"}
 SEVERITY_STYLES = {"error": "bold red", "warning": "yellow", "note": "cyan"}
-OUTCOME_STYLES = {
-    "regression": "bold red",
-    "improvement": "green",
-    "inconclusive": "",
-    "same": "dim",
-}
-CHANGES_ON_A_SCREEN = 8
 OUTCOMES_ON_A_SCREEN = 6
 ALIKE_ON_A_SCREEN = 3
 ROWS_ON_A_SCREEN = 16
@@ -90,46 +82,6 @@ def show_each(runs: Sequence[Run], console: Console) -> None:
         if len(runs) > 1:
             console.rule(plain(f"{run.kind} {phrases.run_label(run)}"), align="left")
         show(run, console)
-
-
-def show_comparison(comparison: Comparison, console: Console) -> None:
-    """Every clear change, and of the rest as many as fit a screen."""
-
-    def say(text: str, style: str = "") -> None:
-        console.print(plain(text, style), soft_wrap=True)
-
-    say(changes.title(comparison), "bold")
-    ordered = changes.clear_first(comparison)
-    clear = sum(change.outcome in ("regression", "improvement") for change in ordered)
-    shown = ordered[: max(clear, CHANGES_ON_A_SCREEN)]
-    # Each series' name gets a line of its own, so that the figures fit 80 columns.
-    rows = {id(change): changes.row(change) for change in shown}
-    measured = [changes.HEADINGS, *(rows[id(change)] for change in shown if change.interval)]
-    widths = [max(map(len, column)) for column in zip(*measured, strict=True)]
-
-    def figures(cells: Sequence[str]) -> str:
-        return "  ".join([f"  {cells[0]:1}", *map(str.ljust, cells[3:], widths[3:])]).rstrip()
-
-    if len(measured) > 1:
-        say(figures(changes.HEADINGS), "dim")
-    for subject in dict.fromkeys(tuple(row[1:3]) for row in rows.values()):
-        say(" ".join(subject).strip())
-        for change in (one for one in shown if tuple(rows[id(one)][1:3]) == subject):
-            say(figures(rows[id(change)]), OUTCOME_STYLES[change.outcome])
-    if len(shown) < len(ordered):
-        say(
-            f"… and {len(ordered) - len(shown)} more, none of them a clear change. --format "
-            "markdown lists all.",
-            "dim",
-        )
-    if comparison.setup:
-        say("What differs in the set-up:", "bold")
-    for difference in comparison.setup:
-        say(f"  {changes.difference(difference)}")
-    for remark in changes.remarks(comparison):
-        say(remark)
-    for number, line in enumerate(changes.conclusion(comparison)):
-        say(line, "" if number else "bold")
 
 
 def _more(items: Sequence[object], shown: int) -> list[str]:

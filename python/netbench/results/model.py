@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 FORMAT = 1
 # The ends of an imported link, if neither the file nor the user names them.
 UNNAMED_HOSTS = ("first host", "second host")
+# Any other pattern is a collective.
+PAIR_PATTERNS = ("pingpong", "stream", "bidir")
 
 Verdict = Literal["pass", "fail", "unknown"]
 Severity = Literal["error", "warning", "note"]

@@ -9,6 +9,7 @@ from . import (
     hardware,
     host_limits,
     libraries,
+    paths,
     ports,
     rdma,
     shortfall,
@@ -23,9 +24,9 @@ SETUP_RULES: Sequence[Callable[[Run], Iterable[Finding]]] = (
     ports.link_down,
     twins.spark_without_cable,
     ports.no_address,
-    ports.blocked,
-    ports.mtu_blackhole,
-    ports.mtu_mismatch,
+    paths.blocked,
+    paths.mtu_blackhole,
+    paths.mtu_mismatch,
     hardware.under_negotiated,
     hardware.pcie_downgraded,
     rdma.rdma_unusable,
@@ -57,7 +58,7 @@ LINK_RULES: Sequence[Callable[[Run, Link], Finding | None]] = (
     steadiness.link_flap,
     hardware.cable_errors,
     hardware.damaged_data,
-    ports.refused_later,
+    paths.refused_later,
     rdma.broke_later,
     twins.twin_idle,
     shortfall.above_ceiling,
@@ -121,8 +122,8 @@ def _more_exactly(run: Run, slow_host: Finding, links: Sequence[Link]) -> Findin
 
 def _is_accounted_for(run: Run, link: Link, at_fault: Collection[object]) -> bool:
     return any(
-        ports.is_blocked(run, reach)
-        or ports.is_blackhole(run, reach)
+        paths.is_blocked(run, reach)
+        or paths.is_blackhole(run, reach)
         or (reach.rdma_fault and link.transport == "rdma")
         for reach in reaches_of(run, link)
     ) or any((host, name) in at_fault for host, own in link.interfaces.items() for name in own)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ...plan.catalogue import PATTERNS
-from ..model import Point, Seconds, Series
+from ..model import PAIR_PATTERNS, Point, Seconds, Series
 from .source import Hints, Line, Source
 
 MEGABYTE, MEBIBYTE, MICROSECOND = 1e6, 1 << 20, 1e-6
@@ -56,7 +56,7 @@ def series(
         details={key: value for key, value in details.items() if value},
         points=[_merged(by_size[size]) for size in sorted(by_size)],
     )
-    if made.pattern not in ("pingpong", "stream", "bidir"):
+    if made.pattern not in PAIR_PATTERNS:
         for point in made.points:
             point.bus_bits_per_s = point.bits_per_s * bus_factor(made.pattern, made.ranks)
     return made

@@ -1,0 +1,199 @@
+"""Which card of one host is cabled to which card of another.
+
+Addresses only suggest pairs, since several cards may share a subnet. A pair is a link once a call
+bound to both cards has got through.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from ..results.evidence import UntestedPort
+from ..results.inventory import Host, Interface
+from .paths import End, Path
+from .selection import (
+    Address,
+    Selector,
+    addresses_of,
+    configured_addresses,
+    selected,
+    usable_addresses,
+)
+
+
+class Route(IntEnum):
+    """How two addresses might reach each other, the way that programs would prefer first."""
+
+    IPV4_SUBNET = 0
+    IPV6_SUBNET = 1
+    ROUTED = 2
+    LINK_LOCAL = 3
+    INFINIBAND = 4
+
+
+@dataclass(frozen=True)
+class Candidate:
+    path: Path
+    route: Route
+    #: Whether each end has a twin.
+    twinned: tuple[bool, bool] = (False, False)
+
+    @property
+    def on_shared_subnet(self) -> bool:
+        return self.route <= Route.IPV6_SUBNET
+
+    @property
+    def claims(self) -> set[tuple[str, ...]]:
+        """A card has at most one link to each other host, or one to each twin if it has none."""
+        ends = zip(
+            self.path.ends, self.path.ends[::-1], self.twinned, self.twinned[::-1], strict=True
+        )
+        return {
+            (*end.port, other.host, other.interface * (faces_twins and not is_twin))
+            for end, other, is_twin, faces_twins in ends
+        }
+
+    @property
+    def preference(self) -> tuple[Route, bool]:
+        return self.route, self.path.ends[0].interface != self.path.ends[1].interface
+
+
+def candidates(
+    pairs: Sequence[tuple[Host, Host]], selectors: Sequence[Selector]
+) -> list[Candidate]:
+    hosts = {host.name: host for pair in pairs for host in pair}.values()
+    ports = {host.name: _ports(host, selectors) for host in hosts}
+    owned = {h.name: {a.ip for i in h.interfaces for a in addresses_of(i)} for h in hosts}
+    found = []
+    for first, second in pairs:
+        # An address that both hosts have, such as docker0's, would lead each back to itself.
+        both = owned[first.name] & owned[second.name]
+        ours, theirs = ([p for p in ports[h.name] if p[1].ip not in both] for h in (first, second))
+        found += _without_needless_detours(list(_pairings(first, ours, second, theirs)))
+    return sorted(found, key=lambda candidate: candidate.preference)
+
+
+def _ports(host: Host, selectors: Sequence[Selector]) -> list[tuple[Interface, Address]]:
+    return [
+        (interface, address)
+        for interface in selected(host, selectors)
+        if interface.carrier and interface.kind != "loopback"
+        for address in usable_addresses(host, interface, selectors)
+    ]
+
+
+def _pairings(
+    first: Host,
+    ours: list[tuple[Interface, Address]],
+    second: Host,
+    theirs: list[tuple[Interface, Address]],
+) -> Iterator[Candidate]:
+    for (near, here), (far, there) in itertools.product(ours, theirs):
+        route = _route(here, there)
+        # A container host has dozens of veths with nothing but a link-local address.
+        if (
+            route is Route.LINK_LOCAL
+            and near.name != far.name
+            and "virtual" in (near.kind, far.kind)
+        ):
+            continue
+        if route is not None:
+            ends = (
+                End(first.name, near.name, str(here.ip)),
+                End(second.name, far.name, str(there.ip)),
+            )
+            twinned = bool(first.twins_of(near)), bool(second.twins_of(far))
+            yield Candidate(Path(ends), route, twinned)
+
+
+def _route(here: Address, there: Address) -> Route | None:
+    if here.version != there.version or here.is_link_local != there.is_link_local:
+        return None
+    if here.version == 6 and here.is_link_local:
+        return Route.LINK_LOCAL
+    if here.ip in there.network or there.ip in here.network:
+        return Route.IPV4_SUBNET if here.version == 4 else Route.IPV6_SUBNET
+    return Route.ROUTED
+
+
+def _without_needless_detours(found: list[Candidate]) -> list[Candidate]:
+    """A card with one clear partner is tested the way programs would use it, or not at all.
+
+    Otherwise a link whose IPv4 is blocked would pass over IPv6. Cards that share a subnet keep
+    link-local IPv6 to fall back on, because ARP may answer for the wrong one of them.
+    """
+    best: dict[tuple[str, str], Route] = {}
+    partners: dict[tuple[str, str], set[tuple[str, str]]] = {}
+    for candidate in found:
+        for end, other in itertools.permutations(candidate.path.ends):
+            if candidate.on_shared_subnet:
+                best[end.port] = min(candidate.route, best.get(end.port, candidate.route))
+                partners.setdefault(end.port, set()).add(other.port)
+
+    def is_needed(candidate: Candidate, end: End) -> bool:
+        crowded = len(partners.get(end.port, ())) > 1
+        fallback = crowded and candidate.route is Route.LINK_LOCAL
+        return fallback or candidate.route == best.get(end.port, candidate.route)
+
+    return [c for c in found if all(is_needed(c, end) for end in c.path.ends)]
+
+
+def still_open(found: Iterable[Candidate], chosen: Iterable[Candidate]) -> list[Candidate]:
+    taken = {claim for candidate in chosen for claim in candidate.claims}
+    return [candidate for candidate in found if not candidate.claims & taken]
+
+
+def match(found: Iterable[Candidate]) -> list[Candidate]:
+    """Takes candidates in their order, leaving out those whose card is already spoken for."""
+    chosen: list[Candidate] = []
+    taken: set[tuple[str, ...]] = set()
+    for candidate in found:
+        if not candidate.claims & taken:
+            chosen.append(candidate)
+            taken |= candidate.claims
+    return chosen
+
+
+def blocked(found: Sequence[Candidate], working: Sequence[Candidate]) -> list[Candidate]:
+    """Pairs that share a subnet and did not connect, unless both cards proved to lead elsewhere."""
+    in_use = {end.port for candidate in working for end in candidate.path.ends}
+    return match(
+        candidate
+        for candidate in still_open(found, working)
+        if candidate.on_shared_subnet and not all(end.port in in_use for end in candidate.path.ends)
+    )
+
+
+def without_ip(
+    pairs: Iterable[tuple[Host, Host]], selectors: Sequence[Selector]
+) -> Iterator[Candidate]:
+    """InfiniBand ports that seem to be on one fabric. Only a trial by RDMA can tell."""
+
+    def ends(host: Host) -> list[tuple[End, str]]:
+        return [
+            (End(host.name, port.name, f"LID {port.rdma.lid}"), port.rdma.fabric)
+            for port in selected(host, selectors)
+            if port.rdma and port.rdma.active and port.rdma.fabric
+        ]
+
+    for first, second in pairs:
+        for (near, ours), (far, theirs) in itertools.product(ends(first), ends(second)):
+            if ours == theirs:
+                yield Candidate(Path((near, far), rdma_only=True), Route.INFINIBAND)
+
+
+def untested_ports(
+    hosts: Sequence[Host], selectors: Sequence[Selector], links: Sequence[Path]
+) -> list[UntestedPort]:
+    """The chosen ports that are on no link. A container host's many bare veths are no ports."""
+    linked = {end.port for link in links for end in link.ends}
+    ports = []
+    for host in hosts:
+        for port in selected(host, selectors):
+            configured = configured_addresses(port) or port.kind == "infiniband"
+            if (host.name, port.name) not in linked and (configured or host.cards_under(port)):
+                up = "reaches none of the other hosts" if configured else "no address"
+                reason = up if port.carrier else "no carrier" if port.up else "down"
+                ports.append(UntestedPort(host.name, port.name, reason))
+    return ports

@@ -1,0 +1,117 @@
+"""Links that are slow, each for its own staged reason."""
+
+from xml.etree import ElementTree
+
+import pytest
+
+from support import cli, needs
+from support.findings import CARD, FAST, HOSTS, assert_only, doctor, firewall, limit, verify
+
+pytestmark = pytest.mark.ordinary
+
+
+def test_slow_link(make_lab):
+    lab = make_lab("qsfp0,speed=2500,carries=2125,mtu=9000", user="ordinary")
+    outcome = verify(lab, *FAST, "--junit", "ci.xml")
+    assert (
+        "Ruled out: the ports' speed, PCIe, the MTU"
+        in assert_only(outcome, "slow-link", None, 1)["evidence"]
+    )
+    assert all("needs root" in unchecked for unchecked in outcome.run["not_checked"])
+    assert len(outcome.run["not_checked"]) == 2
+    assert ElementTree.parse(lab["a"].home / "ci.xml").getroot().get("failures") == "3"
+    assert verify(lab, *FAST, "--min", "70%", "--junit", "ci.xml").status == 0
+
+
+def test_slow_one_way_is_found_by_a_sweep_too(lab):
+    limit(lab, "l1h1", 500)
+    assert_only(verify(lab, *FAST), "slow-one-way", "b", 1)
+    assert_only(
+        cli.in_lab(lab, "sweep", *HOSTS, *FAST, "--transport", "tcp", *cli.SMALL),
+        "slow-one-way",
+        "b",
+        0,
+    )
+
+
+def test_slow_only_when_both_directions_are_loaded(make_lab):
+    lab = make_lab("qsfp0,speed=500", user="ordinary")
+    # Both ports' traffic goes through one shaped device, as on a half-duplex link.
+    lab["switch"].sh(f"""
+        ip link add half up type ifb; {lab.links[1].shaper("half", 500)}
+        for port in l1h1 l1h2; do
+            tc qdisc add dev $port ingress
+            tc filter add dev $port ingress u32 match u32 0 0 action mirred egress redirect dev half
+        done""")
+    assert (
+        "both directions are loaded"
+        in assert_only(verify(lab, *FAST), "slow-link", None, 1)["evidence"]
+    )
+
+
+def test_under_negotiated(lab):
+    lab["b"].sh(f"echo 1000 > {CARD}/speed")
+    assert (
+        "a's qsfp0 at 2.5 Gb/s"
+        in assert_only(verify(lab, *FAST), "under-negotiated", "b", 1)["evidence"]
+    )
+    expected = doctor(lab, "--expect", "qsfp0=10G")
+    assert expected.alarms() == [("under-negotiated", "a"), ("under-negotiated", "b")]
+
+
+def test_pcie_downgraded(lab):
+    lab["b"].sh(f"echo 1 > {CARD}/device/current_link_width")
+    assert_only(doctor(lab), "pcie-downgraded", "b", 0)
+    lab["b"].sh(f"echo 2.5 GT/s PCIe > {CARD}/device/current_link_speed")
+    limit(lab, "l1h2", 1800)
+    assert "2.5 GT/s x1" in assert_only(verify(lab, *FAST), "pcie-downgraded", "b", 1)["evidence"]
+
+
+def test_packet_loss(lab):
+    # Without this a veth carries, and the firewall drops, 64 KiB at a time.
+    lab["a"].sh("ip link set qsfp0 gso_max_segs 1")
+    firewall(
+        lab["b"],
+        "iifname qsfp0 meta length > 1000 meta l4proto tcp numgen random mod 100 < 20 drop",
+    )
+    assert_only(verify(lab, *FAST), "packet-loss", "b", 1)
+
+
+def test_cable_errors(lab):
+    counter = f"{CARD}/statistics/rx_crc_errors"
+    lab["b"].sh(f"""
+        rm {counter}; echo 0 > {counter}
+        for n in $(seq 600); do echo $n > crc; mv crc {counter}; sleep 0.1; done &>/dev/null &""")
+    limit(lab, "l1h2", 1000)
+    outcome = verify(lab, *FAST)
+    assert "rx_crc_errors by" in assert_only(outcome, "cable-errors", "b", 1)["evidence"]
+
+
+def test_cpu_bound(make_lab):
+    outcome = verify(
+        make_lab("qsfp0,speed=200000,mtu=9000", user="ordinary"), *FAST, "--expect", "200G"
+    )
+    assert ({code for code, _ in outcome.alarms()}, outcome.status) == ({"cpu-bound"}, 3), (
+        outcome.stderr
+    )
+    assert outcome.finding("cpu-bound")["host"] in ("a", "b")
+
+
+def test_window_limited(make_lab):
+    lab = make_lab("qsfp0,speed=10000", user="ordinary")
+    lab["b"].sh("echo 4096 4096 4096 > /proc/sys/net/ipv4/tcp_rmem")
+    outcome = verify(lab, *FAST)
+    assert outcome.alarms()[0] == ("window-limited", "b"), outcome.stderr
+    assert outcome.status != 0
+
+
+def test_link_busy(lab):
+    iperf3 = needs.program("iperf3")
+    lab["b"].sh(f"{iperf3} -s -1 -B 198.18.1.2 >/dev/null 2>&1 & sleep 0.3")
+    lab["a"].sh(f"{iperf3} -c 198.18.1.2 -t 60 >/dev/null 2>&1 & sleep 0.5")
+    outcome = verify(lab, *FAST)
+    assert (outcome.alarms()[0], outcome.status) == (("link-busy", "a"), 3), outcome.stderr
+
+
+def test_above_ceiling(lab):
+    assert_only(verify(lab, *FAST, "--expect", "1G"), "above-ceiling", None, 3)

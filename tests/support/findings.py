@@ -1,0 +1,29 @@
+"""What the stagings of findings share."""
+
+from support import cli, needs
+
+HOSTS = ("--hosts", "a,b", "--json")
+FAST = ("--iface", "qsfp0")
+CARD = "/sys/class/net/qsfp0"
+
+
+def verify(lab, *flags):
+    return cli.in_lab(lab, "verify", *HOSTS, *flags)
+
+
+def doctor(lab, *flags, **options):
+    return cli.in_lab(lab, "doctor", *HOSTS, *flags, **options)
+
+
+def firewall(host, rule, hook="input"):
+    chain = f"chain {hook} {{ type filter hook {hook} priority 0; {rule}; }}"
+    host.sh(f"{needs.program('nft')} 'table inet staged {{ {chain}; }}'")
+
+
+def limit(lab, port, megabits):
+    lab["switch"].sh(lab.links[1].shaper(port, megabits))
+
+
+def assert_only(outcome, code, host, status):
+    assert (outcome.alarms(), outcome.status) == ([(code, host)], status), outcome.stderr
+    return outcome.finding(code)
