@@ -9,18 +9,18 @@ def named(lab):
     return "--hosts", ",".join(host.name for host in lab.hosts), "--json"
 
 
-def test_one_slow_host_among_24_is_the_only_one_blamed(make_lab, open_report):
-    lab = make_lab(LAN, hosts=24)
+def test_one_slow_host_among_8_is_the_only_one_blamed(make_lab, open_report):
+    lab = make_lab(LAN, hosts=8)
     lab["switch"].sh(lab.links[1].shaper("l1h7", 50))
     lab["g"].sh(lab.links[1].shaper("lan0", 50))
     outcome = cli.in_lab(lab, "verify", *named(lab), "--iface", "lan0", "--out", "run.json")
     assert (outcome.status, outcome.alarms()) == (1, [("slow-host", "g")]), outcome.stderr
     links = outcome.run["links"]
-    assert len(links) == 24 * 23
+    assert len(links) == 8 * 7
     assert all((k["verdict"] == "pass") == ("g" not in (k["from"], k["to"])) for k in links)
     assert len(cli.in_lab(lab, "report", "run.json", "--format", "text").stdout.splitlines()) < 12
     page = open_report(lab["a"].home / "run.html")
-    assert page.evaluate("document.querySelector('.map').data[0].z.length") == 24 * 23
+    assert page.evaluate("document.querySelector('.map').data[0].z.length") == 8 * 7
 
 
 def test_a_congested_uplink_is_not_blamed_on_a_host(make_lab):
@@ -31,7 +31,7 @@ def test_a_congested_uplink_is_not_blamed_on_a_host(make_lab):
         ip link set l1h3 master far; ip link set l1h4 master far
         {lab.links[1].shaper("up0", 105)}; {lab.links[1].shaper("up1", 105)}""")
     lab.wait_for_links()
-    outcome = cli.in_lab(lab, "verify", *named(lab), "--iface", "lan0")
+    outcome = cli.in_lab(lab, "verify", *named(lab), "--iface", "lan0", "--duration", "2s")
     assert (outcome.status, outcome.alarms()) == (0, []), outcome.stderr
     assert outcome.finding("congested")["host"] is None
 

@@ -66,4 +66,5 @@ def test_a_frozen_host_is_not_blamed_on_the_network(lab):
 def test_a_link_that_slows_down_during_the_soak(lab):
     outcome, _ = soak_through(lab, lambda: (time.sleep(4), limit(lab, "l1h1", 500)), seconds=13)
     assert outcome.status == 1
-    assert "three quarters of its earlier rate" in outcome.text
+    assert outcome.run["links"][1]["reason"] == "its rate fell during the soak"
+    assert events(outcome, "slow")

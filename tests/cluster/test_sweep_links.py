@@ -173,7 +173,7 @@ def test_three_hosts_are_tested_in_pairs_and_reduce_together(make_lab):
         (("--hosts", "a,b", "--iface", "c:qsfp0"), "'c' is not one of the hosts"),
         (("--hosts", "a,bb"), "Did you mean 'b'?"),
         (("--hosts", "b,198.18.1.2"), "the same host"),
-        (("--iface", "qsfp0"), "never crosses a card"),
+        (("--iface", "qsfp0"), "only RDMA goes through a card"),
     ],
 )
 def test_names_are_checked_against_the_hosts(lab, flags, words):

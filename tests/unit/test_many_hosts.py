@@ -4,10 +4,12 @@ import itertools
 import pytest
 from rich.console import Console
 
+from netbench.judge import findings, verdicts
 from netbench.plan import pairs
 from netbench.plan.options import parse_options
 from netbench.plan.series import plan_series
 from netbench.report import terminal
+from netbench.results.evidence import Fault
 from support.builders import card, host
 from support.simulation import alarms, cabling, rack, verified
 
@@ -93,3 +95,24 @@ def test_the_terminal_stays_one_screen():
     terminal.show(verified(hosts, slow_with("node0007")), Console(file=shown, width=100))
     assert sum(len(line) // 100 + 1 for line in shown.getvalue().splitlines()) <= 24
     assert "6 directions, all with node0007" in shown.getvalue()
+
+
+def test_a_slow_trial_among_others_fails_nothing_until_it_is_confirmed():
+    link = verified(rack(2), lambda _: 0.5).links[0]
+    link.trials[0].alongside = 3
+    verdicts.judge(link, 0.9)
+    assert (link.verdict, link.reason) == ("unknown", verdicts.UNCONFIRMED)
+
+
+@pytest.mark.parametrize("code", ["blocked", "rdma-unusable"])
+def test_a_host_that_is_cut_off_is_named_once(code):
+    run = verified(rack(6), transport="rdma", kind="doctor")
+    for reach in (reach for reach in run.reachability if "node0002" in reach.interfaces):
+        if code == "blocked":
+            reach.error = "Connection timed out"
+        else:
+            reach.rdma, reach.rdma_fault = (
+                False,
+                Fault("rdma", reach.sender, "while trying, silence"),
+            )
+    assert [(one.code, one.host) for one in findings.diagnose(run)] == [(code, "node0002")]

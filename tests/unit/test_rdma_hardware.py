@@ -10,6 +10,7 @@ from netbench.plan.cabling import without_ip
 from netbench.plan.options import parse_options
 from netbench.plan.series import plan_series
 from netbench.plan.trunks import Trunk
+from netbench.results.evidence import Fault
 from support import sysfs
 from support.builders import card, host
 from support.simulation import alarms, cabling, verified
@@ -144,3 +145,21 @@ def test_a_memlock_limit_shortens_the_default_sizes(sparks):
     hosts[1].memlock = 8 << 20
     plans = plan_series(parse_options({"transport": "rdma"}), hosts, cabling(hosts)[0])
     assert {plan.sizes[-1] for plan in plans} == {2 << 20}
+
+
+def test_a_probe_that_crashes_is_a_finding_and_one_not_made_is_no_reason_to_disable(sparks):
+    run = verified(sparks(), kind="doctor")
+    assert "NCCL_IB_DISABLE" not in settings.for_hosts(run)["a"]
+    for reach in run.reachability:
+        reach.rdma, reach.rdma_fault = False, Fault("crashed", "b", "while preparing, SIGSEGV")
+    assert {(one.code, one.host) for one in findings.diagnose(run)} == {("rdma-unusable", "b")}
+    assert settings.for_hosts(run)["a"]["NCCL_IB_DISABLE"] == "1"
+
+
+def test_a_card_under_a_vlan_needs_no_address_of_its_own():
+    def tagged(name, n):
+        vlan = card("e.7", f"10.0.7.{n}/24", kind="vlan", gigabits=None, lower=["e"])
+        return host(name, card("e", f"fe80::{n}/64"), vlan)
+
+    run = verified([tagged("a", 1), tagged("b", 2)])
+    assert (len(run.links), run.findings, run.untested) == (2, [], [])

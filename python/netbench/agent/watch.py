@@ -23,6 +23,8 @@ class Watch:
         self._folder, self._clock = f"{NET}/{interface}", clock
         self._notices: deque[Notice] = deque(maxlen=10_000)
         self._down_since: float | None = None
+        # RDMA runs on an InfiniBand port whose IP interface is switched off.
+        self._has_carrier = read_int(f"{self._folder}/carrier") is not None
         self._changes = read_int(f"{self._folder}/carrier_changes")
         self._last_look = clock()
         self._lock = threading.Lock()
@@ -44,7 +46,7 @@ class Watch:
         with self._lock:
             changes = read_int(f"{self._folder}/carrier_changes")
             # The carrier of an interface that has been set down cannot be read.
-            is_up = changes is None or read_int(f"{self._folder}/carrier") == 1
+            is_up = not self._has_carrier or read_int(f"{self._folder}/carrier") == 1
             now = self._clock()
             if now - self._last_look > PAUSE:
                 self._notices.append(("pause", self._last_look, now))

@@ -115,7 +115,7 @@ class LinkTests:
 
 
 def _is_sound(test: LinkTest) -> bool:
-    return test.link.verdict != "fail" and bool(test.link.bits_per_s)
+    return test.is_alive and test.link.verdict != "fail" and bool(test.link.bits_per_s)
 
 
 def _is_sound_both_ways(test: LinkTest) -> bool:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from ..cluster.cluster import Cluster
 from ..errors import UsageError
 from ..judge import logs, verdicts
@@ -6,8 +8,10 @@ from ..measure import libraries
 from ..measure.series import run_series, unmeasured
 from ..plan import paths, selection
 from ..plan.availability import NO_RDMA, TOO_FEW_GPUS, obstacle
+from ..plan.networks import spanning
+from ..plan.options import Options
 from ..plan.paths import Path
-from ..plan.series import SeriesPlan, chosen_transports, plan_series
+from ..plan.series import SeriesPlan, chosen_transports, plan_one, plan_series
 from ..plan.trunks import Trunk
 from ..progress import Progress
 from ..report import phrases
@@ -47,7 +51,7 @@ def run(recording: Recording, progress: Progress) -> None:
             plans = plan_series(
                 options, left, [p for p in usable if lost.keys().isdisjoint(p.hosts)]
             )
-        for plan in plans:
+        for plan in (_without_lost_hosts(options, cluster, plan) for plan in plans):
             fault = obstacle(plan, reachability)
             series = (
                 unmeasured(plan, fault) if fault else _measure(recording, cluster, plan, progress)
@@ -57,6 +61,16 @@ def run(recording: Recording, progress: Progress) -> None:
                 recording.save()
         _note_named_skips(recording)
         survey.record_losses(recording, cluster)
+
+
+def _without_lost_hosts(options: Options, cluster: Cluster, plan: SeriesPlan) -> SeriesPlan:
+    """A collective goes on with those that are left."""
+    left = tuple(host for host in plan.hosts if not cluster.is_lost(host.name))
+    if not plan.path or not 2 <= len(left) < len(plan.hosts):
+        return plan
+    path = spanning([plan.path], [host.name for host in left])
+    fewer = plan_one(options, plan.transport, plan.pattern, left, path)
+    return replace(fewer, sizes=tuple(s for s in fewer.sizes if s <= plan.sizes[-1]) or fewer.sizes)
 
 
 def _note_named_skips(recording: Recording) -> None:

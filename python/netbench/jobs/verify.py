@@ -31,5 +31,6 @@ def run(recording: Recording, progress: Progress) -> None:
 def _soak(recording: Recording, tests: LinkTests, seconds: float, progress: Progress) -> None:
     turns = soak.in_turns([both for both in tests.sample if all(t.link.bits_per_s for t in both)])
     for turn in turns:
-        soak.soak(turn, max(1, seconds / len(turns)), progress.within("soak"), recording.save)
+        if left := [test for test in turn if test.is_alive]:
+            soak.soak(left, max(1, seconds / len(turns)), progress.within("soak"), recording.save)
     progress.done("soak: finished" if turns else "soak: no link carries traffic")

@@ -112,7 +112,8 @@ def line_rate(host: Host, interface: Interface, streams: int | None = None) -> f
     if interface.is_card:
         return interface.bits_per_s
     lower = [other for other in host.interfaces if other.name in interface.lower and other.carrier]
-    rates = sorted(filter(None, (line_rate(host, other, streams) for other in lower)), reverse=True)
+    by_port = {other.port_id or other.name: line_rate(host, other, streams) for other in lower}
+    rates = sorted(filter(None, by_port.values()), reverse=True)
     return sum(rates[: _members_used(interface, len(rates), streams)]) or None
 
 

@@ -46,7 +46,7 @@ def for_hosts(run: Run) -> dict[str, dict[str, str]]:
         if ports:
             names = (port.device + f":{port.port}" * (port.port != 1) for port in ports)
             for_nccl["NCCL_IB_HCA"] = f"={','.join(names)}"
-        elif any(port.rdma for port in host.interfaces):
+        elif any(reach.rdma_fault for reach in index_of(run).reaches_from[host.name]):
             for_nccl["NCCL_IB_DISABLE"] = "1"
         settings[host.name] = {
             "MASTER_ADDR": network.ends[0].address,

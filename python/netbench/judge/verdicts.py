@@ -9,7 +9,8 @@ SATURATED = 0.85
 FULL = 0.9
 # In a soak, a rate is slow under this share of what it was.
 SLOW_SHARE = 0.75
-HEAVY_LOSS = 0.01
+# This much loss is never normal, and that much keeps a processor busy.
+MUCH_LOSS, HEAVY_LOSS = 0.005, 0.01
 # Other traffic matters from this share of the ceiling.
 BUSY = 0.05
 # With both directions loaded, each queues the other's acknowledgements behind its own data, which
@@ -31,6 +32,7 @@ NO_TRAFFIC = "no traffic gets through"
 FLAPPED = "its carrier dropped"
 STALLED = "traffic stopped during the soak"
 SLOWED = "its rate fell during the soak"
+UNCONFIRMED = "slow beside other links, and not retested alone"
 TWIN_IDLE = "one of the port's interfaces cannot be used"
 # No further trial could change these.
 BEYOND_TRIALS = (NO_CEILING, TWIN_IDLE)
@@ -44,6 +46,8 @@ def judge(link: Link, pass_mark: float) -> None:
     link.streams = best.streams if best else None
     link.both_ways_bits_per_s = together.bits_per_s if together else None
     link.verdict, link.reason = _verdict(link, pass_mark)
+    if link.reason in (SLOW, NO_TRAFFIC) and best and best.alongside and not link.blamed_on:
+        link.verdict, link.reason = "unknown", UNCONFIRMED
 
 
 def trials_alone(link: Link) -> list[Trial]:
@@ -163,7 +167,9 @@ def _has_slowed(link: Link, soak: Trial) -> bool:
     """For a spell, or for so much of the soak that no spell stands out."""
     lost_to_pauses = sum(event.seconds for event in soak.events if event.kind == "pause")
     running = max(0.0, 1 - lost_to_pauses / soak.seconds)
-    expected = running * (link.both_ways_bits_per_s or 0)
+    # A soak loads other links too, so a congested switch is held against what it did then.
+    beside = [t.bits_per_s for t in link.trials if t.both_ways and t.alongside]
+    expected = running * min([link.both_ways_bits_per_s or 0, *beside])
     return bool(unexplained(soak, "slow")) or soak.bits_per_s < SLOW_SHARE * expected
 
 

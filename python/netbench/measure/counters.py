@@ -3,21 +3,34 @@
 from ..cluster.cluster import QUICK_SECONDS, Cluster, gather
 from ..plan.trunks import Trunk
 
+Rises = dict[str, dict[str, int]]
+
 
 class FaultCounters:
-    def __init__(self, cluster: Cluster, way: Trunk) -> None:
-        self._cluster, self._ports = cluster, way.ports
+    def __init__(self, cluster: Cluster, way: Trunk, so_far: Rises | None = None) -> None:
+        self._cluster, self._so_far = cluster, so_far or {}
+        # A VLAN or a bond has none of its cards' counters.
+        ports = [
+            (cluster.host(host), cluster.host(host).interface(name)) for host, name in way.ports
+        ]
+        cards = ((h.name, card.name) for h, port in ports for card in h.cards_under(port) or [port])
+        self._ports = list(dict.fromkeys(cards))
         self._at_start = self._read()
 
-    def rises(self) -> dict[str, dict[str, int]]:
+    def rises(self) -> Rises:
         """By host, added up over its interfaces. Twins both show their port's `_phy` counters."""
-        found: dict[str, dict[str, int]] = {}
+        found: Rises = {}
         for (host, _), start, now in zip(self._ports, self._at_start, self._read(), strict=True):
             own = found.setdefault(host, {})
             for name in (name for name in now if name in start):
                 join = max if name.endswith("_phy") else sum
                 own[name] = join([own.get(name, 0), now[name] - start[name]])
-        return found
+        return {
+            host: {
+                name: rise + self._so_far.get(host, {}).get(name, 0) for name, rise in own.items()
+            }
+            for host, own in found.items()
+        }
 
     def _read(self) -> list[dict[str, int]]:
         replies = (self._cluster.survey(h, "faults", interface=name) for h, name in self._ports)

@@ -74,7 +74,10 @@ def discover(cluster: Cluster, options: Options, with_rdma: bool) -> Topology:
 def _call_round(
     cluster: Cluster, found: list[Candidate]
 ) -> tuple[list[Candidate], dict[Path, Call]]:
-    calls: dict[Path, Call] = {}
+    fallbacks = cabling.fallbacks(found)
+    calls = _dial(cluster, _both_ways(fallbacks))
+    reached = [candidate for candidate in fallbacks if _is_open(candidate.path, calls)]
+    found = cabling.without_arp_flux(found, reached, cluster.hosts)
     chosen: list[Candidate] = []
     # A pair that leads nowhere costs a time-out, so the unlikely ones wait for what is left over.
     stages = (
@@ -84,7 +87,7 @@ def _call_round(
     )
     for stage in stages:
         trying = cabling.still_open(stage, chosen)
-        calls |= _dial(cluster, [way for c in trying for way in (c.path, c.path.reversed())])
+        calls |= _dial(cluster, [way for way in _both_ways(trying) if way not in calls])
         chosen += cabling.match(c for c in trying if _is_open(c.path, calls))
     one_way = [c for c in cabling.still_open(found, chosen) if _gets_through(c.path, calls)]
     chosen += cabling.match(one_way)
@@ -97,7 +100,7 @@ def _try_infiniband(
     linked: list[Candidate],
     rdma: dict[Path, Fault | None],
 ) -> list[Candidate]:
-    """Ports of one name are tried first. Those that reach nothing are still reported as a pair."""
+    """Ports of one name are tried first. Hosts that nothing joins are still reported as a pair."""
     left = sorted(cabling.still_open(found, linked), key=lambda candidate: candidate.preference)
     proved: list[Candidate] = []
     while trying := cabling.match(
@@ -105,7 +108,13 @@ def _try_infiniband(
     ):
         rdma |= probe(cluster, [candidate.path for candidate in trying])
         proved += [candidate for candidate in trying if not rdma[candidate.path]]
-    return proved + cabling.match(cabling.still_open(left, proved))
+    joined = {tuple(one.path.hosts) for one in proved}
+    in_use = {end.port for one in proved for end in one.path.ends}
+    return proved + cabling.match(
+        one
+        for one in left
+        if tuple(one.path.hosts) not in joined and not all(e.port in in_use for e in one.path.ends)
+    )
 
 
 def _in_order(links: list[Path], pairs: list[tuple[Host, Host]]) -> list[Path]:
@@ -129,6 +138,10 @@ def _describe(cluster: Cluster, way: Path, call: Call) -> Reach:
         routed_by=next(routed, None),
         rdma_only=way.rdma_only,
     )
+
+
+def _both_ways(found: list[Candidate]) -> list[Path]:
+    return [way for candidate in found for way in (candidate.path, candidate.path.reversed())]
 
 
 def _is_open(path: Path, calls: dict[Path, Call]) -> bool:

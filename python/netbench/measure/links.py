@@ -6,7 +6,7 @@ from concurrent.futures import TimeoutError
 from dataclasses import replace
 
 from .. import units
-from ..cluster.agent import RemoteError
+from ..cluster.agent import ENDED, RemoteError
 from ..cluster.cluster import QUICK_SECONDS, Cluster
 from ..judge import verdicts
 from ..judge.ceilings import line_rate, rdma_ceiling, tcp_ceiling
@@ -55,9 +55,13 @@ class LinkTest:
             self.link.idle_twins = by_host(way.idle)
         self._judge()
 
+    @property
+    def is_alive(self) -> bool:
+        return not any(map(self.cluster.is_lost, self.way.hosts))
+
     def run_alone(self, report: Report) -> None:
-        """Nothing is failed on one measurement."""
-        self.link.fault, is_first = None, not self.link.trials
+        """Nothing is failed, or warned of, on one measurement."""
+        self.link.fault, self._counters, is_first = None, None, not self.link.trials
         try:
             try:
                 self._add_streams(report)
@@ -65,7 +69,8 @@ class LinkTest:
                 if error.fault.kind not in ("connect", "stalled", "closed"):
                     raise
                 self._add_streams(report)
-            if is_first and self.link.reason not in (None, *verdicts.BEYOND_TRIALS):
+            is_lossy = all(trial.tcp.loss >= verdicts.MUCH_LOSS for trial in self.link.trials)
+            if is_first and (is_lossy or self.link.reason not in (None, *verdicts.BEYOND_TRIALS)):
                 streams = (self.link.streams or 1) // len(self.way.rails)
                 self._try(streams or 1, SECOND_OPINION_SECONDS, report)
         except RemoteError as error:
@@ -73,7 +78,7 @@ class LinkTest:
 
     def screen(self, streams: int | None, lockstep: Lockstep) -> None:
         """A short trial among others or, with no number of streams, the search for one."""
-        self.link.fault = None
+        self.link.fault = self._counters = None
         try:
             if streams:
                 self._try(streams, SCREENING_SECONDS, lambda _: None, lockstep)
@@ -88,12 +93,26 @@ class LinkTest:
         """With that many streams on each rail, or as many as RDMA may lock memory for."""
         link, size = self.link, MESSAGE_BYTES
         if link.transport == "rdma":
-            lump = int((link.ceiling.bits_per_s if link.ceiling else 0) / 8 * RDMA_MESSAGE_SECONDS)
-            size = min(size, max(SMALLEST_RDMA_MESSAGE, lump - lump % SMALLEST_RDMA_MESSAGE))
+            if any(
+                port.rdma and port.rdma.software for _, port in self.way.rails[0].cards(self._hosts)
+            ):
+                size = SMALLEST_RDMA_MESSAGE
+            elif link.ceiling:
+                lump = int(link.ceiling.bits_per_s / 8 * RDMA_MESSAGE_SECONDS)
+                size = min(size, max(SMALLEST_RDMA_MESSAGE, lump - lump % SMALLEST_RDMA_MESSAGE))
             each = (size + LOCKED_BY_A_CONNECTION) * len(self.way.rails)
             rooms = [host.memlock // each for host in self._hosts if host.memlock is not None]
             streams = max(1, min([streams, *rooms]))
         return Load(self.way, link.transport, link.mode, streams, size)
+
+    def resume(self) -> None:
+        """Leaves out of its counters what its ports have been through with other partners."""
+        if any(trial.alongside for trial in self.link.trials):
+            self._counters = FaultCounters(self.cluster, self.way, self.link.counters)
+
+    def blame(self, host: str) -> None:
+        self.link.blamed_on = host
+        self._judge()
 
     def record(self, trial: Trial) -> None:
         # A soak reports again and again as it goes on.
@@ -102,9 +121,12 @@ class LinkTest:
         self._update_counters()
 
     def fail(self, error: RemoteError) -> None:
+        # After Ctrl-C, a thread may yet learn that the agents have been ended.
+        if error.fault.kind == ENDED:
+            return
         self.link.fault = error.fault
         self._judge()
-        if not any(map(self.cluster.is_lost, self.way.hosts)):
+        if self.is_alive:
             with contextlib.suppress(RemoteError):
                 self._update_counters()
 
@@ -156,6 +178,8 @@ def run_both_ways(tests: Sequence[LinkTest], report: Report, alongside: int = 0)
     for streams, seconds in ((enough, TRIAL_SECONDS), (4 * enough, SECOND_OPINION_SECONDS)):
         report(units.count(streams * len(tests[0].way.rails), "stream"))
         try:
+            for test in tests:
+                test.resume()
             trials = run_trials(tests[0].cluster, [test.load(streams) for test in tests], seconds)
             for test, trial in zip(tests, trials, strict=True):
                 trial.alongside = alongside

@@ -54,6 +54,8 @@ def soak(
         test.link.soak.path_confirmed = confirm_path(checks[test.way], test.way, test.link.soak)
         stream.check_data()
 
+    for test in tests:
+        test.resume()
     checks = {load.way: load.traffic_check(cluster) for load in loads}
     with loaded(cluster, loads) as running:
         each(lambda _, stream: stream.begin())

@@ -5,6 +5,7 @@ bound to both cards has got through.
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -139,6 +140,32 @@ def _without_needless_detours(found: list[Candidate]) -> list[Candidate]:
     return [c for c in found if all(is_needed(c, end) for end in c.path.ends)]
 
 
+def fallbacks(found: Sequence[Candidate]) -> list[Candidate]:
+    """The link-local pairs of cards that share a subnet too."""
+    on_subnet = {end.port for one in found if one.on_shared_subnet for end in one.path.ends}
+    link_local = (one for one in found if one.route is Route.LINK_LOCAL)
+    return [one for one in link_local if all(end.port in on_subnet for end in one.path.ends)]
+
+
+def without_arp_flux(
+    found: Sequence[Candidate], reached: Sequence[Candidate], hosts: Sequence[Host]
+) -> list[Candidate]:
+    """Cards of one host on one wire answer ARP for each other, so IPv4 may work once and not again.
+
+    `reached` are the fallbacks that got through. They show such cards, and take IPv4's place.
+    """
+    careless = {host.name for host in hosts if host.answers_arp_on_any_card}
+    heard = Counter(
+        (a.port, b.host) for one in reached for a, b in itertools.permutations(one.path.ends)
+    )
+    shaky = {port for (port, peer), cards in heard.items() if cards > 1 and peer in careless}
+    return [
+        one
+        for one in found
+        if one.route is not Route.IPV4_SUBNET or shaky.isdisjoint(end.port for end in one.path.ends)
+    ]
+
+
 def still_open(found: Iterable[Candidate], chosen: Iterable[Candidate]) -> list[Candidate]:
     taken = {claim for candidate in chosen for claim in candidate.claims}
     return [candidate for candidate in found if not candidate.claims & taken]
@@ -179,7 +206,7 @@ def without_ip(
 
     for first, second in pairs:
         for (near, ours), (far, theirs) in itertools.product(ends(first), ends(second)):
-            if ours == theirs:
+            if ours == theirs and near.address != far.address:
                 yield Candidate(Path((near, far), rdma_only=True), Route.INFINIBAND)
 
 

@@ -14,7 +14,7 @@ def choose(hosts: Sequence[Host], choice: str | None) -> list[tuple[Host, Host]]
     """Round by round, each pair in the hosts' own order."""
     count = len(hosts)
     if choice == "all" or (not choice and count <= MOST_HOSTS_IN_ALL_PAIRS):
-        pairs = list(_round_robin(count))
+        pairs = list(_round_robin(count) if count > 3 else itertools.combinations(range(count), 2))
     else:
         pairs = [(one, (one + 1) % count) for start in (0, 1) for one in range(start, count, 2)]
         if choice != "ring":

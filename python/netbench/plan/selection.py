@@ -82,6 +82,11 @@ def is_wired(host: Host, interface: Interface) -> bool:
     """Wi-Fi, VPNs and container bridges are not, and a bond or bridge speaks for its members."""
     if interface.master:
         return False
+    # A card that is there only to carry a VLAN is spoken for by that.
+    if not configured_addresses(interface) and any(
+        interface.name in other.lower and configured_addresses(other) for other in host.interfaces
+    ):
+        return False
     if interface.kind == "bridge":
         return bool(host.cards_under(interface))
     return interface.kind not in ("wifi", "tunnel", "loopback")

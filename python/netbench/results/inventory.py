@@ -84,6 +84,7 @@ class Interface(Struct, kw_only=True):
     pcie: Pcie | None = None
     #: The NUMA node.
     node: int | None = None
+    rdma_device: str | None = None
     rdma: Rdma | None = None
     #: Interfaces with the same one are twins: they share a physical port.
     port_id: str | None = None
@@ -172,6 +173,10 @@ class Host(Struct, kw_only=True):
 
     def interface(self, name: str) -> Interface:
         return next(interface for interface in self.interfaces if interface.name == name)
+
+    @property
+    def answers_arp_on_any_card(self) -> bool:
+        return self.sysctls.get("net.ipv4.conf.all.arp_ignore") == "0"
 
     def twins_of(self, interface: Interface) -> list[Interface]:
         """The other interfaces of its physical port."""

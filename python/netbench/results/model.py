@@ -129,6 +129,8 @@ class Link(Struct, kw_only=True):
     tcp: Link | None = None
     #: By host, the port's other interfaces, which it needs for its rate and could not use.
     idle_twins: dict[str, list[str]] = {}
+    #: A host that proved slow with others, so that this direction was not retested alone.
+    blamed_on: str | None = None
     #: Why the verdict is not a pass.
     reason: str | None = None
     fault: Fault | None = None

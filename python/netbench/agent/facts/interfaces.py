@@ -38,9 +38,15 @@ def collect(net: str = NET) -> list[dict[str, Any]]:
         if name not in found and port["link_layer"] == "infiniband":
             found[name] = _without_ip(net, name, port)
         if name in found:
-            found[name].update(rdma=port, port_id=_port_id(f"{net}/{name}", port["system_image"]))
+            found[name].update(rdma_device=port["device"], rdma=port)
+            found[name].update(port_id=_port_id(f"{net}/{name}", port["system_image"]))
             # IP over InfiniBand may be switched off, and then gives no speed.
             found[name]["bits_per_s"] = port.get("bits_per_s") or found[name].get("bits_per_s")
+    for one in found.values():
+        # VLANs on twins are twins themselves.
+        beneath = [found.get(name, {}).get("port_id") for name in one.get("lower", [])]
+        if one["kind"] == "vlan" and beneath and beneath[0]:
+            one["port_id"] = f"{beneath[0]}/vlan"
     return list(found.values())
 
 

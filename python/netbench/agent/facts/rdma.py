@@ -26,7 +26,9 @@ def by_interface(net: str) -> dict[str, dict[str, Any]]:
     for device in _devices(net):
         for number in filter(str.isdecimal, listing(f"{device}/ports")):
             port, gids = _describe(device, int(number)), _gids(f"{device}/ports/{number}")
-            names = {*_interfaces(net, device, int(number)), *filter(None, gids)}
+            own = set(_interfaces(net, device, int(number)))
+            # Another container's interface may have the name of one of ours.
+            names = own | {name for name in gids if name and name not in found}
             if port["link_layer"] == "infiniband":
                 own_name = port["device"] + f".{number}" * (number != "1")
                 found.update(dict.fromkeys(names or [own_name], port))

@@ -14,7 +14,12 @@ CPUS = "/sys/devices/system/cpu"
 HYPERVISORS = ("QEMU", "KVM", "Virtual", "VMware", "Amazon EC2", "Google Compute")
 CGROUPS = "/sys/fs/cgroup"
 CAP_IPC_LOCK = 14
-TCP_SETTINGS = ("net.ipv4.tcp_congestion_control", "net.ipv4.tcp_rmem", "net.ipv4.tcp_wmem")
+TCP_SETTINGS = (
+    "net.ipv4.conf.all.arp_ignore",
+    "net.ipv4.tcp_congestion_control",
+    "net.ipv4.tcp_rmem",
+    "net.ipv4.tcp_wmem",
+)
 
 
 def identity() -> str | None:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from ...results.evidence import Reach
+from ...results.inventory import Host, Interface
 from ...results.model import Finding, Link, Run
-from .places import directions_of, ends, linked_ports, reaches_of
+from .places import cut_off_host, directions_of, ends, linked_ports, reaches_of
 from .wording import between, first_interface, on, word
 
 # A switch at the standard MTU lets a few more bytes through, for tags.
@@ -42,11 +43,14 @@ def blocked(run: Run) -> Iterator[Finding]:
             f"on {host.name}, run: sudo ufw allow in on {word(port)}"
             for host, port in sorted(ends(run, reach)[not both :], key=lambda end: end[0].name)
         )
+        culprit = cut_off_host(run, reach, lambda one: bool(one.error)) if both else receiver.name
         if both:
             errors = sorted({str(r.error).lower() for r in refused})
             evidence = (
                 f"{between(run, reach)} share a subnet, and neither can call the other "
                 f"({', '.join(errors)}), though both were listening."
+                + f" No other host reaches {culprit} either."
+                * bool(culprit)
             )
         else:
             evidence = (
@@ -58,13 +62,21 @@ def blocked(run: Run) -> Iterator[Finding]:
             code="blocked",
             severity="error",
             certainty="proved",
-            host=None if both else receiver.name,
-            interface=first_interface(run, reach) if both else far.name,
+            host=culprit,
+            interface=reach.interface_of(culprit) if culprit else first_interface(run, reach),
             evidence=evidence,
             fix="Look for a firewall (sudo nft list ruleset)"
             + (", and check that the cable joins these two ports" if both else "")
-            + f". If it is ufw, {rules}",
+            + f". If it is ufw, {rules}"
+            + _arp_advice(receiver, far),
         )
+
+
+def _arp_advice(host: Host, port: Interface) -> str:
+    """Twins hear each other's ARP requests, and by default the wrong one may answer."""
+    if not host.twins_of(port) or not host.answers_arp_on_any_card:
+        return ""
+    return ". Twins also need this, on every host: sudo sysctl net.ipv4.conf.all.arp_ignore=1"
 
 
 def is_blackhole(run: Run, reach: Reach) -> bool:

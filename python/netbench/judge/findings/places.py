@@ -1,6 +1,6 @@
 """The hosts, ports and directions that a link or a reach is made of."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ...results.evidence import Reach
 from ...results.index import index_of
@@ -38,3 +38,15 @@ def reverse_of(run: Run, link: Link) -> Link | None:
     return next(
         (other for other in directions_of(run, link) if other.sender == link.receiver), None
     )
+
+
+def cut_off_host(run: Run, reach: Reach, fails: Callable[[Reach], bool]) -> str | None:
+    """The end whose port fails with all its partners, where the other end's works with some."""
+
+    def outcomes(host: str) -> list[bool]:
+        own = index_of(run).reaches_from[host]
+        return [fails(other) for other in own if other.interfaces[host] == reach.interfaces[host]]
+
+    pair = [(host, outcomes(host)) for host in (reach.sender, reach.receiver)]
+    dead = [host for host, own in pair if all(own)]
+    return dead[0] if len(dead) == 1 and len(outcomes(dead[0])) > 1 else None

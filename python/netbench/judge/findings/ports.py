@@ -8,7 +8,7 @@ from ...results.index import index_of
 from ...results.inventory import Host, Interface
 from ...results.model import Finding, Run
 from ..ceilings import line_rate
-from .places import directions_of, linked_ports
+from .places import directions_of, ends, linked_ports
 from .wording import on, word
 
 
@@ -115,13 +115,13 @@ def _partner(
 
 def free_address(run: Run, host: Host, port: Interface) -> str:
     """One in the partner's subnet, or else in a private one that no host uses."""
-    used = [address for other in run.hosts for i in other.interfaces for address in addresses_of(i)]
-    partners = [far for h, i, _, far in linked_ports(run) if i is port and h is host]
+    taken = {a.ip for other in run.hosts for i in other.interfaces for a in addresses_of(i)}
+    reaches = index_of(run).reaches_from[host.name]
+    partners = [ends(run, r)[1][1] for r in reaches if r.interface_of(host.name) == port.name]
     partners += [partner[1]] if (partner := _partner(_untested(run), host, port)) else []
-    subnets = [address.network for far in partners for address in configured_addresses(far)]
+    subnets = (address.network for far in partners for address in configured_addresses(far))
     spares = (ipaddress.ip_network(f"192.168.{number}.0/24") for number in range(100, 256))
-    subnets += [net for net in spares if not any(address.ip in net for address in used)]
-    subnet, taken = subnets[0], {address.ip for address in used}
+    subnet = next(subnets, None) or next(net for net in spares if taken.isdisjoint(net))
     start = min(index_of(run).positions[host.name] + 1, subnet.num_addresses - 1)
     free = (subnet[n] for n in range(start, subnet.num_addresses) if subnet[n] not in taken)
     return f"{next(free, subnet[0])}/{subnet.prefixlen}"

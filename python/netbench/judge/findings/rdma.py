@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from ...results.evidence import Fault
+from ...results.evidence import Fault, Reach
 from ...results.index import index_of
 from ...results.inventory import Host, Interface
 from ...results.model import Finding, Link, Run
-from .places import ends
+from .places import cut_off_host, ends
 from .wording import between, direction, first_interface, of_ceiling, on, severity_of, word
 
 LOSS_COUNTERS = {
@@ -15,6 +15,7 @@ LOSS_COUNTERS = {
 }
 # Each lost packet has all those after it sent again, so far fewer matter than in TCP.
 FEW_LOSSES, MANY_LOSSES = 10, 1000
+BETWEEN_THE_HOSTS = ("rdma", "stalled", "corrupt", "timeout")
 # By how the agent's message starts or ends.
 REMEDIES = {
     "cannot load libibverbs": "sudo apt install libibverbs1 ibverbs-providers",
@@ -28,30 +29,35 @@ REMEDIES = {
 def rdma_unusable(run: Run) -> Iterator[Finding]:
     for reach in run.reachability:
         fault = reach.rdma_fault
-        if fault and fault.kind == "rdma-unusable" and fault.host:
-            host = run.host(fault.host)
+        if fault and fault.kind in BETWEEN_THE_HOSTS:
+            yield _does_not_get_through(run, reach, fault)
+        elif fault and fault.kind != "memlock-low":
+            host = run.host(str(fault.host) if fault.host in reach.interfaces else reach.sender)
             yield _does_not_open(host, host.interface(reach.interface_of(host.name)), fault)
-        elif fault and fault.kind in ("rdma", "stalled", "corrupt"):
-            yield Finding(
-                code="rdma-unusable",
-                severity="error",
-                certainty="proved",
-                interface=first_interface(run, reach),
-                evidence=f"{between(run, reach)} have RDMA devices, and RDMA does not get through "
-                f"({_cause(fault)}). NCCL and UCX choose these devices, and then hang or fail.",
-                fix="Check that the cable joins these ports and that the subnet manager runs: "
-                "ibstat"
-                if reach.rdma_only
-                else "Check that the switch and any firewall pass UDP port 4791, that the MTUs "
-                "agree, and that NETBENCH_GID_INDEX is not set. Until then: export "
-                "NCCL_IB_DISABLE=1",
-            )
     for series in run.series:
         if series.fault and series.fault.kind == "rdma-unusable" and len(series.hosts) == 1:
             host = run.host(series.hosts[0])
             yield _does_not_open(
                 host, host.interface(series.interfaces[host.name][0]), series.fault
             )
+
+
+def _does_not_get_through(run: Run, reach: Reach, fault: Fault) -> Finding:
+    host = cut_off_host(run, reach, lambda other: not other.rdma)
+    who = f"{host}'s {reach.interface_of(host)} and its partners" if host else between(run, reach)
+    return Finding(
+        code="rdma-unusable",
+        severity="error",
+        certainty="proved",
+        host=host,
+        interface=reach.interface_of(host) if host else first_interface(run, reach),
+        evidence=f"{who} have RDMA devices, and RDMA does not get through "
+        f"({_cause(fault)}). NCCL and UCX choose these devices, and then hang or fail.",
+        fix="Check the cabling, and that the subnet manager runs: ibstat"
+        if reach.rdma_only
+        else "Check that the switch and any firewall pass UDP port 4791, that the MTUs agree, "
+        "and that NETBENCH_GID_INDEX is not set. Until then: export NCCL_IB_DISABLE=1",
+    )
 
 
 def _cause(fault: Fault) -> str:
@@ -131,7 +137,9 @@ def lost_packets(link: Link) -> dict[str, int] | None:
 def packet_loss(run: Run, link: Link) -> Finding | None:
     rises = lost_packets(link) or {}
     enough = FEW_LOSSES if link.verdict == "fail" else MANY_LOSSES
-    if not link.bits_per_s or max(rises.values(), default=0) < enough:
+    # Among other links, losses may be the switch's congestion.
+    is_crowded = link.verdict != "fail" and any(trial.alongside for trial in link.trials)
+    if is_crowded or not link.bits_per_s or max(rises.values(), default=0) < enough:
         return None
     receiver, port = ends(run, link)[1]
     counts = ", ".join(f"{name} by {rise:,}" for name, rise in rises.items())

@@ -16,8 +16,8 @@ from .wording import (
     word,
 )
 
-# A full link loses a little by design. More than this can slow it, and more still is never normal.
-SOME_LOSS, MUCH_LOSS = 0.001, 0.005
+# A full link loses a little by design. More than this can slow it.
+SOME_LOSS = 0.001
 OVERRUN_COUNTERS = ("rx_missed_errors", "rx_discards_phy", "rx_out_of_buffer", "tx_pause_ctrl_phy")
 TINY_BUFFER = 256 << 10
 
@@ -45,11 +45,11 @@ def packet_loss(run: Run, link: Link) -> Finding | None:
     def lossy(way: Link) -> Trial | None:
         trials = (
             [way.soak]
-            if way.soak and way.reason == verdicts.STALLED
+            if way.soak and way.reason in (verdicts.STALLED, verdicts.SLOWED)
             else verdicts.trials_alone(way)
         )
         least = min(trials, key=lambda trial: trial.tcp.loss, default=None)
-        limit = MUCH_LOSS if way.verdict != "fail" else SOME_LOSS
+        limit = verdicts.MUCH_LOSS if way.verdict != "fail" else SOME_LOSS
         enough = least and least.bits_per_s and (least.tcp.segments_retransmitted or 0) >= 10
         return least if least and enough and least.tcp.loss >= limit else None
 

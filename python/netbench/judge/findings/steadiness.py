@@ -64,9 +64,12 @@ def stall(run: Run, link: Link) -> Finding | None:
     stalls = _merged([event for trial in trials for event in verdicts.unexplained(trial, "stall")])
     if not stalls:
         return None
+    # One brief stall on a link that passes is as likely a hiccup of a virtual machine.
+    is_slight = len(stalls) == 1 and all(way.verdict == "pass" for way in ways)
+    is_grave = in_soak or any(way.fault for way in ways)
     return Finding(
         code="stall",
-        severity="error" if in_soak or any(way.fault for way in ways) else "warning",
+        severity="error" if is_grave else "note" if is_slight else "warning",
         certainty="proved",
         interface=first_interface(run, link),
         evidence=f"Traffic between {between(run, link)} stopped {occasions(run, stalls)}, "
