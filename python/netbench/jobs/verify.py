@@ -1,5 +1,6 @@
 from ..cluster.cluster import Cluster
 from ..errors import UsageError
+from ..judge.verdicts import congested_rate
 from ..measure import soak
 from ..progress import Progress
 from . import survey
@@ -30,7 +31,11 @@ def run(recording: Recording, progress: Progress) -> None:
 
 def _soak(recording: Recording, tests: LinkTests, seconds: float, progress: Progress) -> None:
     turns = soak.in_turns([both for both in tests.sample if all(t.link.bits_per_s for t in both)])
+    run, each = recording.run, max(1, seconds / (len(turns) or 1))
+    is_congested = sum(bool(congested_rate(link, run.pass_mark)) for link in run.links) > 1
+    if is_congested:
+        run.not_checked.append("the rates of the soak: its links compete for the switch")
     for turn in turns:
         if left := [test for test in turn if test.is_alive]:
-            soak.soak(left, max(1, seconds / len(turns)), progress.within("soak"), recording.save)
+            soak.soak(left, each, is_congested, progress.within("soak"), recording.save)
     progress.done("soak: finished" if turns else "soak: no link carries traffic")

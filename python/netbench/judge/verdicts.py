@@ -145,8 +145,10 @@ def _verdict(link: Link, pass_mark: float) -> tuple[Verdict, str | None]:
         return "fail", NO_TRAFFIC
     if link.idle_twins:
         return "fail", TWIN_IDLE
-    if link.soak and _has_slowed(link, link.soak) and not is_cpu_bound(link.soak):
-        return _shortfall(link, [link.soak], SLOWED)
+    # Links that compete for a switch take from one another at random.
+    soak = link.soak if link.soak and not link.soak.alongside else None
+    if soak and _has_slowed(link, soak) and not is_cpu_bound(soak):
+        return _shortfall(link, [soak], SLOWED)
     if share is None:
         return "unknown", NO_CEILING
     if share > IMPOSSIBLE:
@@ -158,7 +160,7 @@ def _verdict(link: Link, pass_mark: float) -> tuple[Verdict, str | None]:
     together = best_both_ways(link)
     if together and is_slow_both_ways(link, pass_mark) and not is_cpu_bound(together):
         return _shortfall(link, [together], SLOW_BOTH_WAYS)
-    if link.soak and unexplained(link.soak, "slow"):
+    if soak and unexplained(soak, "slow"):
         return "unknown", CPU_BOUND
     return "pass", None
 
@@ -167,9 +169,7 @@ def _has_slowed(link: Link, soak: Trial) -> bool:
     """For a spell, or for so much of the soak that no spell stands out."""
     lost_to_pauses = sum(event.seconds for event in soak.events if event.kind == "pause")
     running = max(0.0, 1 - lost_to_pauses / soak.seconds)
-    # A soak loads other links too, so a congested switch is held against what it did then.
-    beside = [t.bits_per_s for t in link.trials if t.both_ways and t.alongside]
-    expected = running * min([link.both_ways_bits_per_s or 0, *beside])
+    expected = running * (link.both_ways_bits_per_s or 0)
     return bool(unexplained(soak, "slow")) or soak.bits_per_s < SLOW_SHARE * expected
 
 
@@ -181,3 +181,14 @@ def _shortfall(link: Link, trials: list[Trial], reason: str) -> tuple[Verdict, s
     if all(map(is_cpu_bound, trials)) and trials[0].tcp.loss < HEAVY_LOSS:
         return "unknown", CPU_BOUND
     return "fail", reason
+
+
+def congested_rate(link: Link, pass_mark: float) -> float | None:
+    """What a link that passes was held back to, while others were loaded too."""
+    if link.verdict != "pass" or not link.ceiling or not link.trials[0].alongside:
+        return None
+    alongside = link.trials[0].alongside
+    crowded = [one for one in link.trials if one.alongside == alongside and not one.both_ways]
+    best = max(crowded, key=lambda trial: trial.bits_per_s)
+    is_slow_there = best.bits_per_s < pass_mark * link.ceiling.bits_per_s
+    return best.bits_per_s if is_slow_there and not is_cpu_bound(best) else None

@@ -35,7 +35,11 @@ def _needs(cluster: Cluster, name: str, interface: str) -> list[tuple[str, str]]
 
 
 def soak(
-    tests: Sequence[LinkTest], seconds: float, report: Report, save: Callable[[], None]
+    tests: Sequence[LinkTest],
+    seconds: float,
+    is_congested: bool,
+    report: Report,
+    save: Callable[[], None],
 ) -> None:
     """A direction that fails drops out, and the others go on."""
     cluster = tests[0].cluster
@@ -48,6 +52,12 @@ def soak(
                     step(test, stream)
             except RemoteError as error:
                 _give_up(test, stream, error)
+
+    def record(test: LinkTest, stream: Stream) -> None:
+        trial = stream.trial()
+        trial.timeline = stream.chronicle.timeline
+        trial.alongside = len(tests) // 2 - 1 if is_congested else 0
+        test.record(trial)
 
     def finish(test: LinkTest, stream: Stream) -> None:
         assert test.link.soak
@@ -66,18 +76,12 @@ def soak(
                 time.sleep(min(POLL_SECONDS, left))
                 each(lambda _, stream: stream.catch_up())
                 if time.monotonic() - last_save > SAVE_SECONDS:
-                    each(_record)
+                    each(record)
                     save()
                     last_save = time.monotonic()
         finally:
-            each(_record)
+            each(record)
         each(finish)
-
-
-def _record(test: LinkTest, stream: Stream) -> None:
-    trial = stream.trial()
-    trial.timeline = stream.chronicle.timeline
-    test.record(trial)
 
 
 def _give_up(test: LinkTest, stream: Stream, error: RemoteError) -> None:

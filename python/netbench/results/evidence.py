@@ -85,7 +85,7 @@ class Trial(Struct, kw_only=True):
     bits_per_s: float
     #: Where twins were loaded together, what each carried, over a slightly longer time.
     rail_bits_per_s: list[float] = []
-    #: How many other links were loaded at the same time.
+    #: How many other links were loaded at the same time; in a soak, only if they compete.
     alongside: int = 0
     #: RDMA's.
     path_mtu: int | None = None

@@ -70,7 +70,7 @@ def _slow_host(
 
 def congested(run: Run) -> Iterator[Finding]:
     for group in networks.groups(run.links):
-        rates = list(filter(None, (_held_back(run, link) for link in group)))
+        rates = list(filter(None, (verdicts.congested_rate(link, run.pass_mark) for link in group)))
         if len(rates) > 1:
             yield Finding(
                 code="congested",
@@ -83,13 +83,3 @@ def congested(run: Run) -> Iterator[Finding]:
                 fix="Look for an uplink between switches that is slower than its ports together. "
                 "Collectives over all the hosts will meet the same limit.",
             )
-
-
-def _held_back(run: Run, link: Link) -> float | None:
-    if link.verdict != "pass" or not link.ceiling or not link.trials[0].alongside:
-        return None
-    alongside = link.trials[0].alongside
-    crowded = [one for one in link.trials if one.alongside == alongside and not one.both_ways]
-    best = max(crowded, key=lambda trial: trial.bits_per_s)
-    is_slow_there = best.bits_per_s < run.pass_mark * link.ceiling.bits_per_s
-    return best.bits_per_s if is_slow_there and not verdicts.is_cpu_bound(best) else None
