@@ -14,11 +14,13 @@ class Race:
     #: By name, each peer and the advantage over it that is the target.
     theirs: dict[str, tuple[Callable, float]]
     is_time: bool = False
+    #: A hypervisor moves the two cores nearer and further apart, which only more pairs even out.
+    repeats: int = 1
 
     def run(self, board, lab, pairs):
         runners = {"netbench": self.ours, **{name: one for name, (one, _) in self.theirs.items()}}
         figures = {name: [] for name in runners}
-        for pair in range(pairs):
+        for pair in range(pairs * self.repeats):
             for name in list(runners)[:: -1 if pair % 2 else 1]:
                 figures[name].append(runners[name](lab))
         write = units.duration if self.is_time else units.bit_rate

@@ -61,12 +61,14 @@ RACES = [
         seconds("shm", "pingpong", 8),
         {"UCX": (peers.ucx_latency, 1.5)},
         is_time=True,
+        repeats=3,
     ),
     Race(
         "mpi-vader latency, 8 B",
         seconds("mpi-vader", "pingpong", 8, *SYSTEM_MPI),
         {"NetPIPE": (lambda lab: peers.netpipe(lab, "vader", 8), 0.91)},
         is_time=True,
+        repeats=3,
     ),
     Race(
         "best of shm and cma, 4 MiB",

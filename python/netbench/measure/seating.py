@@ -15,6 +15,9 @@ def seats_for(plan: SeriesPlan) -> list[Seat]:
     shared = _for_all(plan)
     # Parallel TCP streams wait as the link test's did, which is what chose their number.
     sleeps = plan.transport.name == "tcp" and (plan.streams or 1) > 1
+    if plan.transport.name == "rdma" and plan.path and plan.pattern.streaming:
+        # Soft-RoCE moves the data on the processor that a spinning rank would take.
+        sleeps = any(card.rdma and card.rdma.software for _, card in plan.path.cards(plan.hosts))
     for turn, host in enumerate(plan.hosts):
         end = plan.path.ends[turn] if plan.path else None
         cpus = pinning.choose_cpus(host, end.interface if end else None, threads, turn)
