@@ -116,3 +116,11 @@ def test_a_harmless_warning_does_not_hide_a_time_out():
 def test_both_ways_fails_half_duplex_and_not_starved_acknowledgements(other, verdict):
     together = trial(45, both_ways=True, reverse_bits_per_s=other * 1e9)
     assert join(run_of([port(1)], [port(2)]), "a", "b", trial(100), together).verdict == verdict
+
+
+@pytest.mark.parametrize(("duplicated", "code"), [(0, "packet-loss"), (295, "slow-link")])
+def test_packets_that_were_only_reordered_are_not_lost(duplicated, code):
+    run = run_of([port(1)], [port(2)])
+    tcp = TcpStats(segments_sent=10_000, segments_retransmitted=300, segments_duplicated=duplicated)
+    join(run, "a", "b", trial(13, tcp=tcp))
+    assert codes(run) == [(code, "error")]

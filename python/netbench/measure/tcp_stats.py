@@ -7,7 +7,7 @@ from ..results.evidence import TcpStats
 
 Reading = Mapping[str, Any]
 
-COUNTS = ("segments_sent", "segments_retransmitted")
+COUNTS = ("segments_sent", "segments_retransmitted", "segments_duplicated")
 TIMES = ("busy_seconds", "receive_window_limited_seconds", "send_buffer_limited_seconds")
 
 

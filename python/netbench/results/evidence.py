@@ -23,14 +23,17 @@ class TcpStats(Struct, kw_only=True):
     min_rtt_seconds: float | None = None
     segments_sent: int | None = None
     segments_retransmitted: int | None = None
+    #: Those that arrived twice: they had only been overtaken, and not lost.
+    segments_duplicated: int | None = None
     busy_seconds: float | None = None
     receive_window_limited_seconds: float | None = None
     send_buffer_limited_seconds: float | None = None
 
     @property
     def loss(self) -> float:
-        """The share of segments that were sent again."""
-        return (self.segments_retransmitted or 0) / (self.segments_sent or 1)
+        """The share of segments that had to be sent again."""
+        lost = (self.segments_retransmitted or 0) - (self.segments_duplicated or 0)
+        return max(0, lost) / (self.segments_sent or 1)
 
 
 class EndLoad(Struct, kw_only=True):

@@ -3,13 +3,14 @@
 use super::{Record, TcpInfo};
 
 pub const OPTION: libc::c_int = libc::TCP_INFO;
-pub const LENGTH: usize = 192;
+pub const LENGTH: usize = 220;
 
 pub(super) fn describe(record: &Record) -> TcpInfo {
     let seconds = |offset| Some(record.u64(offset)? as f64 / 1e6);
     TcpInfo {
         mss: record.u32(16),
         segments_retransmitted: record.u32(100),
+        segments_duplicated: record.u32(216),
         min_rtt_seconds: record.u32(148).map(|micros| f64::from(micros) / 1e6),
         segments_sent: record.u32(156),
         busy_seconds: seconds(168),

@@ -20,6 +20,8 @@ pub struct TcpInfo {
     pub mss: Option<u32>,
     pub segments_sent: Option<u32>,
     pub segments_retransmitted: Option<u32>,
+    /// Those that the receiver reported as having arrived twice.
+    pub segments_duplicated: Option<u32>,
     pub min_rtt_seconds: Option<f64>,
     pub busy_seconds: Option<f64>,
     pub receive_window_limited_seconds: Option<f64>,
