@@ -13,7 +13,7 @@ pytestmark = pytest.mark.ordinary
 
 def test_a_healthy_lab_passes_with_no_alarm(lab):
     outcome = verify(lab, "--junit", "ci.xml")
-    assert (outcome.status, outcome.run["findings"], outcome.run["untested"]) == (0, [], [])
+    assert (outcome.status, outcome.alarms(), outcome.run["untested"]) == (0, [], [])
     assert all(link["both_ways_bits_per_s"] > 0 for link in outcome.run["links"])
     suite = ElementTree.parse(lab["a"].home / "ci.xml").getroot()
     assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["4", "0", "0"]
@@ -85,7 +85,7 @@ def test_an_unused_port_is_only_listed(lab):
     for host in lab.hosts:
         host.sh("ip addr flush qsfp0")
     outcome = verify(lab)
-    assert (outcome.status, outcome.run["findings"], len(outcome.run["untested"])) == (0, [], 2)
+    assert (outcome.status, outcome.alarms(), len(outcome.run["untested"])) == (0, [], 2)
     assert verify(lab, *FAST).status == 3
 
 

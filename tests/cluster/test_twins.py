@@ -24,7 +24,7 @@ def lab(make_lab):
 
 def test_twins_pass_as_one_port(lab):
     outcome = cli.in_lab(lab, "verify", *HOSTS)
-    assert (outcome.status, outcome.run["findings"]) == (0, []), outcome.stderr
+    assert (outcome.status, outcome.alarms()) == (0, []), outcome.stderr
     assert [link["interfaces"]["b"] for link in outcome.run["links"]] == [["left", "right"]] * 2
     for link in outcome.run["links"]:
         assert link["ceiling"]["bits_per_s"] == pytest.approx(3.564e9, rel=1e-3)

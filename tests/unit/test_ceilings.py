@@ -105,3 +105,14 @@ def test_verdicts(fields, verdict, gigabits):
     )
     verdicts.judge(link, 0.9)
     assert (link.verdict, link.bits_per_s) == (verdict, gigabits and gigabits * 1e9)
+
+
+@pytest.mark.parametrize(
+    ("last", "is_noise"),
+    [(trial(8.5), False), (trial(7), True), (trial(8.5, sender=EndLoad(stolen_share=0.1)), True)],
+)
+def test_only_a_wavering_rate_is_measured_yet_again(last, is_noise):
+    link = Link(sender="a", receiver="b", interfaces={}, ceiling=Ceiling(10e9, "wire"))
+    link.trials = [trial(8.5), last]
+    verdicts.judge(link, 0.9)
+    assert (link.verdict, verdicts.may_be_noise(link)) == ("fail", is_noise)

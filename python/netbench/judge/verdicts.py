@@ -5,6 +5,7 @@ from ..results.model import Link, Verdict
 
 # Beyond this share of the ceiling, either the path or the ceiling is wrong.
 IMPOSSIBLE = 1.02
+NOISE = 0.03
 SATURATED = 0.85
 FULL = 0.9
 # In a soak, a rate is slow under this share of what it was.
@@ -97,6 +98,15 @@ def is_cpu_bound(trial: Trial) -> bool:
 
 def other_traffic(trial: Trial) -> float:
     return max(trial.sender.other_bits_per_s or 0, trial.receiver.other_bits_per_s or 0)
+
+
+def may_be_noise(link: Link) -> bool:
+    """A slow link gives the same rate every time. A hypervisor's other guests do not."""
+    if link.reason != SLOW or (link.share_of_ceiling or 0) < 0.5 or len(link.trials) < 2:
+        return False
+    last, rates = link.trials[-1], [trial.bits_per_s for trial in link.trials[-2:]]
+    stolen = max(last.sender.stolen_share or 0, last.receiver.stolen_share or 0)
+    return last.tcp.loss < HEAVY_LOSS and max(stolen, 1 - min(rates) / (max(rates) or 1)) > NOISE
 
 
 def is_crowded(link: Link, trial: Trial) -> bool:

@@ -23,6 +23,7 @@ from .trials import MESSAGE_BYTES, Load, run_trials
 TRIAL_SECONDS = 0.45
 SCREENING_SECONDS = 0.2
 SECOND_OPINION_SECONDS = 1.5
+MOST_OPINIONS = 4
 # More streams are pointless this near the ceiling, or once doubling them gains less than this.
 FULL = 0.99
 RISING = 1.03
@@ -72,7 +73,10 @@ class LinkTest:
             is_lossy = all(trial.tcp.loss >= verdicts.MUCH_LOSS for trial in self.link.trials)
             if is_first and (is_lossy or self.link.reason not in (None, *verdicts.BEYOND_TRIALS)):
                 streams = (self.link.streams or 1) // len(self.way.rails)
-                self._try(streams or 1, SECOND_OPINION_SECONDS, report)
+                for _ in range(MOST_OPINIONS):
+                    self._try(streams or 1, SECOND_OPINION_SECONDS, report)
+                    if not verdicts.may_be_noise(self.link):
+                        break
         except RemoteError as error:
             self.fail(error)
 
