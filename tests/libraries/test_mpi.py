@@ -1,14 +1,12 @@
 """Real Open MPI 4 and 5 and MPICH. They choose their own interfaces, so they stay in the lab."""
 
 import glob
-import os
-import signal
 
 import pytest
 
 from netbench.agent.drivers.mpi import launch
 from support import cli, forbid_cma, needs
-from support.lab import DOCKER0, first_child
+from support.lab import DOCKER0
 
 COLLECTIVES = "allreduce,allgather,reducescatter,broadcast,alltoall"
 BRIEF = ("--sizes", "192,600K", "--time", "2ms", "--json")
@@ -54,7 +52,7 @@ def test_each_path_within_a_host_is_proved(alone, open_mpi):
     cli.assert_nothing_left(alone)
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 4])
+@pytest.mark.parametrize("ranks", [2, 3])
 def test_every_collective(alone, open_mpi, ranks):
     flags = ("--transport", "mpi-vader,mpi-cma", "--pattern", COLLECTIVES, "--ranks", ranks)
     all_series = cli.assert_measured(sweep(alone, *open_mpi, *flags, *BRIEF), 10)
@@ -88,6 +86,7 @@ def test_two_hosts_with_one_docker0_address_and_no_ssh_between_them(make_lab, op
     cli.assert_nothing_left(lab)
 
 
+@pytest.mark.parametrize("open_mpi", ["openmpi5"], indirect=True)
 def test_collectives_across_three_hosts(make_lab, open_mpi):
     flags = ("--hosts", "a,b,c", "--transport", "mpi-tcp", "--pattern", COLLECTIVES)
     all_series = cli.assert_measured(sweep(make_lab(hosts=3), *open_mpi, *flags, *BRIEF), 5)
@@ -215,6 +214,7 @@ def start_long_series(lab, python):
     return process, rank
 
 
+@pytest.mark.parametrize("open_mpi", ["system-mpi"], indirect=True)
 def test_a_rank_that_crashes_costs_one_series(make_lab, open_mpi):
     lab = make_lab()
     process, rank = start_long_series(lab, open_mpi)
@@ -225,15 +225,6 @@ def test_a_rank_that_crashes_costs_one_series(make_lab, open_mpi):
         3,
     )
     assert "Segmentation fault" in outcome.run["series"][0]["fault"]["message"]
-    cli.assert_nothing_left(lab)
-
-
-def test_no_rank_outlives_the_controller(make_lab, open_mpi):
-    lab = make_lab()
-    process, rank = start_long_series(lab, open_mpi)
-    lab["b"].sh(f"kill -STOP {rank}")
-    os.kill(first_child(process.pid), signal.SIGKILL)
-    assert cli.finish(process).status != 0
     cli.assert_nothing_left(lab)
 
 

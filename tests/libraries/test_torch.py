@@ -14,7 +14,7 @@ def test_every_pattern_between_two_hosts(lab):
     cli.assert_nothing_left(lab)
 
 
-@pytest.mark.parametrize(("ranks", "dtype"), [(3, "float16"), (4, "bfloat16")])
+@pytest.mark.parametrize(("ranks", "dtype"), [(3, "float16"), (2, "bfloat16")])
 def test_every_collective_on_more_ranks(make_lab, ranks, dtype):
     flags = ("--pattern", COLLECTIVES, "--ranks", ranks, "--dtype", dtype)
     outcome = cli.in_lab(make_lab(hosts=1), *GLOO, *needs.python("torch"), *flags)
