@@ -52,13 +52,10 @@ def run(recording: Recording, progress: Progress) -> None:
                 options, left, [p for p in usable if lost.keys().isdisjoint(p.hosts)]
             )
         for plan in (_without_lost_hosts(options, cluster, plan) for plan in plans):
-            fault = obstacle(plan, reachability)
-            series = (
-                unmeasured(plan, fault) if fault else _measure(recording, cluster, plan, progress)
-            )
-            recording.run.series.append(series)
-            if not fault:
-                recording.save()
+            if fault := obstacle(plan, reachability):
+                recording.run.series.append(unmeasured(plan, fault))
+            else:
+                _measure(recording, cluster, plan, progress)
         _note_named_skips(recording)
         survey.record_losses(recording, cluster)
 
@@ -110,9 +107,7 @@ def _within(recording: Recording, host: Host) -> list[Path]:
     return [path, *devices] if path else devices
 
 
-def _measure(
-    recording: Recording, cluster: Cluster, plan: SeriesPlan, progress: Progress
-) -> Series:
+def _measure(recording: Recording, cluster: Cluster, plan: SeriesPlan, progress: Progress) -> None:
     hosts = [host.name for host in plan.hosts]
     interfaces = plan.path.interfaces if plan.path else {}
     title = f"{phrases.place(hosts, interfaces)} {plan.transport.name} {plan.pattern.name}"
@@ -131,8 +126,9 @@ def _measure(
         # NCCL's log is in there too, where its channels are no part of the failure.
         causes = logs.explain(series.fault.message.splitlines())
         recording.observed += [cause for cause in causes if cause.code != "nccl-on-sockets"]
+    recording.run.series.append(series)
+    recording.save()
     progress.done(f"{title}: {phrases.series_outcome(series)}")
-    return series
 
 
 def _is_used(link: Link, interfaces: dict[str, list[str]]) -> bool:
