@@ -63,3 +63,9 @@ def test_a_host_that_dies_does_not_stop_the_rest(make_lab):
     ]
     assert outcome.status == 3
     assert any(problem.startswith("c was lost") for problem in outcome.run["problems"])
+
+
+def test_doctor_tries_cma_on_every_host(make_lab):
+    lab = make_lab(hosts=4)
+    outcome = cli.in_lab(lab, "doctor", *named(lab))
+    assert [host["cma"] for host in outcome.run["hosts"]] == [True] * 4

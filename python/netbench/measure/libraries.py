@@ -55,7 +55,7 @@ def _record(host: Host, found: dict[str, Any]) -> None:
 
 def try_cma(cluster: Cluster) -> list[str]:
     """Connects two ranks on each host, and returns what could not be checked."""
-    options = Options(transport=("cma",), pattern=("pingpong",), sizes=(8,))
+    options = Options(transport=("cma",), pattern=("pingpong",), sizes=(8,), pairs="all")
 
     def attempt(plan: SeriesPlan) -> str | None:
         (host,) = plan.hosts
