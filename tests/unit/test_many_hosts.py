@@ -16,7 +16,7 @@ from support.simulation import alarms, cabling, rack, verified
 
 def rounds_of(count, choice=None):
     chosen = [(a.name, b.name) for a, b in pairs.choose(rack(count), choice)]
-    return [[chosen[number] for number in numbers] for numbers in pairs.in_rounds(chosen)]
+    return pairs.in_rounds(chosen, lambda pair: pair)
 
 
 def slow_with(*names):

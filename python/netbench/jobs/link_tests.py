@@ -28,7 +28,7 @@ class LinkTests:
         self._recording, self._cluster, self._progress = recording, cluster, progress
         self._only_rdma = recording.options.transport == ("rdma",)
         self.links = list(filter(None, map(self._choose, trunks)))
-        rounds = pairs.in_rounds([tests[0].way.hosts for tests in self.links])
+        rounds = pairs.in_rounds(self.links, lambda both: both[0].way.hosts)
         self._is_crowd = len(rounds) < len(self.links)
         #: Enough links to take in every port once. The slower tests are kept to these.
         self.sample = _covering(self.links) if self._is_crowd else self.links
@@ -57,8 +57,7 @@ class LinkTests:
         if self._is_crowd:
             self._progress.doing("both ways at once")
             sound = _covering(sound)
-            for numbers in pairs.in_rounds([both[0].way.hosts for both in sound]):
-                own = [sound[number] for number in numbers]
+            for own in pairs.in_rounds(sound, lambda both: both[0].way.hosts):
                 together.each(
                     partial(run_both_ways, report=lambda _: None, alongside=len(own) - 1), own
                 )
@@ -109,9 +108,9 @@ class LinkTests:
             beside.screen(None, together.Lockstep(1))
             test.link.tcp = beside.link
 
-        for numbers in pairs.in_rounds([test.way.hosts for test in tests]):
+        for own in pairs.in_rounds(tests, lambda test: test.way.hosts):
             self._progress.doing("TCP beside RDMA")
-            together.each(add, [tests[number] for number in numbers])
+            together.each(add, own)
 
 
 def _is_sound(test: LinkTest) -> bool:

@@ -1,7 +1,6 @@
 """Finding out which libraries each host has, and whether it allows CMA."""
 
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import msgspec
@@ -11,6 +10,7 @@ from ..cluster.cluster import QUICK_SECONDS, Cluster, settle
 from ..plan.options import Options
 from ..plan.series import SeriesPlan, plan_series
 from ..results.inventory import Host, Mpi
+from . import together
 from .seating import seats_for
 from .team import Team
 
@@ -68,9 +68,5 @@ def try_cma(cluster: Cluster) -> list[str]:
             host.cma = False
         return None
 
-    pool = ThreadPoolExecutor(HOSTS_AT_ONCE)
-    try:
-        return list(filter(None, pool.map(attempt, plan_series(options, cluster.hosts, []))))
-    finally:
-        # On Ctrl-C, the calls in flight end when the agents do.
-        pool.shutdown(wait=False, cancel_futures=True)
+    plans = plan_series(options, cluster.hosts, [])
+    return list(filter(None, together.each(attempt, plans, HOSTS_AT_ONCE)))

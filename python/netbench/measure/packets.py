@@ -29,8 +29,7 @@ def probe_packets(cluster: Cluster, ways: Sequence[Path]) -> dict[Path, Sizes]:
             return None, None
 
     found: dict[Path, Sizes] = {}
-    for numbers in pairs.in_rounds([way.hosts for way in ways]):
-        own = [ways[number] for number in numbers]
+    for own in pairs.in_rounds(ways, lambda way: way.hosts):
         found.update(zip(own, together.each(probe, own), strict=True))
     return found
 

@@ -31,7 +31,6 @@ def probe(cluster: Cluster, links: list[Path]) -> dict[Path, Fault | None]:
 
     able = [k for k in links if all(port.rdma for _, port in k.cards(map(cluster.host, k.hosts)))]
     outcomes: dict[Path, Fault | None] = {}
-    for numbers in pairs.in_rounds([link.hosts for link in able]):
-        own = [able[number] for number in numbers]
+    for own in pairs.in_rounds(able, lambda link: link.hosts):
         outcomes.update(zip(own, together.each(attempt, own), strict=True))
     return outcomes

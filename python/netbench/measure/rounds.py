@@ -30,12 +30,8 @@ class Rounds:
         self._streams: dict[object, int] = {}
         self._cpu_bound: Counter[object] = Counter()
 
-    def plan(self, tests: Sequence[LinkTest]) -> list[list[LinkTest]]:
-        rounds = pairs.in_rounds([test.way.hosts for test in tests])
-        return [[tests[number] for number in numbers] for numbers in rounds]
-
     def run(self) -> None:
-        rounds = self.plan(self._tests)
+        rounds = pairs.in_rounds(self._tests, lambda test: test.way.hosts)
         for number, tests in enumerate(rounds, 1):
             title = f"round {number} of {len(rounds)}"
             self._progress.doing(title)
@@ -45,7 +41,7 @@ class Rounds:
         self._blame_hosts()
         while len(doubtful := self._doubtful()) > FEW and (width := width // NARROWING) > 1:
             self._progress.doing(f"retesting {len(doubtful)} directions, {width} at a time")
-            for tests in self.plan(doubtful):
+            for tests in pairs.in_rounds(doubtful, lambda test: test.way.hosts):
                 for start in range(0, len(tests), width):
                     self._screen(tests[start : start + width])
             self._blame_hosts()

@@ -13,15 +13,17 @@ Outcome = TypeVar("Outcome")
 PATIENCE_SECONDS = 10.0
 
 
-def each(job: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
+def each(
+    job: Callable[[Item], Outcome], items: Sequence[Item], at_once: int | None = None
+) -> list[Outcome]:
     if len(items) <= 1:
         return list(map(job, items))
-    pool = ThreadPoolExecutor(len(items))
+    pool = ThreadPoolExecutor(at_once or len(items))
     try:
         return list(pool.map(job, items))
     finally:
         # On Ctrl-C the threads end when the agents do.
-        pool.shutdown(wait=False)
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 class Lockstep:

@@ -2,10 +2,13 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from ..results.inventory import Host
 from .selection import configured_addresses
+
+Item = TypeVar("Item")
 
 MOST_HOSTS_IN_ALL_PAIRS = 32
 
@@ -45,16 +48,17 @@ def _cabled_directly(hosts: Sequence[Host]) -> Iterator[tuple[int, int]]:
     return ((min(pair), max(pair)) for pair in members.values() if len(pair) == 2)
 
 
-def in_rounds(links: Sequence[Sequence[str]]) -> list[list[int]]:
-    """Takes each link's hosts, and gives rounds of the links' numbers with no host twice."""
-    rounds: list[list[int]] = []
+def in_rounds(links: Sequence[Item], hosts_of: Callable[[Item], Sequence[str]]) -> list[list[Item]]:
+    """No round has a host twice."""
+    rounds: list[list[Item]] = []
     busy: dict[str, int] = defaultdict(int)
-    for number, hosts in enumerate(links):
+    for link in links:
+        hosts = hosts_of(link)
         taken = busy[hosts[0]] | busy[hosts[1]]
         first_free = ~taken & (taken + 1)
         if first_free.bit_length() > len(rounds):
             rounds.append([])
-        rounds[first_free.bit_length() - 1].append(number)
+        rounds[first_free.bit_length() - 1].append(link)
         for host in hosts:
             busy[host] |= first_free
     return rounds
