@@ -100,7 +100,7 @@ dist: $(VENV)/tools
 	$(BIN)/maturin sdist --out dist
 
 schema: $(VENV)/installed
-	$(BIN)/python -c 'from netbench.results.store import schema; print(schema())' > docs/run.schema.json
+	$(BIN)/python -c 'from netbench.store import schema; print(schema())' > docs/run.schema.json
 
 bench: $(VENV)/installed $(ENVS)/system-mpi $(ENVS)/kernel
 	cd tests && ../$(BIN)/python -m benchmarks $(BENCH_ARGS)

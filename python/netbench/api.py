@@ -12,17 +12,18 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
+from . import store
+from .commands import compare as compare_job
+from .commands import doctor as doctor_job
+from .commands import sweep as sweep_job
+from .commands import verify as verify_job
+from .commands.recording import Recording
 from .errors import UsageError
-from .jobs import compare as compare_job
-from .jobs import doctor as doctor_job
-from .jobs import sweep as sweep_job
-from .jobs import verify as verify_job
-from .jobs.recording import Recording
-from .plan.options import parse_options
+from .model.comparison import Comparison
+from .model.run import Run
+from .options.table import parse_options
 from .progress import Progress
-from .results import history, store
-from .results.comparison import Comparison
-from .results.model import Run
+from .store import history
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 import jsonschema
 import pytest
 
-from netbench.results import store
+from netbench import store
 from support import cli, nccl_double, needs
 from support.lab import Lab
 from support.staging import Sweep, netbench_processes, sleep_until

@@ -7,8 +7,8 @@ shows that the calls and the data are right. It says nothing about speed.
 import pytest
 
 import netbench
+from netbench.model.catalogue import PATTERNS
 from netbench.plan.availability import SHARE_GPU
-from netbench.plan.catalogue import PATTERNS
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(600)]
 BRIEF = {"sizes": "96,3M", "time": "10ms"}

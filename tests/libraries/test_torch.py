@@ -1,6 +1,6 @@
 import pytest
 
-from netbench.plan.catalogue import PATTERNS
+from netbench.model.catalogue import PATTERNS
 from support import cli, needs
 
 GLOO = ("sweep", "--transport", "torch-gloo", "--sizes", "192,600K", "--time", "2ms", "--json")

@@ -9,7 +9,7 @@ import pytest
 
 from netbench.cluster.agent import RemoteError
 from netbench.cluster.cluster import Cluster, gather
-from netbench.plan.options import Options
+from netbench.options.table import Options
 
 
 @pytest.fixture

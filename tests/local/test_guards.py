@@ -18,10 +18,10 @@ from netbench import _core
 from netbench.agent.protocol import LONGEST_MESSAGE, Decoder, encode
 from netbench.cluster import ssh
 from netbench.cluster.agent import Agent, RemoteError
+from netbench.cluster.callback_server import CallbackServer
 from netbench.cluster.channel import Channel
-from netbench.cluster.switchboard import Switchboard
 from netbench.errors import UsageError
-from netbench.plan.options import parse_options
+from netbench.options.table import parse_options
 from support import cli, needs
 
 SEED = 7
@@ -73,7 +73,7 @@ def test_strays_on_a_data_port_do_not_spoil_a_series():
 
 def test_only_an_awaited_node_with_the_token_reaches_the_controller():
     answered = []
-    board = Switchboard(range(1), "token", {"b"}, lambda name, _: answered.append(name))
+    board = CallbackServer(range(1), "token", {"b"}, lambda name, _: answered.append(name))
     greetings = (
         b"b\n",
         b"toke b\n",

@@ -12,7 +12,7 @@ import msgspec
 import pytest
 
 import netbench
-from netbench.results import store
+from netbench import store
 from support import cli
 
 ROOT = Path(__file__).parents[2]

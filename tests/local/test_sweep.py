@@ -10,7 +10,7 @@ import typer
 
 import netbench
 from netbench.cli import app
-from netbench.plan.catalogue import PATTERNS
+from netbench.model.catalogue import PATTERNS
 from support import cli, forbid_cma, needs
 
 

@@ -102,5 +102,5 @@ def test_an_ordinary_user_sweeps_two_bare_hosts(build, environment, make_lab, tm
 
 
 def data_files(package):
-    folders = ("bench_configs", "report/templates")
+    folders = ("bench_configs", "report/html/templates")
     return {path.name for folder in folders for path in (package / folder).iterdir()}

@@ -6,9 +6,9 @@ import msgspec
 import pytest
 
 from netbench.agent.macos import counters, interfaces, kernel, resources
-from netbench.judge.ceilings import line_rate
+from netbench.analysis.ceilings import line_rate
+from netbench.model.inventory import Host
 from netbench.plan.selection import selected
-from netbench.results.inventory import Host
 from support import cli, pretend_mac
 
 UP = "flags=8863<UP,BROADCAST,SMART,RUNNING,SIMPLEX,MULTICAST>"

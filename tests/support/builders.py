@@ -1,9 +1,9 @@
 """Inventories and evidence for the tests of pure code."""
 
-from netbench.plan.paths import End, Path
-from netbench.plan.trunks import Trunk
-from netbench.results.evidence import EndLoad, TcpStats, Trial
-from netbench.results.inventory import Core, Host, Interface, Pcie, PcieLink
+from netbench.model.evidence import EndLoad, TcpStats, Trial
+from netbench.model.inventory import Core, Host, Interface, Pcie, PcieLink
+from netbench.model.topology import End, Path
+from netbench.plan.port_pairs import PortPair
 
 
 def card(name, *addresses, gigabits=100, mtu=1500, **fields):
@@ -27,8 +27,8 @@ def path_between(*hosts):
     return Path(tuple(End(name, i.name, i.addresses[0].partition("/")[0]) for name, i in firsts))
 
 
-def trunk_between(*hosts):
-    return Trunk((path_between(*hosts),))
+def port_pair_between(*hosts):
+    return PortPair((path_between(*hosts),))
 
 
 def trial(gigabits, streams=1, **fields):

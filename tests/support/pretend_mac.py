@@ -58,7 +58,7 @@ def reply(data, answer, length):
 
 
 def pretend():
-    from netbench.agent import sockets
+    from netbench.agent.linux import sockets
     from netbench.agent.macos import interfaces, kernel
 
     kernel._system_library = LibSystem

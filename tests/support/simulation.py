@@ -1,11 +1,11 @@
 """A run of `verify` with no hosts behind it: the real planning and judging, of given rates."""
 
-from netbench.judge import findings, verdicts
-from netbench.judge.ceilings import rdma_ceiling, tcp_ceiling
-from netbench.plan import pairs, trunks
+from netbench.analysis import findings, verdicts
+from netbench.analysis.ceilings import rdma_ceiling, tcp_ceiling
+from netbench.model.evidence import Reach
+from netbench.model.run import Link, Run
+from netbench.plan import pairs, port_pairs
 from netbench.plan.cabling import candidates, match, untested_ports
-from netbench.results.evidence import Reach
-from netbench.results.model import Link, Run
 
 from .builders import card, host, trial
 
@@ -24,10 +24,10 @@ def rack(count, gigabits=100):
 
 
 def cabling(hosts, choice=None):
-    """The links and trunks, if every pair of cards that shares a subnet is cabled."""
+    """The links and port_pairs, if every pair of cards that shares a subnet is cabled."""
     found = candidates(pairs.choose(hosts, choice), [])
     links = [one.path for one in match(one for one in found if one.on_shared_subnet)]
-    return links, trunks.group({one.name: one for one in hosts}, [], links, set(links))
+    return links, port_pairs.group({one.name: one for one in hosts}, [], links, set(links))
 
 
 def verified(hosts, share=lambda link: 1.0, transport="tcp", kind="verify"):

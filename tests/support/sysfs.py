@@ -4,8 +4,8 @@ import ipaddress
 
 import msgspec
 
-from netbench.agent.facts import interfaces
-from netbench.results.inventory import Interface
+from netbench.agent.linux import interfaces
+from netbench.model.inventory import Interface
 
 from .builders import host
 

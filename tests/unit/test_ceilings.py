@@ -1,18 +1,18 @@
 import pytest
 
-from netbench.judge import verdicts
-from netbench.judge.ceilings import pcie_bits_per_s, tcp_ceiling
-from netbench.plan.options import parse_options
-from netbench.results.evidence import EndLoad, Fault
-from netbench.results.inventory import PcieLink
-from netbench.results.model import Ceiling, Link
-from support.builders import card, host, pcie, trial, trunk_between
+from netbench.analysis import verdicts
+from netbench.analysis.ceilings import pcie_bits_per_s, tcp_ceiling
+from netbench.model.evidence import EndLoad, Fault
+from netbench.model.inventory import PcieLink
+from netbench.model.run import Ceiling, Link
+from netbench.options.table import parse_options
+from support.builders import card, host, pcie, port_pair_between, trial
 
 
 def ceiling(ours, theirs=None, expect=None, **options):
     hosts = [host("a", *ours), host("b", *(theirs or ours))]
     return tcp_ceiling(
-        hosts, trunk_between(*hosts), parse_options({"expect": expect}).expect, **options
+        hosts, port_pair_between(*hosts), parse_options({"expect": expect}).expect, **options
     )
 
 

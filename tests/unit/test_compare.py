@@ -4,10 +4,10 @@ import random
 import pytest
 
 import netbench
-from netbench.results.evidence import Fault, UntestedPort
-from netbench.results.importers import read_source
-from netbench.results.importers.source import Hints, Source
-from netbench.results.model import Ceiling, Link, Point, Run, Seconds, Series
+from netbench.importers import read_source
+from netbench.importers.source import Hints, Source
+from netbench.model.evidence import Fault, UntestedPort
+from netbench.model.run import Ceiling, Link, Point, Run, Seconds, Series
 from support import tables
 from support.builders import card, host, trial
 

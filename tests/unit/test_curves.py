@@ -1,8 +1,8 @@
 import pytest
 
 from netbench import units
-from netbench.judge import curves
-from netbench.results.model import Point, Seconds
+from netbench.analysis import curves
+from netbench.model.run import Point, Seconds
 
 
 def curve(start_up, bytes_per_s, powers=range(3, 27)):

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from netbench.errors import UsageError
-from netbench.results.importers import import_files, read_source
-from netbench.results.importers.source import Hints, Source
+from netbench.importers import import_files, read_source
+from netbench.importers.source import Hints, Source
 from support import cli, needs, tables
 
 LARGEST = 1 << 20

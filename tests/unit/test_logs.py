@@ -2,7 +2,7 @@
 
 import pytest
 
-from netbench.judge import logs
+from netbench.analysis import logs
 from support import cli
 
 

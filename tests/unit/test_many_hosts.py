@@ -4,12 +4,12 @@ import itertools
 import pytest
 from rich.console import Console
 
-from netbench.judge import findings, verdicts
+from netbench.analysis import findings, verdicts
+from netbench.model.evidence import Fault
+from netbench.options.table import parse_options
 from netbench.plan import pairs
-from netbench.plan.options import parse_options
 from netbench.plan.series import plan_series
-from netbench.report import terminal
-from netbench.results.evidence import Fault
+from netbench.report.terminal import summary
 from support.builders import card, host
 from support.simulation import alarms, cabling, rack, verified
 
@@ -92,7 +92,7 @@ def test_the_terminal_stays_one_screen():
     for one in hosts[100:]:
         one.interfaces[0].mtu = 9000
     shown = io.StringIO()
-    terminal.show(verified(hosts, slow_with("node0007")), Console(file=shown, width=100))
+    summary.show(verified(hosts, slow_with("node0007")), Console(file=shown, width=100))
     assert sum(len(line) // 100 + 1 for line in shown.getvalue().splitlines()) <= 24
     assert "6 directions, all with node0007" in shown.getvalue()
 

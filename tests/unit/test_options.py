@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from netbench.errors import UsageError
-from netbench.plan import config
-from netbench.plan.hosts import HostSpec
-from netbench.plan.options import PARSERS, parse_options
+from netbench.options import config
+from netbench.options.hosts import HostSpec
+from netbench.options.table import PARSERS, parse_options
 
 
 def names(**flags):

@@ -1,10 +1,10 @@
 import pytest
 
 from netbench.errors import UsageError
+from netbench.model.inventory import Core
+from netbench.options.table import parse_options
 from netbench.plan import cabling, pinning
-from netbench.plan.options import parse_options
 from netbench.plan.series import plan_series
-from netbench.results.inventory import Core
 from support.builders import card, host, path_between
 
 A, B = host("a", card("e", "10.0.0.1/24")), host("b", card("e", "10.0.0.2/24"))

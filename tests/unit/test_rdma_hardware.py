@@ -2,15 +2,15 @@
 
 import pytest
 
+from netbench.analysis import findings, settings, verdicts
+from netbench.analysis.ceilings import rdma_ceiling, tcp_ceiling
 from netbench.errors import UsageError
-from netbench.judge import findings, settings, verdicts
-from netbench.judge.ceilings import rdma_ceiling, tcp_ceiling
+from netbench.model.evidence import Fault
+from netbench.options.table import parse_options
 from netbench.plan import selection
 from netbench.plan.cabling import without_ip
-from netbench.plan.options import parse_options
+from netbench.plan.port_pairs import PortPair
 from netbench.plan.series import plan_series
-from netbench.plan.trunks import Trunk
-from netbench.results.evidence import Fault
 from support import sysfs
 from support.builders import card, host
 from support.simulation import alarms, cabling, verified
@@ -39,14 +39,14 @@ def test_a_sparks_port_and_one_twin_of_it(sparks, mtu, expected, switch_id):
     assert sorted(port.interfaces["b"]) == [SECOND, FIRST]
     assert gigabits(rdma_ceiling(hosts, port, [])) == (expected, "wire")
     for ceiling in (rdma_ceiling, tcp_ceiling):
-        assert gigabits(ceiling(hosts, Trunk(port.rails[:1]), [])) == (115, "pcie")
+        assert gigabits(ceiling(hosts, PortPair(port.rails[:1]), [])) == (115, "pcie")
 
 
 def test_a_second_cable_does_not_double_it(sparks):
     hosts = sparks(cables=2)
     first, second = cabling(hosts)[1]
     assert gigabits(rdma_ceiling(hosts, second, [])) == (196, "wire")
-    assert gigabits(rdma_ceiling(hosts, Trunk(first.rails + second.rails), [])) == (230, "pcie")
+    assert gigabits(rdma_ceiling(hosts, PortPair(first.rails + second.rails), [])) == (230, "pcie")
     (note,) = verified(hosts, transport="rdma").findings
     assert (note.code, note.severity) == ("shared-pcie", "note")
     assert "at most 230.5 Gb/s, and not 400 Gb/s" in note.evidence
@@ -134,7 +134,7 @@ def test_infiniband_with_no_address(tmp_path, rate, data_rate):
     ]
     (found,) = without_ip([hosts], [])
     assert found.path.addresses == {"a": "LID 1", "b": "LID 2"}
-    ceiling = rdma_ceiling(hosts, Trunk((found.path,)), [])
+    ceiling = rdma_ceiling(hosts, PortPair((found.path,)), [])
     assert ceiling.bits_per_s == pytest.approx(data_rate * 1e9 * 4096 / 4122, rel=1e-4)
     planned = plan_series(parse_options({}), hosts, [found.path])
     assert {plan.transport.name for plan in planned if plan.path} == {"rdma"}

@@ -2,9 +2,9 @@
 
 import pytest
 
-from netbench.judge import findings, logs, verdicts
-from netbench.results.evidence import EndLoad, Event, Fault, Reach, TcpStats, Timeline, UntestedPort
-from netbench.results.model import Ceiling, Link, Run
+from netbench.analysis import findings, logs, verdicts
+from netbench.model.evidence import EndLoad, Event, Fault, Reach, TcpStats, Timeline, UntestedPort
+from netbench.model.run import Ceiling, Link, Run
 from support.builders import card, host, trial
 
 

@@ -2,44 +2,44 @@ import tracemalloc
 
 import pytest
 
-from netbench.agent.facts import module
-from netbench.judge.findings.hardware import describe_modules
-from netbench.measure.chronicle import MOST_EVENTS, MOST_STEPS, Chronicle
-from netbench.results.model import Link
+from netbench.agent.linux import module
+from netbench.analysis.findings.hardware import describe_modules
+from netbench.measure.load.timeline import MOST_EVENTS, MOST_STEPS, TimelineRecorder
+from netbench.model.run import Link
 
 QUIET = {"notices": [], "ticks": []}
 
 
-def chronicle_of(rates, ticks_a_second=50):
+def recorder_of(rates, ticks_a_second=50):
     """`rates` gives the bytes of each second."""
-    chronicle, moved = Chronicle(["a", "b"], began=1000), 0
+    recorder, moved = TimelineRecorder(["a", "b"], began=1000), 0
     for second, rate in enumerate(rates):
         steps = [(tick + 1) / ticks_a_second for tick in range(ticks_a_second)]
         ticks = [(second + step, moved + round(rate * step)) for step in steps]
-        chronicle.add(QUIET, {"notices": [], "ticks": ticks})
+        recorder.add(QUIET, {"notices": [], "ticks": ticks})
         moved += rate
-    return chronicle
+    return recorder
 
 
 def test_a_stall_has_its_time_and_is_the_worst_second():
-    chronicle = chronicle_of([10_000] * 3 + [0] * 2 + [10_000] * 2)
-    (stall,), _ = chronicle.events()
+    recorder = recorder_of([10_000] * 3 + [0] * 2 + [10_000] * 2)
+    (stall,), _ = recorder.events()
     assert (stall.kind, stall.at, stall.seconds) == ("stall", 1003, pytest.approx(2))
-    assert chronicle.timeline.bits_per_s == [80_000, 80_000, 0, 0, 80_000, 80_000]
-    assert chronicle.timeline.worst_at == 1003
+    assert recorder.timeline.bits_per_s == [80_000, 80_000, 0, 0, 80_000, 80_000]
+    assert recorder.timeline.worst_at == 1003
 
 
 def test_only_a_lasting_drop_is_a_slow_spell():
-    events, _ = chronicle_of([10_000] * 8 + [5000] * 4 + [10_000] * 8 + [5000] * 6).events()
+    events, _ = recorder_of([10_000] * 8 + [5000] * 4 + [10_000] * 8 + [5000] * 6).events()
     assert [(event.kind, event.at, event.seconds) for event in events] == [("slow", 1020, 6)]
 
 
 def test_a_day_of_trouble_fits_in_flat_memory():
     tracemalloc.start()
-    chronicle = chronicle_of((0 if second % 10 == 5 else 1000 for second in range(86_400)), 1)
+    recorder = recorder_of((0 if second % 10 == 5 else 1000 for second in range(86_400)), 1)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    timeline, (events, left_out) = chronicle.timeline, chronicle.events()
+    timeline, (events, left_out) = recorder.timeline, recorder.events()
     assert len(timeline.bits_per_s) < MOST_STEPS
     assert (min(timeline.least_bits_per_s), len(events), len(events) + left_out) == (
         0,

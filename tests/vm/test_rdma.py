@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from netbench.plan.catalogue import PATTERNS
+from netbench.model.catalogue import PATTERNS
 from support import cli, guests
 from support.staging import Sweep, netbench_processes
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .facts import libraries
+from . import libraries
 from .worker import Role
 
 

@@ -15,7 +15,7 @@ import traceback
 from typing import IO, NoReturn
 
 from . import worker
-from .facts import read
+from .linux import read
 from .protocol import Decoder, Message, encode
 from .scratch import KEPT_OUTPUT
 
@@ -69,13 +69,13 @@ class Worker:
         self._last_output = b""
 
     @classmethod
-    def fork(cls, workplace: worker.Workplace) -> Worker:
+    def fork(cls, shared: worker.Shared) -> Worker:
         ours, theirs = socket.socketpair()
         output, their_output = os.pipe()
         their_lifeline, lifeline = os.pipe()
         pid = os.fork()
         if pid == 0:
-            _become_worker(theirs, their_output, their_lifeline, workplace)
+            _become_worker(theirs, their_output, their_lifeline, shared)
         theirs.close()
         os.close(their_output)
         os.close(their_lifeline)
@@ -130,7 +130,7 @@ class Worker:
 
 
 def _become_worker(
-    channel: socket.socket, output: int, lifeline: int, workplace: worker.Workplace
+    channel: socket.socket, output: int, lifeline: int, shared: worker.Shared
 ) -> NoReturn:
     try:
         # The agent's objects must not be collected here: they would close reused descriptors.
@@ -139,11 +139,11 @@ def _become_worker(
         os.dup2(output, 1)
         os.dup2(output, 2)
         for fd in {int(name) for name in os.listdir("/dev/fd")}:
-            if fd not in (0, 1, 2, channel.fileno(), lifeline, workplace.shared_memory):
+            if fd not in (0, 1, 2, channel.fileno(), lifeline, shared.shared_memory):
                 with contextlib.suppress(OSError):
                     os.close(fd)
         die_with(lifeline)
-        worker.serve(channel, workplace)
+        worker.serve(channel, shared)
     except BaseException:
         traceback.print_exc()
     finally:

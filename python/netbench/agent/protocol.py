@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from .secrecy import conceal
+from .masking import conceal
 
 Message = dict[str, Any]
 
@@ -21,7 +21,7 @@ LONGEST_MESSAGE = 16 << 20
 PLAIN_PATH = "NETBENCH_PLAIN_PATH"
 
 
-class Refusal(Exception):
+class AgentError(Exception):
     """A failure whose kind the controller can act on."""
 
     def __init__(self, kind: str, message: str) -> None:

@@ -9,13 +9,13 @@ import socket
 import time
 from functools import partial
 
-from . import company
+from . import concurrent_runs
 from .deadman import Deadman
+from .masking import conceal
 from .processes import Worker, is_stopped, memory_file
 from .protocol import HEARTBEAT_SECONDS, SILENCE_SECONDS, Decoder, Message, encode, failure
 from .scratch import Scratch
-from .secrecy import conceal
-from .worker import LIGHT_ROLES, Workplace, load_role
+from .worker import LIGHT_ROLES, Shared, load_role
 
 # An MPI that saw these would take itself to be launched by Slurm, or try to launch through it.
 SCHEDULERS_VARIABLES = ("SLURM", "PMI_", "PMIX_RANK", "PMIX_NAMESPACE", "PMIX_SERVER")
@@ -44,7 +44,7 @@ class Router:
         self.workers: dict[str, Worker] = {}
         self._incoming, self._outgoing = incoming, outgoing
         self._folders: dict[str, Scratch] = {}
-        self._epitaphs: dict[str, str] = {}
+        self._exits: dict[str, str] = {}
         self._decoder = Decoder()
         self._last_heard = self._last_sent = time.monotonic()
         self._deadman = Deadman(SILENCE_SECONDS + HEARTBEAT_SECONDS)
@@ -67,7 +67,7 @@ class Router:
         folder = scratch.path if scratch else None
         with memory_file() as shared:
             for name in names:
-                self._watch(name, Worker.fork(Workplace(shared.fileno(), folder)))
+                self._watch(name, Worker.fork(Shared(shared.fileno(), folder)))
                 if scratch:
                     scratch.clean_up_after(self.workers[name].pid)
 
@@ -75,8 +75,8 @@ class Router:
         """Says how one of these workers has crashed, if any has, and whether one is frozen."""
         pids = [self.workers[name].pid for name in names if name in self.workers]
         pids += [p for name in names if name in self._folders for p in self._folders[name].ranks()]
-        epitaphs = (conceal(self._epitaphs[name]) for name in names if name in self._epitaphs)
-        return {"crashed": next(epitaphs, None), "frozen": any(map(is_stopped, pids))}
+        exits = (conceal(self._exits[name]) for name in names if name in self._exits)
+        return {"crashed": next(exits, None), "frozen": any(map(is_stopped, pids))}
 
     def end(self, names: list[str]) -> str:
         """Returns the last of what the workers and their libraries printed."""
@@ -86,18 +86,18 @@ class Router:
         for worker in leaving:
             self._forget(worker)
         for name in names:
-            self._epitaphs.pop(name, None)
+            self._exits.pop(name, None)
         logs = [self._folders.pop(name).close() for name in names if name in self._folders]
         return conceal("\n".join(filter(None, [*(one.last_output for one in leaving), *logs])))
 
-    def _await_company(self, request_id: int) -> None:
+    def await_other_run(self, request_id: int) -> None:
         """Answers only when another run uses this host, which may be never."""
 
         def ring(bell: socket.socket) -> None:
             self._selector.unregister(bell)
             self._send({"id": request_id, "result": None})
 
-        self._bell = company.announce()
+        self._bell = concurrent_runs.announce()
         if self._bell:
             self._selector.register(self._bell, selectors.EVENT_READ, partial(ring, self._bell))
 
@@ -122,9 +122,9 @@ class Router:
             replies = worker.read_replies()
         except EOFError:
             del self.workers[name]
-            epitaph = f"{self._forget(worker)}\n{worker.last_output}".strip()
-            self._epitaphs[name] = epitaph
-            replies = [failure(waiting, "crashed", epitaph) for waiting in worker.unanswered]
+            ending = f"{self._forget(worker)}\n{worker.last_output}".strip()
+            self._exits[name] = ending
+            replies = [failure(waiting, "crashed", ending) for waiting in worker.unanswered]
         for reply in replies:
             self._send(reply)
 
@@ -143,13 +143,13 @@ class Router:
         elif request["worker"] in self.workers:
             self.workers[request["worker"]].ask(request)
         else:
-            epitaph = self._epitaphs.get(request["worker"], "the worker process has ended")
-            self._send(failure(request["id"], "crashed", epitaph))
+            ending = self._exits.get(request["worker"], "the worker process has ended")
+            self._send(failure(request["id"], "crashed", ending))
 
     def _obey(self, request: Message) -> None:
         try:
-            if request["op"] == "await_company":
-                self._await_company(request["id"])
+            if request["op"] == "await_other_run":
+                self.await_other_run(request["id"])
                 return
             result = getattr(self, request["op"])(**request["args"])
         except OSError as error:

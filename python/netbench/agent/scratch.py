@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import tempfile
 
-from .facts import listing
+from .linux import listing
 
 KEPT_OUTPUT = 16 << 10
 # A scheduler that cancels a job signals every process in it.

@@ -7,25 +7,24 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from . import frames, reach
-from .facts import host, session
+from . import inventory, mtu_probe, reach, session
 from .system import counters, module
-from .worker import Role, Workplace
+from .worker import Role, Shared
 
 
 class Surveyor(Role):
-    inventory = staticmethod(host.inventory)
+    inventory = staticmethod(inventory.inventory)
     traffic = staticmethod(counters.traffic)
     faults = staticmethod(counters.faults)
     module = staticmethod(module.describe)
     resolve = staticmethod(session.resolve)
     programs = staticmethod(session.programs)
     dial = staticmethod(reach.dial)
-    known_mtu = staticmethod(frames.known_mtu)
-    throw = staticmethod(frames.send)
+    known_mtu = staticmethod(mtu_probe.known_mtu)
+    throw = staticmethod(mtu_probe.send)
 
-    def __init__(self, workplace: Workplace) -> None:
-        super().__init__(workplace)
+    def __init__(self, shared: Shared) -> None:
+        super().__init__(shared)
         self._ports: list[socket.socket] = []
 
     def listen(self, ends: list[tuple[str, str]]) -> list[int | None]:
@@ -40,7 +39,7 @@ class Surveyor(Role):
         return int(self._ports[-1].getsockname()[1])
 
     def catch(self, token: str, timeout: float) -> bool:
-        return frames.arrives(self._ports[-1], token, timeout)
+        return mtu_probe.arrives(self._ports[-1], token, timeout)
 
     def close_ports(self) -> None:
         while self._ports:

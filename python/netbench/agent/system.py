@@ -5,7 +5,6 @@ import sys
 if sys.platform == "darwin":
     from .macos import counters, interfaces, load, module, resources, sockets
 else:
-    from . import sockets
-    from .facts import counters, interfaces, load, module, resources
+    from .linux import counters, interfaces, load, module, resources, sockets
 
 __all__ = ["counters", "interfaces", "load", "module", "resources", "sockets"]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from netbench import _core
 
-from .protocol import Decoder, Message, Refusal, encode, failure
+from .protocol import AgentError, Decoder, Message, encode, failure
 
 ROLES = {
     "surveyor": ("surveyor", "Surveyor"),
@@ -20,7 +20,7 @@ ROLES = {
     "flow": ("drivers.flow", "FlowEnd"),
     "shm": ("drivers.local", "ShmRank"),
     "cma": ("drivers.local", "CmaRank"),
-    "mpi": ("drivers.mpi.stand_in", "MpiStandIn"),
+    "mpi": ("drivers.mpi.proxy", "MpiProxy"),
     "mpi-rank": ("drivers.mpi.rank", "MpiRank"),
     "nccl": ("drivers.nccl", "NcclRank"),
     "torch": ("drivers.pytorch", "TorchRank"),
@@ -29,7 +29,7 @@ ROLES = {
 LIGHT_ROLES = ("surveyor", "flow", "tcp", "rdma", "shm", "cma")
 
 
-class Workplace(NamedTuple):
+class Shared(NamedTuple):
     """What the workers that were started together share: a memory file, and perhaps a folder."""
 
     shared_memory: int | None
@@ -37,8 +37,8 @@ class Workplace(NamedTuple):
 
 
 class Role:
-    def __init__(self, workplace: Workplace) -> None:
-        self.workplace = workplace
+    def __init__(self, shared: Shared) -> None:
+        self.shared = shared
 
 
 def load_role(role: str) -> type[Role]:
@@ -47,24 +47,24 @@ def load_role(role: str) -> type[Role]:
     return found
 
 
-def serve(channel: socket.socket, workplace: Workplace) -> None:
+def serve(channel: socket.socket, shared: Shared) -> None:
     role: Role | None = None
 
     def perform(op: str, args: dict[str, Any]) -> Any:
         nonlocal role
         if op != "become":
             return getattr(role, op)(**args)
-        role = load_role(args["role"])(workplace)
+        role = load_role(args["role"])(shared)
         return None
 
     def answer(request: Message) -> Message:
         try:
             return {"id": request["id"], "result": perform(request["op"], request["args"])}
-        except (_core.CoreError, Refusal) as error:
+        except (_core.CoreError, AgentError) as error:
             return failure(request["id"], *error.args)
         except OSError as error:
-            is_full = error.errno == errno.ENOSPC and workplace.scratch
-            where = f", in {workplace.scratch}" if is_full else ""
+            is_full = error.errno == errno.ENOSPC and shared.scratch
+            where = f", in {shared.scratch}" if is_full else ""
             return failure(request["id"], "system", f"{error}{where}")
         except Exception as error:
             return failure(request["id"], "crashed", f"{error!r}\n{traceback.format_exc()}")

@@ -38,9 +38,10 @@ def compare(
     """
     import msgspec
 
-    from ..jobs import compare as job
-    from ..judge import outcome
-    from ..report import markdown, terminal_changes
+    from ..analysis import outcome
+    from ..commands import compare as job
+    from ..report.export import markdown
+    from ..report.terminal import comparison
     from . import exports
 
     by_suffix = {".html": "html", ".md": "markdown", ".json": "json"}
@@ -60,11 +61,11 @@ def compare(
         exports.write(msgspec.json.encode(result).decode() + "\n", out)
     else:
         exports.text(
-            lambda console: terminal_changes.show(result, console),
+            lambda console: comparison.show(result, console),
             out if format == "text" else None,
         )
     if format == "html":
-        from ..report import page
+        from ..report.html import page
 
         exports.write(
             page.overlay([*sides[0], *sides[1]], result),

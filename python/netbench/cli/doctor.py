@@ -22,7 +22,7 @@ def doctor(
     It puts no load on the hosts, and changes nothing. Exits with 1 if it finds an error.
     """
     given = dict(locals())
-    from ..jobs import doctor as job
+    from ..commands import doctor as job
     from .running import run_job
 
     run_job("doctor", job.run, given)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from rich.console import Console
 
+from .. import store
 from ..errors import UsageError, suggestion
-from ..results import store
 from ..textfile import printable
 
 

@@ -35,7 +35,7 @@ def import_(
 
     It reads nccl-tests, OSU, iperf3's JSON, perftest and the Intel MPI Benchmarks.
     """
-    from ..jobs import importing
+    from ..commands import importing
     from .running import run_job
 
     job = importing.job(files, pattern, ranks)

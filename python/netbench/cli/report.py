@@ -24,10 +24,12 @@ def report(
     """Show stored runs again. Several are overlaid, with their trend over time."""
     from rich.console import Console
 
+    from .. import store
     from ..errors import UsageError
-    from ..report import markdown, terminal, tidy
-    from ..results import history, store
-    from ..results.redaction import Redactor
+    from ..report.export import csv, markdown
+    from ..report.redaction import Redactor
+    from ..report.terminal import summary
+    from ..store import history
     from . import exports
 
     exports.check(format, FORMATS, out, force)
@@ -39,10 +41,10 @@ def report(
         raise UsageError("--format json takes one run, since a file holds one.")
 
     def show(console: Console) -> None:
-        terminal.show_each(stored, console)
+        summary.show_each(stored, console)
 
     if format == "html":
-        from ..report import page
+        from ..report.html import page
 
         exports.text(show, None)
         is_own_page = len(stored) == 1 and not redact
@@ -57,4 +59,4 @@ def report(
     elif format == "json":
         exports.write(store.encode(stored[0]).decode(), out)
     else:
-        exports.write((markdown.runs if format == "markdown" else tidy.render)(stored), out)
+        exports.write((markdown.runs if format == "markdown" else csv.render)(stored), out)

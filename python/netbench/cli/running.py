@@ -11,13 +11,14 @@ from typing import Any, NoReturn
 import typer
 from rich.console import Console
 
+from .. import store
+from ..analysis.outcome import exit_status
+from ..commands.recording import Recording
 from ..errors import NetbenchError
-from ..jobs.recording import Recording
-from ..judge.outcome import exit_status
-from ..plan.options import parse_options
+from ..options.table import parse_options
 from ..progress import Progress
-from ..report import junit, terminal
-from ..results import store
+from ..report.export import junit
+from ..report.terminal import summary
 from .progress import shown_progress
 
 
@@ -41,9 +42,9 @@ def run_job(
     if junit_path:
         _write(recording, junit_path, junit.render(recording.run))
     console = Console(stderr=as_json, highlight=False)
-    terminal.show(recording.run, console)
+    summary.show(recording.run, console)
     for path in written:
-        console.print(terminal.plain(path), soft_wrap=True)
+        console.print(summary.plain(path), soft_wrap=True)
     if as_json:
         sys.stdout.buffer.write(store.encode(recording.run))
     raise typer.Exit(exit_status(recording.run))
@@ -54,7 +55,7 @@ def _write_report(recording: Recording) -> list[str]:
     run, path = recording.run, recording.path
     if not path or not (run.series or run.links):
         return []
-    from ..report import page
+    from ..report.html import page
 
     report = store.report_path(path)
     written = _write(recording, report, page.render(run).encode())

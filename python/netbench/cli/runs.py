@@ -15,8 +15,8 @@ def runs(
 
     import msgspec
 
-    from ..report import phrases
-    from ..results import history
+    from ..report.views import phrases
+    from ..store import history
     from ..textfile import printable
 
     entries, unreadable = history.entries(results)

@@ -32,7 +32,7 @@ def sweep(
     With no hosts, it measures this machine over loopback and shared memory.
     """
     given = dict(locals())
-    from ..jobs import sweep as job
+    from ..commands import sweep as job
     from .running import run_job
 
     run_job("sweep", job.run, given)

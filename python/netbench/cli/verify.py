@@ -33,7 +33,7 @@ def verify(
     Exits with 0 if all pass, 1 if any fails, and 3 if one cannot be judged.
     """
     given = dict(locals())
-    from ..jobs import verify as job
+    from ..commands import verify as job
     from .running import run_job
 
     run_job("verify", job.run, given)

@@ -8,10 +8,10 @@ from concurrent.futures import Future
 from typing import Any
 
 from ..agent.bootstrap import MARKER
+from ..agent.masking import conceal
 from ..agent.protocol import SILENCE_SECONDS, Decoder, Message, encode
-from ..agent.secrecy import conceal
 from ..errors import NetbenchError
-from ..results.evidence import Fault
+from ..model.evidence import Fault
 from . import bundle
 from .channel import Channel
 
@@ -64,10 +64,10 @@ class Agent:
     def conceal(self, text: str) -> str:
         return conceal(text, self._typed)
 
-    def overhear(self, printed: bytes) -> None:
+    def hear_stderr(self, printed: bytes) -> None:
         self._output = (self._output + printed)[-KEPT_OUTPUT:]
 
-    def talk(self, channel: Channel, hear_out: Callable[[], None]) -> None:
+    def talk(self, channel: Channel, drain_stderr: Callable[[], None]) -> None:
         """Reads from a channel that leads to the bootstrap, until it ends."""
         self._channel = channel
         try:
@@ -80,7 +80,7 @@ class Agent:
         except (ValueError, KeyError, TypeError) as error:
             self.lose("lost", f"its agent sent something unreadable: {error}")
         # The reason is among its last words.
-        hear_out()
+        drain_stderr()
         last_words = " ".join(self.output.splitlines()[-1:])
         self.lose("lost", f"the connection to its agent closed. {last_words}".strip())
         channel.close()

@@ -48,8 +48,8 @@ class Channel:
 class Child:
     """A launcher's process, whose standard input and output are a channel."""
 
-    def __init__(self, command: list[str], overhear: Callable[[bytes], None]) -> None:
-        """`overhear` is given each line of its standard error."""
+    def __init__(self, command: list[str], hear_stderr: Callable[[bytes], None]) -> None:
+        """`hear_stderr` is given each line of its standard error."""
         pipe = subprocess.PIPE
         # In a session of its own, Ctrl-C does not reach it, and it is ended in good order.
         self._process = process = subprocess.Popen(
@@ -59,10 +59,12 @@ class Child:
             cast(BufferedIOBase, file) for file in (process.stdout, process.stdin, process.stderr)
         )
         self.channel = Channel(incoming, outgoing, self.kill)
-        self._listener = threading.Thread(target=read_lines, args=[errors, overhear], daemon=True)
+        self._listener = threading.Thread(
+            target=read_lines, args=[errors, hear_stderr], daemon=True
+        )
         self._listener.start()
 
-    def hear_out(self) -> None:
+    def drain_stderr(self) -> None:
         """Waits briefly for its last words."""
         self._listener.join(1)
 

@@ -15,11 +15,11 @@ import msgspec
 
 from ..agent.protocol import HEARTBEAT_SECONDS
 from ..errors import UsageError
-from ..plan.hosts import HostSpec
-from ..plan.launchers import SLURM, SSH
-from ..plan.options import Options
-from ..results.evidence import Fault
-from ..results.inventory import Host
+from ..model.evidence import Fault
+from ..model.inventory import Host
+from ..options.hosts import HostSpec
+from ..options.launchers import SLURM, SSH
+from ..options.table import Options
 from .agent import ENDED, Agent, RemoteError, Reply
 from .launcher import Launcher, OneEach
 from .script import launch_script

@@ -4,9 +4,9 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
-from ..plan.hosts import HostSpec
-from ..plan.launchers import HOST, SSH
-from ..plan.options import Options
+from ..options.hosts import HostSpec
+from ..options.launchers import HOST, SSH
+from ..options.table import Options
 from . import ssh
 from .agent import Agent
 from .channel import Child
@@ -58,10 +58,10 @@ class OneEach(Launcher):
         if agent.is_lost:
             return
         try:
-            child = Child(command, agent.overhear)
+            child = Child(command, agent.hear_stderr)
         except OSError as error:
             agent.lose("no-launcher", f"cannot run {command[0]}: {error.strerror}")
             return
         self._children.append(child)
         child.channel.send(script)
-        agent.talk(child.channel, child.hear_out)
+        agent.talk(child.channel, child.drain_stderr)

@@ -15,12 +15,12 @@ from collections.abc import Mapping
 
 from ..agent.bootstrap import CALLBACK
 from ..errors import NetbenchError
-from ..plan.hosts import HostSpec
-from ..plan.launchers import allocated_nodes
+from ..options.hosts import HostSpec
+from ..options.launchers import allocated_nodes
 from .agent import Agent, marked
+from .callback_server import CallbackServer
 from .channel import Channel, Child, read_lines
 from .launcher import Launcher
-from .switchboard import Switchboard
 
 QUEUE_SECONDS = 20
 ASKING_SECONDS = 15
@@ -37,7 +37,7 @@ class Slurm(Launcher):
 
     def __init__(self) -> None:
         self._steps: list[Step] = []
-        self._switchboard: Switchboard | None = None
+        self._callbacks: CallbackServer | None = None
 
     def start(self, agents: Mapping[HostSpec, Agent], script: bytes) -> None:
         nodes = {spec.address: agent for spec, agent in agents.items()}
@@ -47,18 +47,18 @@ class Slurm(Launcher):
 
         def answer(node: str, channel: Channel) -> None:
             # Its last words take another way, through srun.
-            nodes[node].talk(channel, hear_out=lambda: time.sleep(0.2))
+            nodes[node].talk(channel, drain_stderr=lambda: time.sleep(0.2))
 
         token = secrets.token_hex(16)
         allowed = range(int(ports[1]), int(ports[2]) + 1) if ports else range(1)
-        self._switchboard = Switchboard(allowed, token, set(nodes), answer)
+        self._callbacks = CallbackServer(allowed, token, set(nodes), answer)
         # Not among srun's arguments, which every user can see.
-        script = f"export {CALLBACK}={self._switchboard.port}:{token}\n".encode() + script
+        script = f"export {CALLBACK}={self._callbacks.port}:{token}\n".encode() + script
         threading.Thread(target=self._run, args=[nodes, script], daemon=True).start()
 
     def started(self) -> None:
-        if self._switchboard:
-            self._switchboard.close()
+        if self._callbacks:
+            self._callbacks.close()
 
     def end(self, deadline: float) -> None:
         self.started()
@@ -100,7 +100,7 @@ class Step:
     def follow(self) -> None:
         """Returns when srun ends."""
         read_lines(self.srun.channel.incoming, self._hear_task)
-        self.srun.hear_out()
+        self.srun.drain_stderr()
         self.srun.channel.close()
 
     def end(self, deadline: float) -> None:
@@ -127,7 +127,7 @@ class Step:
         elif agent and word:
             agent.lose(word, detail)
         elif agent:
-            agent.overhear(text)
+            agent.hear_stderr(text)
 
     def _hear_srun(self, line: bytes) -> None:
         text = line.decode(errors="replace").strip()

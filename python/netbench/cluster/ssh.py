@@ -7,7 +7,7 @@ import socket
 import subprocess
 from pathlib import Path
 
-from ..plan.hosts import HostSpec
+from ..options.hosts import HostSpec
 
 CONNECT_SECONDS = 8
 

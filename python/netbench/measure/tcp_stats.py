@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..results.evidence import TcpStats
+from ..model.evidence import TcpStats
 
 Reading = Mapping[str, Any]
 

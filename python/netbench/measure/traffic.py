@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from .. import units
 from ..cluster.agent import RemoteError
 from ..cluster.cluster import QUICK_SECONDS, Cluster, gather
-from ..plan.trunks import Trunk
+from ..plan.port_pairs import PortPair
 
 RECEIVED, SENT = 0, 1
 # Some drivers refresh their counters only every two seconds.
@@ -15,7 +15,7 @@ ENOUGH = 0.9
 
 
 class TrafficCheck:
-    def __init__(self, cluster: Cluster, way: Trunk, by_rdma: bool = False) -> None:
+    def __init__(self, cluster: Cluster, way: PortPair, by_rdma: bool = False) -> None:
         self._cluster, self._interfaces = cluster, way.interfaces
         self._before = self._read()
         ports = [cluster.host(host).interface(name).rdma for host, name in way.ports]

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from ..results.evidence import Fault, Reach
-from ..results.inventory import Host
-from .paths import Path
+from ..model.evidence import Fault, Reach
+from ..model.inventory import Host
+from ..model.topology import Path
 from .series import SeriesPlan
 
 # For checking NCCL on a machine with one GPU. The ranks take turns, so the times mean nothing.

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from ..results.evidence import UntestedPort
-from ..results.inventory import Host, Interface
-from .paths import End, Path
+from ..model.evidence import UntestedPort
+from ..model.inventory import Host, Interface
+from ..model.topology import End, Path
 from .selection import (
     Address,
     Selector,

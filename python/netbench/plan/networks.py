@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from .paths import End, Path
+from ..model.topology import End, Path
 
 Edge = TypeVar("Edge")
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from ..results.inventory import Host
+from ..model.inventory import Host
 from .selection import configured_addresses
 
 Item = TypeVar("Item")

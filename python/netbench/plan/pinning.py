@@ -1,6 +1,6 @@
 """Which processor each measuring thread gets."""
 
-from ..results.inventory import Core, Host
+from ..model.inventory import Core, Host
 
 # Cores of one design differ by a few percent; efficiency cores are far below this.
 FAST_CLASS = 0.9

@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 from ipaddress import IPv4Interface, IPv4Network, IPv6Interface, IPv6Network
 
 from ..errors import UsageError, suggestion
-from ..results.inventory import Host, Interface
-from . import quantities
+from ..model.inventory import Host, Interface
+from ..options import quantities
 
 Address = IPv4Interface | IPv6Interface
 

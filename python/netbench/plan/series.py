@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from .. import units
 from ..errors import UsageError
-from ..results.inventory import Host
+from ..model.catalogue import ELEMENT_BYTES, PATTERNS, TRANSPORTS, Pattern, Transport
+from ..model.inventory import Host
+from ..model.topology import Path
+from ..options.table import Options
 from . import networks
-from .catalogue import ELEMENT_BYTES, PATTERNS, TRANSPORTS, Pattern, Transport
-from .options import Options
-from .paths import Path
 
 DEFAULT_SIZES = tuple(8 << step for step in range(24))
 # nccl-tests rounds each rank's piece down to this.

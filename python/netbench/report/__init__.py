@@ -1,1 +1,1 @@
-"""Showing a run: in the terminal, and as an HTML page."""
+"""Showing runs: `views` decide what to say, and `terminal`, `html` and `export` how."""

@@ -22,20 +22,20 @@ class Rank(Role, ABC):
 
     @property
     def scratch(self) -> str:
-        assert self.workplace.scratch
-        return self.workplace.scratch
+        assert self.shared.scratch
+        return self.shared.scratch
 
     def prepare(self, setup: Setup, settings: dict[str, Any]) -> Any:
         self.setup, self.settings = setup, settings
-        return self.introduce()
+        return self.endpoint()
 
-    def introduce(self) -> Any:
+    def endpoint(self) -> Any:
         """What the other ranks need in order to reach this one."""
         return None
 
     @abstractmethod
-    def connect(self, introductions: list[Any]) -> None:
-        """Reaches the others, given what every rank's `introduce` returned."""
+    def connect(self, endpoints: list[Any]) -> None:
+        """Reaches the others, given what every rank's `endpoint` returned."""
 
     def begin(self) -> None:
         """Opens the session, if that had to wait until all ranks were connected."""

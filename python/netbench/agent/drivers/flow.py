@@ -8,8 +8,8 @@ from typing import Any
 from netbench import _core
 
 from ..system import counters, load
-from ..watch import Watch
 from . import Rank
+from .monitor import PortMonitor
 from .rdma import RdmaRank
 from .tcp import TcpRank
 
@@ -21,9 +21,9 @@ LONGEST_GAP = 0.03
 class FlowEnd(Rank):
     """Each of a port's interfaces is a rail, and one flow counts the bytes of them all."""
 
-    def introduce(self) -> list[Any]:
+    def endpoint(self) -> list[Any]:
         own = self.settings["rails"]
-        self._rails = [RAILS[self.settings["transport"]](self.workplace) for _ in own]
+        self._rails = [RAILS[self.settings["transport"]](self.shared) for _ in own]
         self._interfaces = {settings["interface"] for settings in own}
         return [
             rail.prepare(
@@ -33,19 +33,21 @@ class FlowEnd(Rank):
             for number, rail in enumerate(self._rails)
         ]
 
-    def connect(self, introductions: list[list[Any]]) -> None:
+    def connect(self, endpoints: list[list[Any]]) -> None:
         for number, rail in enumerate(self._rails):
-            rail.connect([rank[number] for rank in introductions])
+            rail.connect([rank[number] for rank in endpoints])
 
     def begin(self) -> None:
         self._flow = _core.Flow([rail.pumps() for rail in self._rails], self.setup["rank"] == 0)
         began = time.monotonic() - self._flow.now()[0]
-        self._watches = [Watch(name, lambda: time.monotonic() - began) for name in self._interfaces]
+        self._monitors = [
+            PortMonitor(name, lambda: time.monotonic() - began) for name in self._interfaces
+        ]
 
     def news(self) -> dict[str, Any]:
         """What has happened since the last call, timed from the start of the flow."""
         self._flow.now()
-        notices = [notice for watch in self._watches for notice in watch.take()]
+        notices = [notice for watch in self._monitors for notice in watch.take()]
         return {"ticks": self._flow.take_ticks(), "notices": notices}
 
     def reading(self) -> dict[str, Any]:

@@ -10,16 +10,16 @@ from . import Rank
 
 
 class ShmRank(Rank):
-    def connect(self, introductions: list[None]) -> None:
-        assert self.workplace.shared_memory is not None
-        self.session = _core.open_shm(self.setup, self.workplace.shared_memory)
+    def connect(self, endpoints: list[None]) -> None:
+        assert self.shared.shared_memory is not None
+        self.session = _core.open_shm(self.setup, self.shared.shared_memory)
 
 
 class CmaRank(Rank):
-    def introduce(self) -> int:
+    def endpoint(self) -> int:
         _core.allow_descendants_of(os.getppid())
         return os.getpid()
 
-    def connect(self, introductions: list[int]) -> None:
-        assert self.workplace.shared_memory is not None
-        self.session = _core.open_cma(self.setup, self.workplace.shared_memory, introductions)
+    def connect(self, endpoints: list[int]) -> None:
+        assert self.shared.shared_memory is not None
+        self.session = _core.open_cma(self.setup, self.shared.shared_memory, endpoints)

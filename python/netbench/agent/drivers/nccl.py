@@ -7,7 +7,7 @@ from typing import Any
 
 from netbench import _core
 
-from ..protocol import Refusal
+from ..protocol import AgentError
 from . import Rank
 
 
@@ -46,18 +46,18 @@ def nccl_details(rank: Rank) -> dict[str, str]:
                 )
                 ways.update([found[1] + (found[2] or "")] if found else [])
     if not ways:
-        raise Refusal("wrong-transport", "NCCL's log does not say which way the data went")
+        raise AgentError("wrong-transport", "NCCL's log does not say which way the data went")
     return {"via": "+".join(sorted(ways))}
 
 
 class NcclRank(Rank):
-    def introduce(self) -> str | None:
+    def endpoint(self) -> str | None:
         steer_nccl(self)
         library = self.settings["nccl_library"]
         return _core.nccl_unique_id(library).hex() if self.setup["rank"] == 0 else None
 
-    def connect(self, introductions: list[str]) -> None:
-        library, unique_id = self.settings["nccl_library"], bytes.fromhex(introductions[0])
+    def connect(self, endpoints: list[str]) -> None:
+        library, unique_id = self.settings["nccl_library"], bytes.fromhex(endpoints[0])
         self.session = _core.open_nccl(self.setup, library, unique_id, self.settings["gpu"])
 
     def evidence(self) -> dict[str, Any]:

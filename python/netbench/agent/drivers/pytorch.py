@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from netbench import _core
 
-from ..protocol import Refusal
+from ..protocol import AgentError
 from ..reach import family_of, locate
 from . import Rank
 from .nccl import nccl_details, steer_nccl
@@ -20,7 +20,7 @@ WINDOW = 64
 
 
 class TorchRank(Rank):
-    def introduce(self) -> tuple[str, int] | None:
+    def endpoint(self) -> tuple[str, int] | None:
         self._backend = self.settings["transport"].partition("-")[2]
         interface = self.settings.get("interface", "lo")
         os.environ["GLOO_SOCKET_IFNAME"] = interface
@@ -33,11 +33,11 @@ class TorchRank(Rank):
         if not (
             distributed.is_available() and getattr(distributed, f"is_{self._backend}_available")()
         ):
-            raise Refusal(
+            raise AgentError(
                 "unsupported", f"this build of torch has no {self._backend}: pip install torch"
             )
         if self.settings["gpu"] is not None and not self._torch.cuda.is_available():
-            raise Refusal(
+            raise AgentError(
                 "unsupported", "this build of torch cannot use the GPU: pip install torch"
             )
         if self.setup["rank"] != 0:
@@ -55,8 +55,8 @@ class TorchRank(Rank):
         )
         return address, port
 
-    def connect(self, introductions: list[tuple[str, int]]) -> None:
-        address, port = introductions[0]
+    def connect(self, endpoints: list[tuple[str, int]]) -> None:
+        address, port = endpoints[0]
         torchruns = {
             "MASTER_ADDR": address,
             "MASTER_PORT": port,

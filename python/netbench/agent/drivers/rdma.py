@@ -5,8 +5,8 @@ from typing import Any
 
 from netbench import _core
 
-from ..facts import listing
-from ..protocol import Refusal
+from ..linux import listing
+from ..protocol import AgentError
 from . import Rank
 
 # Set on a host, this replaces the GID that its interface's address leads to.
@@ -14,7 +14,7 @@ GID_OVERRIDE = "NETBENCH_GID_INDEX"
 
 
 class RdmaRank(Rank):
-    def introduce(self) -> list[Any]:
+    def endpoint(self) -> list[Any]:
         self._choice = {**self.settings["rdma"], "gid_index": self._gid_index()}
         try:
             self._connections = _core.RdmaConnections(
@@ -24,11 +24,11 @@ class RdmaRank(Rank):
             kind, message = error.args
             if kind == "rdma-unusable" and not listing("/dev/infiniband"):
                 message += ", and there is no /dev/infiniband"
-            raise Refusal(kind, message) from None
+            raise AgentError(kind, message) from None
         return self._connections.cards()
 
-    def connect(self, introductions: list[list[Any]]) -> None:
-        self._mtu = self._connections.connect(introductions, int(self.settings["token"][:6], 16))
+    def connect(self, endpoints: list[list[Any]]) -> None:
+        self._mtu = self._connections.connect(endpoints, int(self.settings["token"][:6], 16))
 
     def begin(self) -> None:
         self.session = self._connections.session()
@@ -45,8 +45,8 @@ class RdmaRank(Rank):
     def _gid_index(self) -> int:
         choice, override = self.settings["rdma"], os.environ.get(GID_OVERRIDE)
         if override and not (override.isdecimal() and int(override) < 256):
-            raise Refusal("rdma-unusable", f"{GID_OVERRIDE} is not a number from 0 to 255")
+            raise AgentError("rdma-unusable", f"{GID_OVERRIDE} is not a number from 0 to 255")
         if not override and choice["gid_index"] is None:
             message = f"{choice['device']} has no RoCE v2 GID for {self.settings['address']}"
-            raise Refusal("rdma-unusable", message)
+            raise AgentError("rdma-unusable", message)
         return int(override or choice["gid_index"])

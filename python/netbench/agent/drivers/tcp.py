@@ -11,12 +11,12 @@ CONNECT_SECONDS = 3.5
 
 
 class TcpRank(Rank):
-    def introduce(self) -> tuple[str, int]:
+    def endpoint(self) -> tuple[str, int]:
         self._listener = _core.TcpListener(self.settings["address"], self.settings["interface"])
         return self.settings["address"], self._listener.port
 
-    def connect(self, introductions: list[tuple[str, int]]) -> None:
-        endpoints = [(address, port) for address, port in introductions]
+    def connect(self, endpoints: list[tuple[str, int]]) -> None:
+        endpoints = [(address, port) for address, port in endpoints]
         token = bytes.fromhex(self.settings["token"])
         self._connections = self._listener.connect(self.setup, endpoints, token, CONNECT_SECONDS)
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..protocol import Refusal
+from ..protocol import AgentError
 
 
 def describe(interface: str) -> dict[str, str]:
-    raise Refusal("unsupported", "reading it needs Linux")
+    raise AgentError("unsupported", "reading it needs Linux")

@@ -12,9 +12,9 @@ from typing import Any
 from netbench import _core
 
 from ... import worker
-from ...facts.libraries import import_mpi, is_cuda_aware
+from ...libraries import import_mpi, is_cuda_aware
 from ...processes import die_with
-from ...protocol import Refusal
+from ...protocol import AgentError
 from ...scratch import tail
 from .. import Rank
 
@@ -35,7 +35,7 @@ def join(scratch: str) -> None:
     with contextlib.suppress(PermissionError):
         os.setpgid(0, 0)
     die_with(lifeline.fileno())
-    worker.serve(channel, worker.Workplace(None, scratch))
+    worker.serve(channel, worker.Shared(None, scratch))
 
 
 def _knock(door: str) -> socket.socket:
@@ -49,12 +49,12 @@ def _knock(door: str) -> socket.socket:
 
 
 class MpiRank(Rank):
-    def connect(self, introductions: list[Any]) -> None:
+    def connect(self, endpoints: list[Any]) -> None:
         os.environ.update(self._variables())
         mpi = import_mpi()
         mpi.Init_thread(mpi.THREAD_FUNNELED)
         if self.settings["gpu"] is not None and not is_cuda_aware(mpi):
-            raise Refusal(
+            raise AgentError(
                 "mpi-not-cuda-aware",
                 f"{self.settings['mpi']} is not CUDA-aware, and a GPU buffer would crash it",
             )
@@ -79,7 +79,7 @@ class MpiRank(Rank):
         wanted = self._forced_btl()
         if wanted and used != {wanted}:
             found = " and ".join(sorted(used)) or "no BTL at all"
-            raise Refusal(
+            raise AgentError(
                 "wrong-transport", f"Open MPI was told to use {wanted}, and its log shows {found}"
             )
         layers = re.findall(r"select: component (\w+) selected", log)
@@ -132,7 +132,7 @@ class MpiRank(Rank):
             if element != mpi.DATATYPE_NULL:
                 mpi.SUM.Reduce_local([bytes(4), 1, element], [bytearray(4), 1, element])
                 return element
-        raise Refusal("unsupported", f"{self.settings['mpi']} cannot sum {self.setup['dtype']}")
+        raise AgentError("unsupported", f"{self.settings['mpi']} cannot sum {self.setup['dtype']}")
 
     def _prove_copies(self, mpi: Any) -> None:
         """Open MPI falls back from CMA without a word, so what it does is tested.
@@ -156,11 +156,11 @@ class MpiRank(Rank):
             request.Wait()
         single_copy = world.bcast(single_copy, root=1)
         if single_copy and self.settings["transport"] == "mpi-vader":
-            raise Refusal(
+            raise AgentError(
                 "wrong-transport", "Open MPI made a single copy, though it was told not to"
             )
         if not single_copy and self.settings["transport"] == "mpi-cma":
-            raise Refusal(
+            raise AgentError(
                 "unsupported",
                 "Open MPI fell back to copy-in/copy-out, though the kernel allows CMA. "
                 "In a container it may need --cap-add SYS_PTRACE",

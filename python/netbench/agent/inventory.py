@@ -1,0 +1,59 @@
+"""The inventory: `results.inventory.Host` describes its fields."""
+
+from __future__ import annotations
+
+import os
+import platform
+import sys
+from typing import Any
+
+from .linux import read, read_int, read_table
+from .system import interfaces, resources
+
+# Only these reach a result, by name and not by prefix, since any other could hold a secret.
+VARIABLES = """
+    CONDA_DEFAULT_ENV CUDA_VISIBLE_DEVICES GLOO_SOCKET_IFNAME LD_LIBRARY_PATH LD_PRELOAD NCCL_ALGO
+    NCCL_BUFFSIZE NCCL_CROSS_NIC NCCL_DEBUG NCCL_IB_DISABLE NCCL_IB_GID_INDEX NCCL_IB_HCA
+    NCCL_IB_MERGE_NICS NCCL_IB_QPS_PER_CONNECTION NCCL_IB_TC NCCL_IB_TIMEOUT NCCL_MAX_NCHANNELS
+    NCCL_MIN_NCHANNELS NCCL_NET NCCL_NET_GDR_LEVEL NCCL_NET_PLUGIN NCCL_NSOCKS_PERTHREAD
+    NCCL_P2P_DISABLE NCCL_P2P_LEVEL NCCL_PROTO NCCL_SHM_DISABLE NCCL_SOCKET_FAMILY
+    NCCL_SOCKET_IFNAME NCCL_SOCKET_NTHREADS OMPI_MCA_btl OMPI_MCA_btl_tcp_if_exclude
+    OMPI_MCA_btl_tcp_if_include OMPI_MCA_btl_vader_single_copy_mechanism OMPI_MCA_pml
+    OMPI_MCA_smsc OMP_NUM_THREADS UCX_NET_DEVICES UCX_TLS
+""".split()  # noqa: SIM905
+
+
+def inventory() -> dict[str, Any]:
+    system = os.uname()
+    return {
+        "hostname": system.nodename,
+        "identity": resources.identity() or system.nodename,
+        "system": system.sysname,
+        "kernel": system.release,
+        "architecture": system.machine,
+        "processor": resources.processor_name(),
+        "product": read("/sys/class/dmi/id/product_name") or "",
+        "virtual": resources.is_virtual(),
+        "cores": resources.cores(),
+        "cpu_quota": resources.cpu_quota(),
+        "memory_available": resources.memory_available(),
+        "shm_available": resources.shm_available(),
+        "memlock": resources.memlock(),
+        "interfaces": interfaces.collect(),
+        "shell": os.environ.get("SHELL", ""),
+        "python": sys.executable,
+        "libraries": {"python": platform.python_version()},
+        "variables": _variables(),
+        "sysctls": resources.tcp_settings(),
+        "ptrace_scope": read_int("/proc/sys/kernel/yama/ptrace_scope"),
+        "seccomp": read_table("/proc/self/status", ":").get("Seccomp", "0") != "0",
+        "user_namespace": resources.in_user_namespace(),
+    }
+
+
+def _variables() -> dict[str, str]:
+    """NCCL's two files fill in whatever the environment leaves unset."""
+    files = ("/etc/nccl.conf", os.path.expanduser("~/.nccl.conf"))
+    values = {name: value for path in files for name, value in read_table(path, "=").items()}
+    values.update(os.environ)
+    return {name: values[name] for name in VARIABLES if name in values}

@@ -1,0 +1,74 @@
+"""What a job that is launched on this host would find."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import threading
+import time
+
+from .processes import memory_file
+from .protocol import PLAIN_PATH
+
+PROGRAMS = ("conda", "torchrun", "mpirun")
+RESOLVE_SECONDS = 2.0
+LOGIN_SECONDS = 5.0
+
+
+def resolve(names: list[str]) -> dict[str, list[str]]:
+    """Each name's addresses. A name whose look-up is slow counts as unknown."""
+    found: dict[str, list[str]] = {}
+
+    def look_up(name: str) -> None:
+        try:
+            answers = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError):
+            return
+        found[name] = list(dict.fromkeys(str(answer[4][0]) for answer in answers))
+
+    threads = [threading.Thread(target=look_up, args=[name], daemon=True) for name in names]
+    deadline = time.monotonic() + RESOLVE_SECONDS
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(0, deadline - time.monotonic()))
+    return {name: found.get(name, []) for name in names}
+
+
+def programs() -> dict[str, dict[str, str | None]]:
+    """Where each program is for a plain ssh command, and at a login prompt."""
+    # bash reads .bashrc only in the one, and .profile only in the other.
+    at_prompt = {**_found_by_shell("-ic"), **_found_by_shell("-lic")}
+    plain_path = os.environ.get(PLAIN_PATH)
+    return {
+        name: {"plain": shutil.which(name, path=plain_path), "at_prompt": at_prompt.get(name)}
+        for name in PROGRAMS
+    }
+
+
+def _found_by_shell(flags: str) -> dict[str, str]:
+    # sh does the looking, since the login shell may be fish, or have conda as a function.
+    search = f'for name in {" ".join(PROGRAMS)}; do echo "@found $name $(command -v $name)"; done'
+    command = [os.environ.get("SHELL", "sh"), flags, f"/bin/sh -c '{search}'"]
+    environment = {**os.environ, "PATH": os.environ.get(PLAIN_PATH, os.defpath)}
+    quiet = subprocess.DEVNULL
+    # Not a pipe, which a program that a start-up file leaves running would hold open.
+    with memory_file() as output:
+        try:
+            subprocess.run(
+                command,
+                stdin=quiet,
+                stdout=output,
+                stderr=quiet,
+                env=environment,
+                timeout=LOGIN_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            return {}
+        output.seek(0)
+        return dict(
+            re.findall(r"@found (\S+) (/.+)", output.read(1 << 20).decode(errors="replace"))
+        )

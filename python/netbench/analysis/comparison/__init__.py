@@ -1,0 +1,115 @@
+"""What changed between runs, beyond noise. `docs/comparing.md` gives the method."""
+
+from collections.abc import Sequence
+
+from ...model.comparison import Change, Comparison, Outcome
+from ...model.run import Link, Run
+from ...report.views import phrases
+from . import changes, setup
+from .matching import Key, Lineage, Reading, line_up
+from .renaming import renaming
+
+GRAVEST_FIRST: Sequence[Outcome] = ("regression", "improvement", "inconclusive", "same")
+
+
+def lineages_of(runs: Sequence[Run]) -> list[Lineage]:
+    """Under the names that the last run uses."""
+    return line_up(runs, [renaming(run, runs[-1]) for run in runs])
+
+
+def compare(old: Sequence[Run], new: Sequence[Run], threshold: float) -> Comparison:
+    result = Comparison(
+        old=list(map(phrases.run_label, old)),
+        new=list(map(phrases.run_label, new)),
+        threshold=threshold,
+    )
+    names = renaming(old[-1], new[-1])
+    result.notes, result.setup = names.notes(), list(setup.differences(old[-1], new[-1], names))
+    to_test: list[changes.Case] = []
+    for lineage in lineages_of([*old, *new]):
+        before = [reading for reading in lineage.readings if reading.index < len(old)]
+        after = [reading for reading in lineage.readings if reading.index >= len(old)]
+        to_test += _sort_out(result, lineage.key, before, after, new[-1])
+    result.changes += [
+        changes.judge(case, where(case.key), threshold, len(to_test)) for case in to_test
+    ]
+    outcomes = [change.outcome for change in result.changes]
+    result.outcome = min(outcomes, key=GRAVEST_FIRST.index, default="inconclusive")
+    result.notes = list(dict.fromkeys(result.notes))
+    return result
+
+
+def where(key: Key) -> str:
+    hosts, interfaces = [host for host, _ in key.ends], {h: names for h, names in key.ends if names}
+    is_directed = key.pattern in ("link", "stream") and len(hosts) == 2
+    return (phrases.direction if is_directed else phrases.place)(hosts, interfaces).strip()
+
+
+def title(key: Key) -> str:
+    detail = f" ({key.ranks} ranks, {key.dtype})" if key.dtype else ""
+    return f"{where(key)} {key.transport} {key.pattern}{detail}".strip()
+
+
+def _sort_out(
+    result: Comparison, key: Key, before: list[Reading], after: list[Reading], latest: Run
+) -> list[changes.Case]:
+    """Records what needs no statistics, and returns what does."""
+    old, new = (list(filter(changes.has_figures, side)) for side in (before, after))
+
+    def record(outcome: Outcome, remark: str) -> None:
+        change = Change(
+            where=where(key),
+            transport=key.transport,
+            pattern=key.pattern,
+            outcome=outcome,
+            remark=remark,
+        )
+        result.changes.append(change)
+
+    if old and len(new) < len(after):
+        failure = next(reading.item for reading in after if not changes.has_figures(reading))
+        record("regression", f"now fails: {failure.reason}")
+    elif old and not after and _is_down(key, latest):
+        record("regression", "its port is now down, or has no address")
+    elif new and before and not old:
+        record("improvement", "failed before, and now runs")
+    elif not (before and after):
+        (result.only_old if before else result.only_new).append(title(key))
+    if not (old and new):
+        return []
+    result.notes += _unlike(key, old[-1], new[-1])
+    found = changes.cases(key, old, new)
+    if not found:
+        result.notes.append(f"{title(key)} has no size in common.")
+    return found
+
+
+def _is_down(key: Key, run: Run) -> bool:
+    untested = {(port.host, port.interface) for port in run.untested}
+    return key.pattern == "link" and any(
+        (h, name) in untested for h, names in key.ends for name in names
+    )
+
+
+def _unlike(key: Key, old: Reading, new: Reading) -> list[str]:
+    """Where the two figures are not defined, or were not made, alike."""
+    what, notes = f"{key.transport} {key.pattern}", []
+    definitions = [reading.item.details.get("definition") for reading in (old, new)]
+    if definitions[0] != definitions[1]:
+        for reading, definition in zip((old, new), definitions, strict=True):
+            if definition:
+                notes.append(
+                    f"{what} is defined differently: in {reading.item.details['library']}, "
+                    f"{definition}."
+                )
+    if (old.run.kind == "import") != (new.run.kind == "import") and key.transport.startswith("mpi"):
+        notes.append(
+            "An imported MPI log does not say which path it took. It is held against "
+            f"{key.transport}."
+        )
+    facts = ("mode",) if isinstance(old.item, Link) else ("mode", "streams", "dtype")
+    for fact in facts:
+        values = [getattr(reading.item, fact, None) for reading in (old, new)]
+        if None not in values and values[0] != values[1]:
+            notes.append(f"{what} was run differently: {fact} {values[0]}, and now {values[1]}.")
+    return notes

@@ -1,0 +1,177 @@
+"""What the evidence shows to have held a link's rate back."""
+
+from ... import units
+from ...model.evidence import Trial
+from ...model.inventory import Host
+from ...model.run import Finding, Link, Run
+from .. import verdicts
+from .places import ends, reverse_of
+from .wording import between, direction, first_interface, of_ceiling, on, severity_of, word
+
+# A full link loses a little by design. More than this can slow it.
+SOME_LOSS = 0.001
+OVERRUN_COUNTERS = ("rx_missed_errors", "rx_discards_phy", "rx_out_of_buffer", "tx_pause_ctrl_phy")
+TINY_BUFFER = 256 << 10
+
+
+def above_ceiling(run: Run, link: Link) -> Finding | None:
+    if link.reason != verdicts.ABOVE_CEILING or not link.ceiling:
+        return None
+    rates = [way.bits_per_s or 0 for way in (link, reverse_of(run, link) or link)]
+    is_stated = link.ceiling.limit == "stated"
+    return Finding(
+        code="above-ceiling",
+        severity="warning",
+        certainty="proved",
+        interface=first_interface(run, link),
+        evidence=f"{between(run, link)} carried {units.bit_rate(max(rates))}, more than the "
+        f"ceiling of {units.bit_rate(link.ceiling.bits_per_s)}. Either the ceiling or the path is "
+        "wrong.",
+        fix="Raise --expect to the link's real line rate, in bits a second."
+        if is_stated
+        else "A virtual card may report any speed. Give the real line rate with --expect.",
+    )
+
+
+def packet_loss(run: Run, link: Link) -> Finding | None:
+    def lossy(way: Link) -> Trial | None:
+        trials = (
+            [way.soak]
+            if way.soak and way.reason in (verdicts.STALLED, verdicts.SLOWED)
+            else verdicts.trials_alone(way)
+        )
+        least = min(trials, key=lambda trial: trial.tcp.loss, default=None)
+        limit = verdicts.MUCH_LOSS if way.verdict != "fail" else SOME_LOSS
+        enough = least and least.bits_per_s and (least.tcp.segments_retransmitted or 0) >= 10
+        return least if least and enough and least.tcp.loss >= limit else None
+
+    trial = lossy(link)
+    if not trial:
+        return None
+    receiver, port = ends(run, link)[1]
+    rises = link.counters.get(receiver.name, {})
+    overruns = ", ".join(
+        f"{name} by {rises[name]:,}" for name in OVERRUN_COUNTERS if rises.get(name)
+    )
+    return Finding(
+        code="packet-loss",
+        severity=severity_of(link),
+        certainty="proved",
+        host=receiver.name,
+        interface=port.name,
+        evidence=f"{trial.tcp.loss:.1%} of the packets {direction(link)} had to be sent again, and "
+        f"the link carried {of_ceiling(link, link.bits_per_s or trial.bits_per_s)}."
+        + (
+            f" {receiver.name}'s card could not keep up: the test raised {overruns}."
+            if overruns
+            else ""
+        ),
+        fix=f"Give the card a longer queue. {on(receiver, f'sudo ethtool -G {word(port)} rx 4096')}"
+        if overruns
+        else "Look for drops at the switch (a slower port or a rate limit on the way), and in a "
+        "firewall. " + on(receiver, f"ip -s link show {word(port)}", "sudo nft list ruleset"),
+    )
+
+
+def link_busy(run: Run, link: Link) -> Finding | None:
+    trials = (
+        [link.soak]
+        if link.soak and link.reason == verdicts.LINK_BUSY
+        else verdicts.trials_alone(link)
+    )
+    trial = min(trials, key=verdicts.other_traffic, default=None)
+    if link.reason == verdicts.LINK_BUSY:
+        trial = max(trials, key=verdicts.other_traffic)
+    elif not (
+        trial
+        and link.ceiling
+        and trial.bits_per_s < (1 - verdicts.BUSY / 2) * link.ceiling.bits_per_s
+        and verdicts.other_traffic(trial) >= verdicts.BUSY * link.ceiling.bits_per_s
+    ):
+        return None
+    other = verdicts.other_traffic(trial)
+    is_sender = (trial.sender.other_bits_per_s or 0) >= 0.9 * other
+    host, port = ends(run, link)[0 if is_sender else 1]
+    return Finding(
+        code="link-busy",
+        severity="warning",
+        certainty="proved",
+        host=host.name,
+        interface=port.name,
+        evidence=f"{host.name}'s {port.name} {'sent' if is_sender else 'received'} "
+        f"{units.bit_rate(other)} of other traffic during the test, which left netbench "
+        f"{of_ceiling(link, trial.bits_per_s)}.",
+        fix="Stop it, and test again. To see what it is: "
+        f"{on(host, 'sudo ss -tup state established')}",
+    )
+
+
+def window_limited(run: Run, link: Link) -> Finding | None:
+    """A full window also follows from a slow link's long queue, so the window must be the cause."""
+    single = max(
+        (t for t in verdicts.trials_alone(link) if t.streams == link.rails),
+        key=lambda t: t.bits_per_s,
+        default=None,
+    )
+    if not (single and single.bits_per_s and link.ceiling and link.transport == "tcp"):
+        return None
+    if not link.bits_per_s or single.bits_per_s >= run.pass_mark * link.ceiling.bits_per_s:
+        return None
+    sender, receiver = (host for host, _ in ends(run, link))
+    needed = max(TINY_BUFFER, 2 * link.ceiling.bits_per_s / 8 * (single.tcp.min_rtt_seconds or 0))
+    for host, setting, waited in (
+        (receiver, "net.ipv4.tcp_rmem", single.tcp.receive_window_limited_seconds),
+        (sender, "net.ipv4.tcp_wmem", single.tcp.send_buffer_limited_seconds),
+    ):
+        limit, share = _buffer_limit(host, setting), (waited or 0) / (single.tcp.busy_seconds or 1)
+        is_the_cause = share >= 0.5 and not verdicts.is_cpu_bound(single)
+        if limit and limit < needed and (is_the_cause or limit < TINY_BUFFER):
+            wanted = max(32 << 20, 1 << int(2 * needed).bit_length())
+            return Finding(
+                code="window-limited",
+                severity=severity_of(link),
+                certainty="proved" if share >= 0.5 else "suspected",
+                host=host.name,
+                interface=link.interface_of(host.name),
+                evidence=f"{host.name} limits TCP's buffers to {units.size(limit)} ({setting}). "
+                f"One stream {direction(link)} waited for them {share:.0%} of the time, and "
+                f"carried {of_ceiling(link, single.bits_per_s)}.",
+                fix=on(host, f"sudo sysctl -w {setting}='4096 131072 {wanted}'"),
+            )
+    return None
+
+
+def _buffer_limit(host: Host, setting: str) -> int | None:
+    most = host.sysctls.get(setting, "").rpartition(" ")[2]
+    return int(most) if most.isdigit() else None
+
+
+def cpu_bound(run: Run, link: Link) -> Finding | None:
+    only_both_ways = link.verdict == "pass" and verdicts.is_slow_both_ways(link, run.pass_mark)
+    trial = verdicts.best_both_ways(link) if only_both_ways else verdicts.best_trial(link)
+    if not trial or not (only_both_ways or link.reason == verdicts.CPU_BOUND):
+        return None
+    if link.soak and not verdicts.is_cpu_bound(trial):
+        trial = link.soak
+    host, load = max(
+        (link.sender, trial.sender),
+        (link.receiver, trial.receiver),
+        key=lambda end: verdicts.busy_share(end[1]),
+    )
+    consequence = (
+        "Each direction alone is fine." if only_both_ways else "The link itself may be fine."
+    )
+    zerocopy = "Try --mode zerocopy, and stop" if link.mode == "copy" else "Stop"
+    return Finding(
+        code="cpu-bound",
+        severity="note" if only_both_ways else "warning",
+        certainty="proved",
+        host=host,
+        interface=link.interface_of(host),
+        evidence=f"A processor of {host} was {verdicts.busy_share(load):.0%} busy while "
+        f"{link.transport.upper()} "
+        f"carried {of_ceiling(link, trial.bits_per_s)} "
+        f"{direction(link)}{', with both directions loaded' * trial.both_ways}. {consequence}",
+        fix=f"{zerocopy} other work on {host}. From about 100 Gb/s, TCP is limited by the "
+        "processor on most hosts, and only a card's own RDMA shows what the cable can do.",
+    )

@@ -1,0 +1,100 @@
+"""Traffic that stopped, and what stopped it."""
+
+from ...model.evidence import Event
+from ...model.run import Finding, Link, Run
+from .. import verdicts
+from .hardware import describe_modules
+from .places import reverse_of
+from .wording import between, first_interface, occasions, on, word
+
+
+def _both_directions(run: Run, link: Link) -> list[Link]:
+    return [link, *filter(None, [reverse_of(run, link)])]
+
+
+def _merged(events: list[Event]) -> list[Event]:
+    """Both directions see the same outage."""
+    merged: list[Event] = []
+    for event in sorted(events, key=lambda event: event.at):
+        if merged and merged[-1].overlaps(event, slack=0.05):
+            first = merged.pop()
+            end = max(first.at + first.seconds, event.at + event.seconds)
+            event = Event(first.kind, first.host, first.at, end - first.at)
+        merged.append(event)
+    return merged
+
+
+def _events(run: Run, link: Link, kind: str) -> list[Event]:
+    trials = [trial for way in _both_directions(run, link) for trial in way.trials]
+    return [event for trial in trials for event in trial.events if event.kind == kind]
+
+
+def link_flap(run: Run, link: Link) -> Finding | None:
+    hosts = sorted(
+        {host for way in _both_directions(run, link) for host in verdicts.flapped_hosts(way)}
+    )
+    if not hosts:
+        return None
+    flaps = _merged(_events(run, link, "flap"))
+    name = link.interface_of(hosts[0])
+    # Over a direct cable both ends lose the carrier, and neither is more to blame.
+    where = between(run, link) if len(hosts) > 1 else f"{hosts[0]}'s {name}"
+    return Finding(
+        code="link-flap",
+        severity="error",
+        certainty="proved",
+        host=hosts[0] if len(hosts) == 1 else None,
+        interface=name,
+        evidence=f"The carrier of {where} dropped {occasions(run, flaps) or 'between two trials'}."
+        + describe_modules(link),
+        fix="Reseat or replace the cable, and check that its modules are not overheating. "
+        + on(hosts[0], f"sudo dmesg -T | grep {word(name)}"),
+    )
+
+
+def stall(run: Run, link: Link) -> Finding | None:
+    ways = _both_directions(run, link)
+    # Where nothing ever gets through, there is no moment at which it stopped.
+    trials = [trial for way in ways if way.reason != verdicts.NO_TRAFFIC for trial in way.trials]
+    # Beside other links a brief stall says little, and a long one is retested alone.
+    trials = [trial for trial in trials if not trial.alongside]
+    in_soak = any(way.reason == verdicts.STALLED for way in ways)
+    if not in_soak and any(trial.tcp.loss >= verdicts.HEAVY_LOSS for trial in trials):
+        return None
+    stalls = _merged([event for trial in trials for event in verdicts.unexplained(trial, "stall")])
+    if not stalls:
+        return None
+    # One brief stall on a link that passes is as likely a hiccup of a virtual machine.
+    is_slight = len(stalls) == 1 and all(way.verdict == "pass" for way in ways)
+    is_grave = in_soak or any(way.fault for way in ways)
+    return Finding(
+        code="stall",
+        severity="error" if is_grave else "note" if is_slight else "warning",
+        certainty="proved",
+        interface=first_interface(run, link),
+        evidence=f"Traffic between {between(run, link)} stopped {occasions(run, stalls)}, "
+        "while both ports kept their carrier and both hosts kept running.",
+        fix="Look for those times in the switch's log (spanning tree, pause frames), and on both "
+        "hosts: sudo dmesg -T"
+        if in_soak
+        else "See whether it recurs: netbench verify --duration 10m --hosts "
+        + word(",".join(sorted(link.interfaces))),
+    )
+
+
+def host_paused(run: Run, link: Link) -> Finding | None:
+    pauses = _events(run, link, "pause")
+    if not pauses or not link.soak:
+        return None
+    hosts = sorted({event.host for event in pauses if event.host})
+    return Finding(
+        code="stall",
+        severity="warning",
+        certainty="proved",
+        host=hosts[0] if len(hosts) == 1 else None,
+        interface=link.interface_of(hosts[0]),
+        evidence=f"{' and '.join(hosts)} did not run netbench's process "
+        f"{occasions(run, _merged(pauses))}. That is the host, and not the network.",
+        fix="Look for swapping, a frozen container or a suspended machine. "
+        f"{on(hosts[0], 'vmstat 1 60')}",
+    )

@@ -1,0 +1,59 @@
+"""Words that the rules have in common."""
+
+import shlex
+from collections.abc import Sequence
+from datetime import datetime
+
+from ... import units
+from ...model.evidence import Event, Reach
+from ...model.inventory import Host, Interface
+from ...model.run import Link, Run, Severity
+from .places import in_order
+
+LISTED_EVENTS = 5
+
+
+def between(run: Run, way: Reach | Link) -> str:
+    """The same words for both directions of a link."""
+    return " and ".join(f"{name}'s {'+'.join(way.interfaces[name])}" for name in in_order(run, way))
+
+
+def first_interface(run: Run, way: Reach | Link) -> str:
+    return way.interface_of(in_order(run, way)[0])
+
+
+def of_ceiling(link: Link, bits_per_s: float) -> str:
+    share = link.ceiling and units.percent(bits_per_s / link.ceiling.bits_per_s)
+    return units.bit_rate(bits_per_s) + (f" ({share} of the ceiling)" if share else "")
+
+
+def direction(link: Link) -> str:
+    return f"from {link.sender} to {link.receiver} over {'+'.join(link.interfaces[link.sender])}"
+
+
+def severity_of(link: Link) -> Severity:
+    return "error" if link.verdict == "fail" else "warning"
+
+
+def on(host: Host | str, *commands: str) -> str:
+    name = host if isinstance(host, str) else host.name
+    return f"On {name}, run: {' && '.join(commands)}"
+
+
+def word(interface: Interface | str) -> str:
+    """An interface's name, safe to paste into a shell."""
+    return shlex.quote(interface if isinstance(interface, str) else interface.name)
+
+
+def clock_time(run: Run, at: float) -> str:
+    return f"{datetime.fromtimestamp(at, datetime.fromisoformat(run.started).tzinfo):%H:%M:%S}"
+
+
+def occasions(run: Run, events: Sequence[Event]) -> str:
+    listed = [
+        f"at {clock_time(run, event.at)} for "
+        f"{units.duration(event.seconds) if event.seconds else 'a moment'}"
+        for event in events[:LISTED_EVENTS]
+    ]
+    more = len(events) - len(listed)
+    return ", ".join(listed) + (f", and {units.count(more, 'more time')}" if more else "")

@@ -1,0 +1,204 @@
+"""Whether a link reached its ceiling, and stayed there."""
+
+from ..model.evidence import EndLoad, Event, Trial
+from ..model.run import Link, Verdict
+
+# Beyond this share of the ceiling, either the path or the ceiling is wrong.
+IMPOSSIBLE = 1.02
+NOISE = 0.03
+SATURATED = 0.85
+FULL = 0.9
+# In a soak, a rate is slow under this share of what it was.
+SLOW_SHARE = 0.75
+# This much loss is never normal, and that much keeps a processor busy.
+MUCH_LOSS, HEAVY_LOSS = 0.005, 0.01
+# Other traffic matters from this share of the ceiling.
+BUSY = 0.05
+# With both directions loaded, each queues the other's acknowledgements behind its own data, which
+# can starve one of them on a healthy link. So their mean is judged: half duplex gives 0.5.
+BOTH_WAYS_ALLOWANCE = 0.7
+# Faults of the link itself. Any other, such as a lost agent, says nothing about it.
+LINK_FAULTS = ("connect", "stalled", "corrupt", "rdma")
+FLAP_COUNTERS = ("carrier_changes", "link_down_events_phy", "link_downed")
+# A stall begins up to a socket buffer's time after its cause, by another host's clock.
+CAUSE_SLACK = 0.25
+
+NO_CEILING = "no ceiling is known"
+ABOVE_CEILING = "faster than its ceiling"
+CPU_BOUND = "the processor is the limit"
+LINK_BUSY = "other traffic takes part of it"
+SLOW = "under the pass mark"
+SLOW_BOTH_WAYS = "slow when both directions are loaded"
+NO_TRAFFIC = "no traffic gets through"
+FLAPPED = "its carrier dropped"
+STALLED = "traffic stopped during the soak"
+SLOWED = "its rate fell during the soak"
+UNCONFIRMED = "slow beside other links, and not retested alone"
+TWIN_IDLE = "one of the port's interfaces cannot be used"
+# No further trial could change these.
+BEYOND_TRIALS = (NO_CEILING, TWIN_IDLE)
+
+
+def judge(link: Link, pass_mark: float) -> None:
+    """Sets the link's rates and verdict from its trials."""
+    best = None if link.fault else best_trial(link)
+    together = None if link.fault else best_both_ways(link)
+    link.bits_per_s = best.bits_per_s if best else None
+    link.streams = best.streams if best else None
+    link.both_ways_bits_per_s = together.bits_per_s if together else None
+    link.verdict, link.reason = _verdict(link, pass_mark)
+    if link.reason in (SLOW, NO_TRAFFIC) and best and best.alongside and not link.blamed_on:
+        link.verdict, link.reason = "unknown", UNCONFIRMED
+
+
+def trials_alone(link: Link) -> list[Trial]:
+    """Those of one direction, and with no other link loaded if there are any such."""
+    one_way = [trial for trial in link.trials if not trial.both_ways]
+    return [trial for trial in one_way if not trial.alongside] or one_way
+
+
+def best_trial(link: Link) -> Trial | None:
+    """Noise only slows a link, so the fastest trial counts, unless it is too fast to be true."""
+    alone = trials_alone(link)
+    if alone and _is_possible(link, alone[-1]):
+        alone = [trial for trial in alone if _is_possible(link, trial)]
+    return max(alone, key=lambda trial: trial.bits_per_s, default=None)
+
+
+def best_both_ways(link: Link) -> Trial | None:
+    together = [trial for trial in link.trials if trial.both_ways and not trial.timeline]
+    possible = [trial for trial in together if _is_possible(link, trial)]
+    return max(possible, key=_mean_of_both_ways, default=None)
+
+
+def _mean_of_both_ways(trial: Trial) -> float:
+    other = trial.bits_per_s if trial.reverse_bits_per_s is None else trial.reverse_bits_per_s
+    return (trial.bits_per_s + other) / 2
+
+
+def _is_possible(link: Link, trial: Trial) -> bool:
+    """Bytes that were held up behind a lost packet can arrive in a later trial's window."""
+    return not link.ceiling or trial.bits_per_s <= IMPOSSIBLE * link.ceiling.bits_per_s
+
+
+def streams_needed(link: Link) -> int:
+    """On each rail, the fewest that came near the link's best rate, so that noise adds none."""
+    near = [t.streams for t in trials_alone(link) if t.bits_per_s >= 0.95 * (link.bits_per_s or 0)]
+    return max(1, min(near, default=1) // link.rails)
+
+
+def busy_share(end: EndLoad) -> float:
+    thread = (end.thread_share or 0) + (end.stolen_share or 0)
+    return min(1.0, max(thread, end.core_share or 0, end.interrupt_share or 0))
+
+
+def is_cpu_bound(trial: Trial) -> bool:
+    return max(busy_share(trial.sender), busy_share(trial.receiver)) >= SATURATED
+
+
+def other_traffic(trial: Trial) -> float:
+    return max(trial.sender.other_bits_per_s or 0, trial.receiver.other_bits_per_s or 0)
+
+
+def may_be_noise(link: Link) -> bool:
+    """A slow link gives the same rate every time. A hypervisor's other guests do not."""
+    if link.reason != SLOW or (link.share_of_ceiling or 0) < 0.5 or len(link.trials) < 2:
+        return False
+    last, rates = link.trials[-1], [trial.bits_per_s for trial in link.trials[-2:]]
+    stolen = max(last.sender.stolen_share or 0, last.receiver.stolen_share or 0)
+    return last.tcp.loss < HEAVY_LOSS and max(stolen, 1 - min(rates) / (max(rates) or 1)) > NOISE
+
+
+def is_crowded(link: Link, trial: Trial) -> bool:
+    """Whether the link was full, but in good part with other traffic."""
+    ceiling, other = link.ceiling.bits_per_s if link.ceiling else 0, other_traffic(trial)
+    return 0 < BUSY * ceiling <= other and trial.bits_per_s + other >= FULL * ceiling
+
+
+def is_slow_both_ways(link: Link, pass_mark: float) -> bool:
+    together = best_both_ways(link)
+    if not together or not link.ceiling:
+        return False
+    return _mean_of_both_ways(together) < BOTH_WAYS_ALLOWANCE * pass_mark * link.ceiling.bits_per_s
+
+
+def flapped_hosts(link: Link) -> list[str]:
+    counted = [h for h, rises in link.counters.items() if any(map(rises.get, FLAP_COUNTERS))]
+    seen = [e.host for trial in link.trials for e in trial.events if e.kind == "flap" and e.host]
+    return list(dict.fromkeys(seen + counted))
+
+
+def unexplained(trial: Trial, kind: str) -> list[Event]:
+    """The stalls or slow spells that no flap, pause or stall accounts for."""
+    causes = [event for event in trial.events if event.kind not in (kind, "slow")]
+
+    def explains(cause: Event, event: Event) -> bool:
+        # A hiccup of a host does not excuse a long stall. After a flap, TCP takes its time.
+        long_enough = cause.kind == "flap" or cause.seconds >= event.seconds / 2
+        return long_enough and cause.overlaps(event, CAUSE_SLACK)
+
+    return [e for e in trial.events if e.kind == kind and not any(explains(c, e) for c in causes)]
+
+
+def _verdict(link: Link, pass_mark: float) -> tuple[Verdict, str | None]:
+    if flapped_hosts(link):
+        return "fail", FLAPPED
+    if link.soak and unexplained(link.soak, "stall"):
+        return "fail", STALLED
+    if link.fault:
+        verdict: Verdict = "fail" if link.fault.kind in LINK_FAULTS else "unknown"
+        return verdict, str(link.fault)
+    best, share = best_trial(link), link.share_of_ceiling
+    if best is None:
+        return "unknown", "not measured"
+    if best.bits_per_s == 0:
+        return "fail", NO_TRAFFIC
+    if link.idle_twins:
+        return "fail", TWIN_IDLE
+    # Links that compete for a switch take from one another at random.
+    soak = link.soak if link.soak and not link.soak.alongside else None
+    if soak and _has_slowed(link, soak) and not is_cpu_bound(soak):
+        return _shortfall(link, [soak], SLOWED)
+    if share is None:
+        return "unknown", NO_CEILING
+    if share > IMPOSSIBLE:
+        return "unknown", ABOVE_CEILING
+    if share < pass_mark:
+        # If more streams left the processors idle and gained nothing, the limit lies elsewhere.
+        widest = max(trials_alone(link), key=lambda trial: trial.streams)
+        return _shortfall(link, [best, widest], SLOW)
+    together = best_both_ways(link)
+    if together and is_slow_both_ways(link, pass_mark) and not is_cpu_bound(together):
+        return _shortfall(link, [together], SLOW_BOTH_WAYS)
+    if soak and unexplained(soak, "slow"):
+        return "unknown", CPU_BOUND
+    return "pass", None
+
+
+def _has_slowed(link: Link, soak: Trial) -> bool:
+    """For a spell, or for so much of the soak that no spell stands out."""
+    lost_to_pauses = sum(event.seconds for event in soak.events if event.kind == "pause")
+    running = max(0.0, 1 - lost_to_pauses / soak.seconds)
+    expected = running * (link.both_ways_bits_per_s or 0)
+    return bool(unexplained(soak, "slow")) or soak.bits_per_s < SLOW_SHARE * expected
+
+
+def _shortfall(link: Link, trials: list[Trial], reason: str) -> tuple[Verdict, str]:
+    """A link is blamed only if neither its hosts nor other traffic held it back."""
+    if is_crowded(link, trials[0]):
+        return "unknown", LINK_BUSY
+    # Repairing so much loss keeps a processor busy, but the loss came first.
+    if all(map(is_cpu_bound, trials)) and trials[0].tcp.loss < HEAVY_LOSS:
+        return "unknown", CPU_BOUND
+    return "fail", reason
+
+
+def congested_rate(link: Link, pass_mark: float) -> float | None:
+    """What a link that passes was held back to, while others were loaded too."""
+    if link.verdict != "pass" or not link.ceiling or not link.trials[0].alongside:
+        return None
+    alongside = link.trials[0].alongside
+    crowded = [one for one in link.trials if one.alongside == alongside and not one.both_ways]
+    best = max(crowded, key=lambda trial: trial.bits_per_s)
+    is_slow_there = best.bits_per_s < pass_mark * link.ceiling.bits_per_s
+    return best.bits_per_s if is_slow_there and not is_cpu_bound(best) else None

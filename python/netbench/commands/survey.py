@@ -1,0 +1,86 @@
+"""The steps that the commands share: finding the hosts and their links."""
+
+from ..analysis.findings import launch
+from ..cluster.cluster import Cluster
+from ..errors import NetbenchError, UsageError
+from ..measure import concurrent_runs
+from ..measure.discovery.links import Topology, discover
+from ..model.catalogue import TRANSPORTS
+from ..model.inventory import Host
+from ..plan import availability, selection
+from ..plan.cabling import untested_ports
+from ..progress import Progress
+from .recording import Recording
+
+
+def admit_hosts(recording: Recording, cluster: Cluster) -> None:
+    """For a command that measures: it goes on without a host only if two are left."""
+    for host in filter(launch.is_unknown_name, cluster.unreached):
+        failure = launch.explain(host)
+        raise UsageError(f"{failure.evidence} {failure.fix}")
+    record_hosts(recording, cluster)
+    if cluster.unreached and len(cluster.hosts) < 2:
+        raise NetbenchError("Nothing was measured.")
+    concurrent_runs.watch(cluster, recording.observed.append)
+    if cluster.unreached:
+        recording.problem(f"Not tested: {', '.join(host.spec.name for host in cluster.unreached)}.")
+
+
+def record_hosts(recording: Recording, cluster: Cluster) -> None:
+    """Also checks the interfaces that the options name, if every host is there to check against."""
+    recording.observed += map(launch.explain, cluster.unreached)
+    recording.run.hosts = cluster.hosts
+    recording.run.not_checked += availability.blind_spots(cluster.hosts)
+    if not cluster.unreached:
+        options = recording.options
+        selection.check_selectors("--iface", options.iface, cluster.hosts)
+        selection.check_each_host_is_selected(options.iface, cluster.hosts)
+        selection.check_selectors("--expect", [w for w, _ in options.expect if w], cluster.hosts)
+
+
+def find_links(recording: Recording, cluster: Cluster, progress: Progress) -> Topology:
+    progress.doing("finding the links")
+    run, options = recording.run, recording.options
+    with_rdma = not options.transport or any(TRANSPORTS[t].may_use_rdma for t in options.transport)
+    topology = discover(cluster, options, with_rdma)
+    run.reachability = topology.reachability
+    run.untested = untested_ports(remaining(cluster), options.iface, topology.links)
+    for link in topology.links:
+        ends = link.cards(map(cluster.host, link.hosts))
+        if stated := selection.stated_rate(ends, options.expect):
+            for end in link.ends:
+                run.expected.setdefault(end.host, {})[end.interface] = stated
+    run.not_checked += [
+        f"the MTU from {r.sender} to {r.receiver} over {r.interface_of(r.sender)}: no UDP probe "
+        "arrived"
+        for r in run.reachability
+        if not r.error and r.largest_packet is None and not r.rdma_only
+    ]
+    run.not_checked += _twins_left_out(cluster, topology)
+    linked = {host for link in topology.links for host in link.hosts}
+    if alone := [host.name for host in remaining(cluster) if host.name not in linked]:
+        scope = "the chosen interfaces" if options.iface else "the wired interfaces"
+        advice = "" if options.iface else " To test Wi-Fi or a VPN, name it with --iface."
+        recording.problem(f"No link was found on {scope} of {', '.join(alone)}.{advice}")
+    return topology
+
+
+def record_losses(recording: Recording, cluster: Cluster) -> None:
+    for name, loss in cluster.lost.items():
+        cause = loss.message.partition("\n")[0]
+        recording.problem(f"{name} was lost during the run: {cause}")
+
+
+def remaining(cluster: Cluster) -> list[Host]:
+    return [host for host in cluster.hosts if not cluster.is_lost(host.name)]
+
+
+def _twins_left_out(cluster: Cluster, topology: Topology) -> list[str]:
+    remarks = (
+        f"the whole port of {host}'s {name}: --iface leaves out its twin, {twin.name}"
+        for pair in topology.port_pairs
+        for host, name in pair.ports
+        for twin in cluster.host(host).twins_of(cluster.host(host).interface(name))
+        if (host, twin.name) not in (*pair.ports, *pair.idle)
+    )
+    return list(dict.fromkeys(remarks))

@@ -1,0 +1,41 @@
+from ..analysis.verdicts import congested_rate
+from ..cluster.cluster import Cluster
+from ..errors import UsageError
+from ..measure.load import soak
+from ..progress import Progress
+from . import survey
+from .link_tests import LinkTests
+from .recording import Recording
+
+
+def run(recording: Recording, progress: Progress) -> None:
+    options = recording.options
+    if len(options.hosts) < 2:
+        raise UsageError("A link has two ends. Name two hosts or more, as in --hosts a,b.")
+    if not set(options.transport) <= {"rdma", "tcp"}:
+        raise UsageError("--transport: a link is judged by rdma or by tcp. For others, use sweep.")
+    progress.doing("starting the agents")
+    with Cluster.start(options) as cluster:
+        survey.admit_hosts(recording, cluster)
+        port_pairs = survey.find_links(recording, cluster, progress).port_pairs
+        tests = LinkTests(recording, cluster, port_pairs, progress)
+        progress.expect(tests.steps + 1 + bool(options.duration))
+        recording.save()
+        tests.run()
+        tests.run_both_ways()
+        if options.duration:
+            _soak(recording, tests, options.duration, progress)
+        tests.inspect_failures()
+        survey.record_losses(recording, cluster)
+
+
+def _soak(recording: Recording, tests: LinkTests, seconds: float, progress: Progress) -> None:
+    turns = soak.in_turns([both for both in tests.sample if all(t.link.bits_per_s for t in both)])
+    run, each = recording.run, max(1, seconds / (len(turns) or 1))
+    is_congested = sum(bool(congested_rate(link, run.pass_mark)) for link in run.links) > 1
+    if is_congested:
+        run.not_checked.append("the rates of the soak: its links compete for the switch")
+    for turn in turns:
+        if left := [test for test in turn if test.is_alive]:
+            soak.soak(left, each, is_congested, progress.within("soak"), recording.save)
+    progress.done("soak: finished" if turns else "soak: no link carries traffic")

@@ -1,0 +1,112 @@
+"""The Intel MPI Benchmarks' tables."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from ..model.run import Point, Series
+from . import figures
+from .figures import MEGABYTE, MICROSECOND
+from .source import Hints, Line, Source
+
+_SLOWEST = "calls are separated by barriers"
+# By name: the pattern; whether its size is each rank's piece; how its figure differs from ours.
+BENCHMARKS = {
+    "PingPong": ("pingpong", False, ""),
+    "PingPing": ("bidir", False, "one message is in flight each way"),
+    "Uniband": ("stream", False, ""),
+    "Biband": ("bidir", False, "the rate is half the sum of the two directions"),
+    "Sendrecv": ("sendrecv", False, "the rate is that of one direction"),
+    "Allreduce": ("allreduce", False, _SLOWEST),
+    "Reduce": ("reduce", False, _SLOWEST),
+    "Bcast": ("broadcast", False, _SLOWEST),
+    "Allgather": ("allgather", True, _SLOWEST),
+    "Alltoall": ("alltoall", True, _SLOWEST),
+    "Gather": ("gather", True, _SLOWEST),
+    "Scatter": ("scatter", True, _SLOWEST),
+    "Reduce_scatter_block": ("reducescatter", True, _SLOWEST),
+}
+
+
+def read(source: Source, hints: Hints) -> Iterator[Series]:
+    for banner, lines in source.blocks(r"Intel ?\(R\) MPI Benchmarks?(?: Suite)? ([^,]{0,40})"):
+        ends = [n for n, line in enumerate(lines) if "entering MPI_Finalize" in line.text]
+        if not ends:
+            raise source.error(lines[-1], "there is no closing line, so the run did not finish")
+        # A whole run has many more benchmarks than netbench has patterns for.
+        tables = Source(source.path, lines[: ends[0]]).blocks(r"# Benchmarking (Multi-)?(\w+)")
+        for title, table in tables:
+            if title[2] in BENCHMARKS:
+                yield _series(
+                    source, hints, table, title, f"Intel MPI Benchmarks {banner[1].strip()}"
+                )
+
+
+def _series(
+    source: Source, hints: Hints, table: Sequence[Line], title: re.Match[str], tool: str
+) -> Series:
+    pattern, per_rank, definition = BENCHMARKS[title[2]]
+    preamble = " ".join(line.text for line in table[:8])
+    counted = re.search(r"#processes = (\d{1,7})|groups of (\d{1,7}) processes", preamble)
+    heading = next(
+        (line for line in table if line.text.split()[:1] in (["#bytes"], ["Group"])), None
+    )
+    if (
+        not counted
+        or not heading
+        or "#bytes" not in heading.text
+        or int(counted[1] or counted[2]) < 2
+    ):
+        raise source.error(table[0], "the table has no heading, or fewer than two processes")
+    ranks, columns = int(counted[1] or counted[2]), heading.text.split()
+    rows = [
+        line
+        for line in table
+        if line.number > heading.number and re.match(r"\s*\d+(\s|$)", line.text)
+    ]
+    gave_up = [line for line in rows if re.search(r"time-out|out-of-mem|int-overflow", line.text)]
+    is_band = title[2].endswith("band")
+    return figures.series(
+        source,
+        table[0],
+        hints,
+        (
+            _point(source, line, columns, title[2], ranks if per_rank else 1)
+            for line in rows
+            if line not in gave_up
+        ),
+        tool=tool,
+        definition=", and ".join(
+            filter(None, [definition, title[1] and "several groups ran at once"])
+        ),
+        details={
+            "left out": gave_up
+            and f"sizes from {gave_up[0].text.split()[0]} bytes, which it gave up on"
+        },
+        transport="mpi",
+        pattern=pattern,
+        ranks=ranks,
+        streams=ranks // 2 if is_band else 1,
+        dtype="float32" if "reduce" in pattern else None,
+    )
+
+
+def _point(source: Source, line: Line, columns: Sequence[str], name: str, pieces: int) -> Point:
+    cells = source.cells(line, columns)
+    if source.number(line, cells.get("defects", 0), "defects"):
+        raise source.error(line, "it found wrong values, so the run failed")
+    size = source.number(line, cells.get("#bytes"), "the size") * pieces
+    if name.endswith("band"):
+        # From the message rate, since releases differ in what a megabyte is.
+        per_second = source.number(line, cells.get("Msg/sec"), "the message rate")
+        megabytes = source.number(line, cells.get("Mbytes/sec"), "the bandwidth")
+        unit = min(
+            (MEGABYTE, figures.MEBIBYTE), key=lambda unit: abs(megabytes * unit - per_second * size)
+        )
+        return figures.rated(size, megabytes * unit * 8 / (2 if name == "Biband" else 1))
+    # The slowest rank's time, as netbench takes it.
+    time = cells.get("t[usec]", cells.get("t_max[usec]"))
+    return (
+        figures.timed(size, source.positive(line, time, "the time") * MICROSECOND)
+        if size
+        else figures.rated(0, 0)
+    )

@@ -1,0 +1,129 @@
+"""The OSU micro-benchmarks' tables."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ..model.run import Point, Series
+from . import figures
+from .figures import MEGABYTE, MICROSECOND
+from .source import Hints, Line, Source
+
+_TITLE = r"# OSU MPI(-\w+)? (.+?) Test(?: v([\d.]+))?"
+# Headings hold spaces, and neighbours can be one space apart, so they are matched by name.
+_HEADINGS = re.compile(
+    r"Transmit Size|Size|(?:Avg |Min |Max )?Latency ?\(us\)|Bandwidth ?\(MB/s\)"
+    r"|MB/s|Messages/s|Iterations|Validation|P\d+ Tail (?:Lat|BW) ?\([\w/]+\)"
+)
+_BARRIERS = "each call is timed after a barrier, and the ranks' times are averaged"
+
+
+@dataclass(frozen=True)
+class _Test:
+    pattern: str
+    definition: str = ""
+    #: Whether OSU's size is each rank's piece, where netbench's is the whole buffer.
+    per_rank: bool = False
+
+
+TESTS = {
+    "Latency": _Test("pingpong"),
+    "Bandwidth": _Test("stream"),
+    "Multiple Bandwidth / Message Rate": _Test(
+        "stream", "the rates of several pairs of ranks are added up"
+    ),
+    "Bi-Directional Bandwidth": _Test("bidir", "the rate is half the sum of the two directions"),
+    "Allreduce Latency": _Test("allreduce", _BARRIERS),
+    "Broadcast Latency": _Test("broadcast", _BARRIERS),
+    "Reduce Latency": _Test("reduce", _BARRIERS),
+    "Reduce_scatter Latency": _Test("reducescatter", _BARRIERS),
+    "Allgather Latency": _Test("allgather", _BARRIERS, per_rank=True),
+    "All-to-All Personalized Exchange Latency": _Test("alltoall", _BARRIERS, per_rank=True),
+    "Gather Latency": _Test("gather", _BARRIERS, per_rank=True),
+    "Scatter Latency": _Test("scatter", _BARRIERS, per_rank=True),
+}
+
+
+def read(source: Source, hints: Hints) -> Iterator[Series]:
+    for title, lines in source.blocks(_TITLE):
+        # A barrier has no size, and so no curve.
+        if title[2] == "Barrier Latency":
+            continue
+        if title[2] not in TESTS:
+            raise source.error(
+                lines[0], f"OSU's {title[2]} test cannot be imported. These can: {', '.join(TESTS)}"
+            )
+        test, preamble = TESTS[title[2]], " ".join(line.text for line in lines[:6])
+        pairs = max(1, int(found[1])) if (found := re.search(r"pairs: (\d{1,6})", preamble)) else 1
+        ranks = hints.ranks if test.definition == _BARRIERS else 2 * pairs
+        if not ranks:
+            raise source.error(
+                lines[0],
+                "OSU does not say how many ranks it ran on. Give their number with --ranks",
+            )
+        on_gpus = title[1] and "on HOST (H) and Receive Buffer on HOST" not in preamble
+        for datatype, rows in _tables(source, lines).items():
+            yield figures.series(
+                source,
+                lines[0],
+                hints,
+                (_point(source, line, cells, test, ranks) for line, cells in rows),
+                tool=f"OSU {title[3] or ''}".strip(),
+                definition=test.definition,
+                transport="mpi",
+                pattern=test.pattern,
+                ranks=ranks,
+                streams=pairs,
+                # The default changed from float to char to int, which is different arithmetic.
+                dtype={"MPI_FLOAT": "float32"}.get(datatype, datatype) or None
+                if test.definition == _BARRIERS
+                else None,
+                device="cuda" if on_gpus else "cpu",
+            )
+
+
+def _tables(source: Source, lines: Sequence[Line]) -> dict[str, list[tuple[Line, dict[str, str]]]]:
+    """The rows of each datatype, whose line comes before the heading or after it."""
+    tables: dict[str, list[tuple[Line, dict[str, str]]]] = {}
+    columns: list[str] = []
+    datatype = ""
+    for line in lines[1:]:
+        if named := re.match(r"\s*# Datatype: (\w+)", line.text):
+            datatype = named[1]
+        elif re.match(r"\s*# Size\b", line.text):
+            columns = [re.sub(r"^Avg | (?=\()", "", name) for name in _HEADINGS.findall(line.text)]
+        elif line.text.lstrip().startswith("#") and datatype in tables:
+            # An OSU table has no closing line, so another tool's comment is its end.
+            break
+        elif columns and line.is_row:
+            rows = tables.setdefault(datatype, [])
+            rows.append((line, source.cells(line, columns)))
+            if len(rows) > 1 and _decimals(line) < _decimals(rows[-2][0]):
+                raise source.error(line, "the last figure of the row is cut off")
+        elif re.search(r"MPI_ABORT|exited on signal|BAD TERMINATION|CANCELLED AT|^\^C", line.text):
+            raise source.error(line, "the run did not finish")
+    return tables or {"": []}
+
+
+def _decimals(line: Line) -> int:
+    return len(line.text.split()[-1].partition(".")[2])
+
+
+def _point(source: Source, line: Line, cells: dict[str, str], test: _Test, ranks: int) -> Point:
+    if cells.get("Validation", "Pass").lower() not in ("pass", "passed"):
+        raise source.error(line, "OSU found wrong values, so the run failed")
+    size = source.number(line, cells.get("Size"), "the size") * (ranks if test.per_rank else 1)
+    if test.pattern in ("stream", "bidir"):
+        megabytes = source.number(
+            line, cells.get("Bandwidth(MB/s)", cells.get("MB/s")), "the bandwidth"
+        )
+        return figures.rated(size, megabytes * MEGABYTE * 8 / (2 if test.pattern == "bidir" else 1))
+
+    def seconds(column: str) -> float | None:
+        return source.number(line, cells[column], column) * MICROSECOND if column in cells else None
+
+    mean = source.positive(line, cells.get("Latency(us)"), "the latency") * MICROSECOND
+    # Its Min and Max are over the ranks' means, which is not what netbench's are.
+    return figures.timed(
+        size, mean, p50=seconds("P50 Tail Lat(us)"), p99=seconds("P99 Tail Lat(us)")
+    )

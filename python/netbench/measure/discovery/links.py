@@ -1,0 +1,199 @@
+"""Trying the candidate pairs of cards, to find the links."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from ...cluster.agent import RemoteError
+from ...cluster.cluster import QUICK_SECONDS, Cluster, settle
+from ...model.evidence import Fault, Reach
+from ...model.inventory import Host
+from ...model.topology import End, Path
+from ...options.table import Options
+from ...plan import cabling
+from ...plan.cabling import Candidate
+from ...plan.networks import by_network
+from ...plan.pairs import choose
+from ...plan.port_pairs import PortPair, group
+from ...plan.selection import addresses_of
+from .mtu_probe import probe_packets
+from .rdma_probe import probe
+
+# Long enough for TCP to repeat a call that was lost.
+DIAL_SECONDS = 1.3
+
+
+class Call(msgspec.Struct, frozen=True):
+    """How a call from a path's first end to its second went."""
+
+    error: str | None
+    #: The address that the routing table gives a program which is not bound to a card.
+    routed_from: str | None = None
+
+
+@dataclass(frozen=True)
+class Topology:
+    links: list[Path]
+    #: The links on which each end can call the other.
+    working: list[Path]
+    #: The links, gathered by physical port.
+    port_pairs: list[PortPair]
+    #: For each link, in both directions.
+    reachability: list[Reach]
+
+
+def discover(cluster: Cluster, options: Options, with_rdma: bool) -> Topology:
+    """A host that is lost meanwhile is left out."""
+    pairs = choose(cluster.hosts, options.pairs)
+    chosen, calls = _call_round(cluster, cabling.candidates(pairs, options.iface))
+    rdma: dict[Path, Fault | None] = {}
+    if with_rdma:
+        rdma = probe(cluster, [c.path for c in chosen if _is_open(c.path, calls)])
+        chosen += _try_infiniband(cluster, cabling.without_ip(pairs, options.iface), chosen, rdma)
+    links = _in_order([candidate.path for candidate in chosen], pairs)
+    working = [path for path in links if path.rdma_only or _is_open(path, calls)]
+    ways = [way for path in links for way in (path, path.reversed())]
+    packets = probe_packets(cluster, [way for way in ways if way in calls and not calls[way].error])
+    lost, reachability = cluster.lost, []
+    links, working = (
+        [k for k in own if lost.keys().isdisjoint(k.hosts)] for own in (links, working)
+    )
+    for link in links:
+        for way in (link, link.reversed()):
+            reach = _describe(cluster, way, calls.get(way, Call(None)))
+            reach.largest_packet, reach.known_mtu = packets.get(way, (None, None))
+            if link in rdma:
+                reach.rdma, reach.rdma_fault = not rdma[link], rdma[link]
+            reachability.append(reach)
+    hosts = {host.name: host for host in cluster.hosts}
+    return Topology(links, working, group(hosts, options.iface, links, set(working)), reachability)
+
+
+def _call_round(
+    cluster: Cluster, found: list[Candidate]
+) -> tuple[list[Candidate], dict[Path, Call]]:
+    fallbacks = cabling.fallbacks(found)
+    calls = _dial(cluster, _both_ways(fallbacks))
+    reached = [candidate for candidate in fallbacks if _is_open(candidate.path, calls)]
+    found = cabling.without_arp_flux(found, reached, cluster.hosts)
+    chosen: list[Candidate] = []
+    # A pair that leads nowhere costs a time-out, so the unlikely ones wait for what is left over.
+    stages = (
+        [c for c in found if c.on_shared_subnet and not c.preference[1]],
+        [c for c in found if c.on_shared_subnet and c.preference[1]],
+        [c for c in found if not c.on_shared_subnet],
+    )
+    for stage in stages:
+        trying = cabling.still_open(stage, chosen)
+        calls |= _dial(cluster, [way for way in _both_ways(trying) if way not in calls])
+        chosen += cabling.match(c for c in trying if _is_open(c.path, calls))
+    one_way = [c for c in cabling.still_open(found, chosen) if _gets_through(c.path, calls)]
+    chosen += cabling.match(one_way)
+    return chosen + cabling.blocked(found, chosen), calls
+
+
+def _try_infiniband(
+    cluster: Cluster,
+    found: Iterable[Candidate],
+    linked: list[Candidate],
+    rdma: dict[Path, Fault | None],
+) -> list[Candidate]:
+    """Ports of one name are tried first. Hosts that nothing joins are still reported as a pair."""
+    left = sorted(cabling.still_open(found, linked), key=lambda candidate: candidate.preference)
+    proved: list[Candidate] = []
+    while trying := cabling.match(
+        c for c in cabling.still_open(left, proved) if c.path not in rdma
+    ):
+        rdma |= probe(cluster, [candidate.path for candidate in trying])
+        proved += [candidate for candidate in trying if not rdma[candidate.path]]
+    joined = {tuple(one.path.hosts) for one in proved}
+    in_use = {end.port for one in proved for end in one.path.ends}
+    return proved + cabling.match(
+        one
+        for one in left
+        if tuple(one.path.hosts) not in joined and not all(e.port in in_use for e in one.path.ends)
+    )
+
+
+def _in_order(links: list[Path], pairs: list[tuple[Host, Host]]) -> list[Path]:
+    """Network by network, so that a round holds links of one kind, and then pair by pair."""
+    turns = {(first.name, second.name): turn for turn, (first, second) in enumerate(pairs)}
+    links.sort(key=lambda link: (turns[link.hosts[0], link.hosts[1]], link.ends[0].interface))
+    return [link for network in by_network(links) for link in network]
+
+
+def _describe(cluster: Cluster, way: Path, call: Call) -> Reach:
+    caller = cluster.host(way.hosts[0])
+    # Every card may have the same link-local address, so the one that was called from goes first.
+    cards = [caller.interface(way.ends[0].interface), *caller.interfaces]
+    routed = (i.name for i in cards if any(str(a.ip) == call.routed_from for a in addresses_of(i)))
+    return Reach(
+        sender=way.hosts[0],
+        receiver=way.hosts[1],
+        interfaces=way.interfaces,
+        addresses=way.addresses,
+        error=call.error,
+        routed_by=next(routed, None),
+        rdma_only=way.rdma_only,
+    )
+
+
+def _both_ways(found: list[Candidate]) -> list[Path]:
+    return [way for candidate in found for way in (candidate.path, candidate.path.reversed())]
+
+
+def _is_open(path: Path, calls: dict[Path, Call]) -> bool:
+    return not (calls[path].error or calls[path.reversed()].error)
+
+
+def _gets_through(path: Path, calls: dict[Path, Call]) -> bool:
+    return any(way in calls and not calls[way].error for way in (path, path.reversed()))
+
+
+def _dial(cluster: Cluster, ways: list[Path]) -> dict[Path, Call]:
+    if not ways:
+        return {}
+    listening: dict[str, list[End]] = {}
+    for end in dict.fromkeys(way.ends[1] for way in ways):
+        listening.setdefault(end.host, []).append(end)
+    replies = (
+        cluster.survey(host, "listen", ends=[(end.interface, end.address) for end in ends])
+        for host, ends in listening.items()
+    )
+    opened = _from_those_left(cluster, settle(replies, QUICK_SECONDS, "opening a port"))
+    ports = {
+        end: port
+        for ends, host_ports in zip(listening.values(), opened, strict=True)
+        for end, port in zip(ends, host_ports or (), strict=False)
+    }
+    calls = {way: Call("its address is not ready") for way in ways if not ports.get(way.ends[1])}
+    calling: dict[str, list[Path]] = {}
+    for way in ways:
+        if way not in calls:
+            calling.setdefault(way.hosts[0], []).append(way)
+
+    def request(way: Path) -> tuple[str, str, str, int]:
+        caller, callee = way.ends
+        return caller.interface, caller.address, callee.address, ports[callee]
+
+    replies = (
+        cluster.survey(host, "dial", calls=list(map(request, own)), timeout=DIAL_SECONDS)
+        for host, own in calling.items()
+    )
+    dialled = _from_those_left(cluster, settle(replies, QUICK_SECONDS, "finding links"))
+    for own, outcomes in zip(calling.values(), dialled, strict=True):
+        answers = msgspec.convert(outcomes or [{"error": "lost"}] * len(own), list[Call])
+        calls.update(zip(own, answers, strict=True))
+    for host in listening:
+        cluster.survey(host, "close_ports")
+    return calls
+
+
+def _from_those_left(cluster: Cluster, outcomes: list[Any]) -> list[Any]:
+    """None for a host that has been lost. Any other error is raised."""
+    for outcome in outcomes:
+        if isinstance(outcome, RemoteError) and not cluster.is_lost(str(outcome.fault.host)):
+            raise outcome
+    return [None if isinstance(outcome, RemoteError) else outcome for outcome in outcomes]

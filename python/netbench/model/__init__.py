@@ -1,0 +1,1 @@
+"""What a run is made of: data, with no I/O and no judgement."""

@@ -1,0 +1,216 @@
+"""A run, as it is stored. `docs/result-format.md` describes the fields. Units are base units."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import Struct, field
+
+from .evidence import Fault, Reach, TcpStats, Trial, UntestedPort
+from .index import index_of
+from .inventory import Host
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+    from plotly.graph_objects import Figure
+
+FORMAT = 1
+# The ends of an imported link, if neither the file nor the user names them.
+UNNAMED_HOSTS = ("first host", "second host")
+# Any other pattern is a collective.
+PAIR_PATTERNS = ("pingpong", "stream", "bidir")
+
+Verdict = Literal["pass", "fail", "unknown"]
+Severity = Literal["error", "warning", "note"]
+Certainty = Literal["proved", "suspected"]
+
+
+class Ceiling(Struct, frozen=True):
+    """The payload rate that healthy hardware would deliver, and what sets it."""
+
+    bits_per_s: float
+    limit: Literal["wire", "pcie", "stated"]
+    line_bits_per_s: float | None = None
+
+
+class Seconds(Struct, kw_only=True):
+    """The time of one operation."""
+
+    p50: float | None = None
+    mean: float | None = None
+    p99: float | None = None
+    min: float | None = None
+    max: float | None = None
+
+
+class Point(Struct, kw_only=True):
+    bytes: int
+    seconds: Seconds
+    bits_per_s: float
+    bus_bits_per_s: float | None = None
+    #: For `bidir`, the rate from the second host to the first.
+    reverse_bits_per_s: float | None = None
+    #: Each round's mean time.
+    rounds: list[float] = []
+    operations: int | None = None
+    #: Whether the percentiles are of batches' means, and not of single operations.
+    batched: bool | None = None
+
+
+class Series(Struct, kw_only=True):
+    """One pattern on one transport and path, over a range of sizes."""
+
+    transport: str
+    pattern: str
+    #: A stream runs from the first to the second.
+    hosts: list[str]
+    interfaces: dict[str, list[str]] = {}
+    addresses: dict[str, str] = {}
+    streams: int = 1
+    mode: str = "copy"
+    ranks: int = 2
+    dtype: str | None = None
+    device: str = "cpu"
+    status: Literal["ok", "skipped", "failed"]
+    reason: str | None = None
+    fault: Fault | None = None
+    ceiling: Ceiling | None = None
+    path_confirmed: bool | None = None
+    tcp: TcpStats | None = None
+    #: What a library said of itself and of the way that it sent the data.
+    details: dict[str, str] = {}
+    points: list[Point] = []
+
+    @property
+    def sizes(self) -> NDArray[np.int64]:
+        """Each point's message size, in bytes."""
+        return _array([point.bytes for point in self.points], "int64")
+
+    @property
+    def bits_per_s(self) -> NDArray[np.float64]:
+        return _array([point.bits_per_s for point in self.points])
+
+    @property
+    def bus_bits_per_s(self) -> NDArray[np.float64]:
+        """NaN unless this is a collective."""
+        return _array([point.bus_bits_per_s for point in self.points])
+
+    def seconds(
+        self, statistic: Literal["p50", "mean", "p99", "min", "max"] = "p50"
+    ) -> NDArray[np.float64]:
+        """The time of one operation at each size; NaN where an imported file does not give it."""
+        return _array([getattr(point.seconds, statistic) for point in self.points])
+
+
+def _array(values: list[Any], dtype: str = "float64") -> NDArray[Any]:
+    import numpy as np
+
+    return np.array(values, dtype=dtype)
+
+
+class Link(Struct, kw_only=True):
+    """One direction between two physical ports, and the verdict on it."""
+
+    sender: str = field(name="from")
+    receiver: str = field(name="to")
+    interfaces: dict[str, list[str]]
+    addresses: dict[str, str] = {}
+    transport: str = "tcp"
+    mode: str = "copy"
+    streams: int | None = None
+    #: Null if no figure could be had.
+    bits_per_s: float | None = None
+    #: The rate while the other direction was loaded too.
+    both_ways_bits_per_s: float | None = None
+    ceiling: Ceiling | None = None
+    verdict: Verdict = "unknown"
+    #: Beside a verdict by RDMA, what TCP made of the same link.
+    tcp: Link | None = None
+    #: By host, the port's other interfaces, which it needs for its rate and could not use.
+    idle_twins: dict[str, list[str]] = {}
+    #: A host that proved slow with others, so that this direction was not retested alone.
+    blamed_on: str | None = None
+    #: Why the verdict is not a pass.
+    reason: str | None = None
+    fault: Fault | None = None
+    trials: list[Trial] = []
+    #: For an imported figure, its tool and how that defines it.
+    details: dict[str, str] = {}
+    #: By host, how far its interface's fault counters rose during the test.
+    counters: dict[str, dict[str, int]] = {}
+    #: By host, what the port's pluggable module says. It is read only if the link falls short.
+    modules: dict[str, dict[str, str]] = {}
+
+    @property
+    def soak(self) -> Trial | None:
+        return next((trial for trial in self.trials if trial.timeline), None)
+
+    def interface_of(self, host: str) -> str:
+        return self.interfaces[host][0]
+
+    @property
+    def rails(self) -> int:
+        """How many interfaces of a port were loaded together."""
+        return max(map(len, self.interfaces.values()), default=1)
+
+    @property
+    def share_of_ceiling(self) -> float | None:
+        if self.bits_per_s is None or self.ceiling is None:
+            return None
+        return self.bits_per_s / self.ceiling.bits_per_s
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    code: str
+    severity: Severity
+    certainty: Certainty
+    host: str | None = None
+    interface: str | None = None
+    evidence: str
+    fix: str
+    #: The lines of a log that it rests on, each after its number.
+    quotes: tuple[str, ...] = ()
+
+
+class Run(Struct, kw_only=True, dict=True):
+    format: int = FORMAT
+    kind: str
+    status: Literal["complete", "interrupted", "failed"] = "interrupted"
+    name: str | None = None
+    #: In ISO 8601, with the offset from UTC.
+    started: str = ""
+    seconds: float | None = None
+    #: netbench's own.
+    version: str = ""
+    #: As the user gave them.
+    options: dict[str, Any] = {}
+    #: The share of its ceiling that a link had to reach.
+    pass_mark: float = 0.9
+    #: What was asked for and could not be done.
+    problems: list[str] = []
+    hosts: list[Host] = []
+    series: list[Series] = []
+    links: list[Link] = []
+    findings: list[Finding] = []
+    reachability: list[Reach] = []
+    untested: list[UntestedPort] = []
+    not_checked: list[str] = []
+    #: The line rates that `--expect` gave, by host and interface.
+    expected: dict[str, dict[str, float]] = {}
+    #: From `doctor`: by host, the variables that put a job on the fastest working link.
+    settings: dict[str, dict[str, str]] = {}
+
+    def host(self, name: str) -> Host:
+        return self.hosts[index_of(self).positions[name]]
+
+    def figure(self, pattern: str | None = None) -> Figure:
+        """A plotly figure of one pattern on every link and transport; by default, of `stream`."""
+        from ..report.html import figures
+
+        return figures.for_pattern(self, pattern)
+
+    def _repr_markdown_(self) -> str:
+        from ..report.export import markdown
+
+        return markdown.runs([self])

@@ -1,0 +1,1 @@
+"""Runs and comparisons for other programs."""

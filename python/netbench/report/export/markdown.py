@@ -1,0 +1,86 @@
+"""Markdown, to paste into a forum or an issue."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from ...model.comparison import Comparison
+from ...model.run import Run
+from ...textfile import printable
+from ..terminal.summary import COLUMNS
+from ..views import changes, doctor, phrases
+from ..views.fabric import fabrics, lone_links
+from ..views.sections import sections, skips
+
+
+def escaped(text: str) -> str:
+    """Nothing in it is markup, a tag, a mention or the end of a table's cell."""
+    return re.sub(r"[\\`*_\[\]<>|&~#!$@]", r"\\\g<0>", " ".join(printable(text).split()))
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [map(escaped, headings), ["---"] * len(headings), *(map(escaped, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines) if rows else ""
+
+
+def _bullets(items: Sequence[str]) -> str:
+    return "\n".join(f"- {escaped(item)}" for item in items)
+
+
+def _document(blocks: Iterator[str] | Sequence[str]) -> str:
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def runs(all_runs: Sequence[Run]) -> str:
+    return _document([block for run in all_runs for block in _run(run)])
+
+
+def _run(run: Run) -> Iterator[str]:
+    yield f"## netbench {escaped(run.kind)}: {escaped(phrases.run_label(run))}"
+    for fabric in fabrics(run):
+        yield f"### {escaped(f'{fabric.title} {fabric.facts}')}"
+        yield _bullets([outcome for _, outcome in fabric.outcomes()] + fabric.asides())
+    yield _table(
+        ["verdict", "link", "rate", ""],
+        [
+            [
+                f"{phrases.MARKS[link.verdict]} {link.verdict}",
+                phrases.direction([link.sender, link.receiver], link.interfaces),
+                phrases.link_rate(link) + " by RDMA" * (link.transport == "rdma"),
+                phrases.soak_outcome(run, link)
+                if link.soak
+                else "; ".join(filter(None, [link.reason, *phrases.asides(link)])),
+            ]
+            for link in lone_links(run)
+        ],
+    )
+    for section in sections(run):
+        if rows := section.rows():
+            yield f"### {escaped(f'{section.title} {section.facts(run)}')}"
+            cells = [[row.label, *(getattr(row, name) or "–" for name in COLUMNS)] for row in rows]
+            yield _table(["transport", *COLUMNS.values()], cells)
+            yield _bullets(
+                [f"{row.label}: {text}" for row in rows for text in row.others + row.failures]
+            )
+    findings = [
+        f"{f.severity} {f.code} ({f.certainty}): {f.evidence} Try: {f.fix}" for f in run.findings
+    ]
+    yield _bullets([*findings, *skips(run), *run.problems])
+    yield escaped(phrases.conclusion(run))
+    described = [host for host in run.hosts if host.kernel]
+    yield _bullets(
+        [f"{host.name}: {host.system} {host.kernel}, {host.processor}" for host in described]
+    )
+    yield _bullets(list(doctor.libraries(run)) if described else [])
+
+
+def comparison(result: Comparison) -> str:
+    return _document(
+        [
+            f"## netbench compare: {escaped(changes.title(result))}",
+            *map(escaped, changes.conclusion(result)),
+            _table(changes.HEADINGS, list(map(changes.row, changes.clear_first(result)))),
+            "### What differs in the set-up" if result.setup else "",
+            _bullets(list(map(changes.difference, result.setup))),
+            *map(escaped, changes.remarks(result)),
+        ]
+    )

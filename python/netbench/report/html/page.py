@@ -1,0 +1,80 @@
+"""The HTML report: one file, which needs no network."""
+
+from collections.abc import Sequence
+
+import jinja2
+from plotly.graph_objects import Figure
+from plotly.offline import get_plotlyjs
+
+from ... import units
+from ...analysis import curves
+from ...analysis.findings.wording import clock_time
+from ...model.comparison import Comparison
+from ...model.run import Run
+from ...textfile import printable
+from ..views import changes, doctor, phrases
+from ..views.fabric import fabrics, listed_links
+from ..views.sections import sections, skips
+from . import figures, heat_map, overlays
+
+MOST_POOR_LINKS = 12
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=lambda value: (
+        printable(value) if type(value) is str else "–" if value is None else value
+    ),
+)
+_TEMPLATES.globals.update(
+    units=units,
+    phrases=phrases,
+    curves=curves,
+    doctor=doctor,
+    changes=changes,
+    clock_time=clock_time,
+)
+_TEMPLATES.filters["describe"] = changes.difference
+
+
+def render(run: Run) -> str:
+    parts = sections(run)
+    subject = (
+        run.name
+        or phrases.host_names([host.name for host in run.hosts])
+        or run.options.get("files", "")
+    )
+    networks = fabrics(run)
+    maps = [[heat_map.draw(fabric, run.pass_mark)] for fabric in networks]
+    plots = [figures.for_section(run, part) for part in parts]
+    return _page(
+        "report.html",
+        f"netbench {run.kind}: {subject}",
+        maps + plots,
+        run=run,
+        fabrics=networks,
+        links=listed_links(run, MOST_POOR_LINKS),
+        sections=parts,
+        skips=skips(run),
+    )
+
+
+def overlay(runs: Sequence[Run], comparison: Comparison | None = None) -> str:
+    groups = overlays.groups(runs, with_ratios=comparison is not None)
+    title = (
+        f"netbench compare: {changes.title(comparison)}"
+        if comparison
+        else f"netbench: {len(runs)} runs"
+    )
+    headings, plots = [heading for heading, _ in groups], [own for _, own in groups]
+    return _page("overlay.html", title, plots, runs=runs, comparison=comparison, headings=headings)
+
+
+def _page(template: str, title: str, plots: Sequence[Sequence[Figure]], **content: object) -> str:
+    as_json = [[figure.to_plotly_json() for figure in own] for own in plots]
+    return _TEMPLATES.get_template(template).render(
+        title=title, plots=as_json, plotly=get_plotlyjs(), **content
+    )

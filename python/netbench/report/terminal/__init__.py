@@ -1,0 +1,1 @@
+"""Runs and comparisons on one screen."""

@@ -1,0 +1,188 @@
+"""The one-screen summary."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from ...model.run import Finding, Link, Run
+from ...textfile import printable
+from ..views import doctor, phrases
+from ..views.fabric import fabrics
+from ..views.sections import Row, Section, sections, skips
+
+BARS = "▁▂▃▄▅▆▇█"
+SPARK_LENGTH = 8
+VERDICT_STYLES = {"pass": "green", "fail": "bold red", "unknown": "yellow"}
+SEVERITY_STYLES = {"error": "bold red", "warning": "yellow", "note": "cyan"}
+OUTCOMES_ON_A_SCREEN = 6
+ALIKE_ON_A_SCREEN = 3
+ROWS_ON_A_SCREEN = 16
+LIMIT_NOTES = {"cpu": " (cpu)", "pcie": " (a PCIe ceiling)"}
+COLUMNS = {
+    "latency": "latency",
+    "peak": "peak",
+    "of_ceiling": "of ceiling",
+    "half_peak": "half peak at",
+    "allreduce": "allreduce",
+}
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Names and messages from elsewhere are neither markup nor escape codes."""
+    return Text(printable(text), style)
+
+
+def show(run: Run, console: Console) -> None:
+    def say(text: str, style: str = "") -> None:
+        # The terminal does the wrapping, so that a command stays one line when it is copied.
+        console.print(plain(text, style), soft_wrap=True)
+
+    for fabric in fabrics(run):
+        console.print(Text.assemble(plain(fabric.title, "bold"), plain(f"  {fabric.facts}")))
+        outcomes = fabric.outcomes()
+        for verdict, outcome in outcomes[:OUTCOMES_ON_A_SCREEN]:
+            say(outcome, VERDICT_STYLES[verdict])
+        for aside in fabric.asides() + _more(outcomes, OUTCOMES_ON_A_SCREEN):
+            say(f"  {aside}")
+    for section in sections(run):
+        for part in _section(section, run):
+            console.print(part)
+    if run.kind == "doctor" and run.hosts:
+        for rows in filter(None, [doctor.host_table(run), doctor.reachability_table(run)]):
+            shown = rows[1:][:ROWS_ON_A_SCREEN]
+            console.print(_grid(rows[0], [list(map(plain, row)) for row in shown]))
+            for more in _more(rows[1:], ROWS_ON_A_SCREEN):
+                say(more, "dim")
+        for line in doctor.libraries(run):
+            say(f"On {line}")
+        for difference in doctor.differences(run):
+            say(f"Differs: {difference}")
+    for skip in skips(run):
+        say(skip, "yellow" if run.options.get("transport") else "dim")
+    if run.untested:
+        say(f"Ports not tested: {phrases.untested(run)}")
+    _show_findings(run.findings, console)
+    for unchecked in run.not_checked[:ALIKE_ON_A_SCREEN] + _more(
+        run.not_checked, ALIKE_ON_A_SCREEN
+    ):
+        say(f"Not checked: {unchecked}", "dim")
+    for problem in run.problems:
+        say(problem, "yellow")
+    if conclusion := phrases.conclusion(run):
+        say(conclusion, "bold")
+    if run.settings:
+        say("Settings for the fastest working link:", "bold")
+        say("\n".join(doctor.settings_script(run)))
+
+
+def show_each(runs: Sequence[Run], console: Console) -> None:
+    for run in runs:
+        if len(runs) > 1:
+            console.rule(plain(f"{run.kind} {phrases.run_label(run)}"), align="left")
+        show(run, console)
+
+
+def _more(items: Sequence[object], shown: int) -> list[str]:
+    return [f"… and {len(items) - shown:,} more, in the report"] * (len(items) > shown)
+
+
+def _show_findings(findings: Sequence[Finding], console: Console) -> None:
+    """Many hosts often have the same trouble, and then the first speaks for the others."""
+    alike: dict[tuple[str, str], list[Finding]] = {}
+    for finding in findings:
+        alike.setdefault((finding.severity, finding.code), []).append(finding)
+    for own in alike.values():
+        shown = own if len(own) <= ALIKE_ON_A_SCREEN else own[:1]
+        for finding in shown:
+            _show_finding(finding, console)
+        hosts = list(dict.fromkeys(finding.host for finding in own[1:] if finding.host))
+        for more in _more(own, len(shown)):
+            console.print(plain(f"  {more}{': ' * bool(hosts)}{phrases.host_list(hosts)}", "dim"))
+
+
+def _show_finding(finding: Finding, console: Console) -> None:
+    doubt = " (suspected)" if finding.certainty == "suspected" else ""
+    label = plain(f"{finding.severity} {finding.code}{doubt}: ", SEVERITY_STYLES[finding.severity])
+    console.print(Text.assemble(label, plain(finding.evidence)), soft_wrap=True)
+    for quote in finding.quotes:
+        console.print(plain(f"  line {quote}", "dim"), soft_wrap=True)
+    console.print(Text.assemble(("  Try: ", "bold"), plain(finding.fix)), soft_wrap=True)
+
+
+def _section(section: Section, run: Run) -> Iterator[RenderableType]:
+    yield Text.assemble(plain(section.title, "bold"), plain(f"  {section.facts(run)}".rstrip()))
+    rows = section.rows()
+    if figures := [row for row in rows if any(getattr(row, column) for column in COLUMNS)]:
+        yield _indented(_table(figures))
+    for row in rows:
+        if row.others:
+            yield _indented(plain(f"{row.label}: {', '.join(row.others)}"))
+        for failure in row.failures:
+            yield _indented(plain(f"{row.label} {failure}", "yellow"))
+    if section.links:
+        yield Text("     ").join(map(_verdict, section.links))
+    if together := phrases.both_ways(section.links):
+        yield _indented(plain(f"both ways at once: {together}"))
+    for link in section.links:
+        if asides := phrases.asides(link):
+            yield _indented(plain(f"{link.sender} → {link.receiver}: {'; '.join(asides)}"))
+    for link in section.links:
+        if link.soak:
+            rates, _, events = phrases.soak_outcome(run, link).rpartition("; ")
+            yield _indented(plain(f"soak {rates}\n  {events}"))
+        if run.kind == "import" and link.reason and link.ceiling:
+            yield _indented(plain(f"{link.verdict}: {link.reason}"))
+        if link.fault and link.fault.kind != "connect":
+            yield _indented(
+                plain(
+                    f"{link.sender} → {link.receiver}: {link.fault.host}: {link.fault.message}",
+                    "yellow",
+                )
+            )
+    if section.advice:
+        yield _indented(plain(section.advice))
+
+
+def _indented(content: RenderableType) -> Padding:
+    return Padding(content, (0, 0, 0, 2), expand=False)
+
+
+def _table(rows: Sequence[Row]) -> Table:
+    shown = [column for column in COLUMNS if any(getattr(row, column) for row in rows)]
+    cells = [
+        [
+            *map(plain, [row.label, *(getattr(row, column) or "–" for column in shown)]),
+            Text(_sparkline(row.curve), "cyan"),
+        ]
+        for row in rows
+    ]
+    return _grid(["transport", *(COLUMNS[column] for column in shown), ""], cells)
+
+
+def _grid(headings: Sequence[str], rows: Sequence[Sequence[Text]]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for heading in headings:
+        # In a narrow terminal a figure is folded, and never cut short.
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    return table
+
+
+def _sparkline(rates: Sequence[float]) -> str:
+    length = min(SPARK_LENGTH, len(rates))
+    if length < 2:
+        return ""
+    picked = [rates[round(index * (len(rates) - 1) / (length - 1))] for index in range(length)]
+    return "".join(BARS[round(rate / max(rates) * (len(BARS) - 1))] for rate in picked)
+
+
+def _verdict(link: Link) -> Text:
+    note = phrases.limit_note(link)
+    text = (
+        f"{phrases.MARKS[link.verdict]} {link.sender} → {link.receiver} {phrases.link_rate(link)}"
+    )
+    return plain(text + (LIMIT_NOTES.get(note, "")), VERDICT_STYLES[link.verdict])

@@ -1,0 +1,1 @@
+"""What to say of a run or a comparison, as plain text that every format shares."""

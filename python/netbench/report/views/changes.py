@@ -1,0 +1,91 @@
+"""A comparison in words and rows, for the terminal, Markdown and the page."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from ... import units
+from ...model.comparison import Change, Comparison, Difference
+
+HEADINGS = ["", "where", "what", "sizes", "old", "new", "speed", "interval"]
+MARKS = {"regression": "✗", "improvement": "↑", "inconclusive": "?", "same": "="}
+
+
+def title(comparison: Comparison) -> str:
+    def side(labels: Sequence[str]) -> str:
+        return labels[0] if len(labels) == 1 else f"{labels[-1]} and {len(labels) - 1} more"
+
+    return f"{side(comparison.old)} → {side(comparison.new)}"
+
+
+def row(change: Change) -> list[str]:
+    start = [MARKS[change.outcome], change.where, f"{change.transport} {change.pattern}"]
+    if change.change is None or change.interval is None:
+        return [*start, change.remark or "", "", "", "", ""]
+    is_rate = change.pattern in ("link", "stream", "bidir")
+    write = (
+        units.duration
+        if change.pattern == "pingpong"
+        else units.bit_rate
+        if is_rate
+        else units.byte_rate
+    )
+    return [
+        *start,
+        "–".join(dict.fromkeys(map(units.size, change.sizes or ()))),
+        write(change.old or 0),
+        write(change.new or 0),
+        _signed(change.change),
+        " to ".join(map(_signed, change.interval)),
+    ]
+
+
+def _signed(fraction: float) -> str:
+    return f"{fraction:+.1%}" if abs(fraction) < 0.2 else f"{fraction:+.0%}"
+
+
+def clear_first(comparison: Comparison) -> list[Change]:
+    order = list(MARKS)
+    return sorted(comparison.changes, key=lambda c: (order.index(c.outcome), -abs(c.change or 9)))
+
+
+def difference(found: Difference) -> str:
+    return (
+        f"{found.host or ''} {found.what}: {found.old or 'not set'} → {found.new or 'not set'}"
+    ).strip()
+
+
+def remarks(comparison: Comparison) -> list[str]:
+    def listed(label: str, titles: Sequence[str]) -> list[str]:
+        more = f", and {len(titles) - 6} more" if len(titles) > 6 else ""
+        return [f"{label}: {'; '.join(titles[:6])}{more}."] if titles else []
+
+    return [
+        *listed("Only in the old", comparison.only_old),
+        *listed("Only in the new", comparison.only_new),
+        *comparison.notes,
+    ]
+
+
+def conclusion(comparison: Comparison) -> list[str]:
+    if not comparison.changes:
+        return [
+            "Nothing in these runs could be matched. With an imported run, leave one candidate "
+            "with --iface or --transport."
+        ]
+    count, limit = (
+        Counter(change.outcome for change in comparison.changes),
+        f"{comparison.threshold * 100:g}%",
+    )
+    lines = [
+        f"{units.count(count['regression'], 'regression')} and "
+        f"{units.count(count['improvement'], 'improvement')} beyond {limit}; {count['same']} the "
+        f"same, and {count['inconclusive']} inconclusive."
+    ]
+    unsettled = [c for c in clear_first(comparison) if c.outcome == "inconclusive"]
+    if unsettled:
+        lines.append(
+            "Noise could explain the inconclusive ones. Settling the largest takes "
+            f"{unsettled[0].remark}. Runs that share a --name count together: netbench compare "
+            "before after."
+        )
+    return lines

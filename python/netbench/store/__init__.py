@@ -1,0 +1,149 @@
+"""Runs on disk. A file is only ever replaced whole, and an earlier run's only when asked."""
+
+import contextlib
+import itertools
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from .. import textfile
+from ..errors import NetbenchError, UsageError
+from ..model.run import FORMAT, Run
+
+DEFAULT_FOLDER = Path("results")
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def encode(run: Run) -> bytes:
+    return msgspec.json.encode(run) + b"\n"
+
+
+def schema() -> str:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    described = msgspec.json.schema(Run)
+    described["$defs"]["Run"]["required"].append("format")
+    return msgspec.json.format(msgspec.json.encode(dialect | described), indent=1).decode()
+
+
+def load(path: str | os.PathLike[str]) -> Run:
+    """Reads a stored run."""
+    data = textfile.read_bytes(Path(path), "run", textfile.LARGE_FILE_LIMIT)
+    try:
+        found = msgspec.json.decode(data, type=_Header).format
+        if found > FORMAT:
+            raise UsageError(
+                f"{path} is in format {found}, and this netbench reads up to format {FORMAT}. "
+                "Upgrade netbench."
+            )
+        return msgspec.json.decode(data, type=Run)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        twin = Path(path).with_suffix(".json")
+        hint = f" Did you mean {twin}?" if twin != Path(path) and twin.exists() else ""
+        raise UsageError(f"{path} is not a netbench run: {error}.{hint}") from None
+
+
+def report_path(path: Path) -> Path:
+    return path.with_suffix(".html") if path.suffix == ".json" else Path(f"{path}.html")
+
+
+def refuse_overwrite(path: Path, force: bool) -> None:
+    try:
+        path.stat()
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise UsageError(f"Cannot write to {path}: {error.strerror}.") from None
+    if not path.is_file():
+        raise UsageError(f"{path} is not a plain file, so it cannot be written to.")
+    if not force:
+        raise UsageError(f"{path} already exists. Choose another name, or add --force.")
+
+
+def check_destination(out: Path, force: bool) -> None:
+    """Refuses, before anything is measured, a place where the run could not be stored."""
+    if not _is_folder(out):
+        if out.suffix == ".html":
+            raise UsageError(
+                "--out names the run's file, and the report goes beside it. "
+                f"Did you mean {out.with_suffix('.json')}?"
+            )
+        refuse_overwrite(out, force)
+        refuse_overwrite(report_path(out), force)
+    folder = (out if _is_folder(out) else out.parent).absolute()
+    existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise UsageError(f"Cannot write in {existing}. Choose another place with --out.")
+
+
+def reserve(run: Run, hosts: list[str], out: Path, force: bool) -> Path:
+    """Claims the run's file. If `out` is a folder, or has been taken, the run gets a new name."""
+    try:
+        if _is_folder(out):
+            return _reserve_in(out, _stem(run, hosts), ".json")
+        return out if force else _reserve_in(out.parent, out.stem, out.suffix)
+    except OSError as error:
+        raise NetbenchError(f"Cannot write to {out}: {error.strerror}.") from None
+
+
+def release(path: Path | None) -> None:
+    """Gives up a file that was claimed and never written, since an empty file is no run."""
+    with contextlib.suppress(OSError):
+        if path and path.stat().st_size == 0:
+            path.unlink()
+
+
+def spare_places(run: Run, hosts: list[str]) -> Iterator[Path]:
+    """Files in new private folders, for a run that cannot be written where it should be."""
+    for parent in dict.fromkeys([os.environ.get("TMPDIR") or "/tmp", "/tmp", "/var/tmp"]):
+        with contextlib.suppress(OSError):
+            folder = Path(tempfile.mkdtemp(prefix="netbench-run-", dir=parent))
+            yield folder / f"{_stem(run, hosts)}.json"
+            # Asked for another, so this one was of no use.
+            folder.rmdir()
+
+
+def _is_folder(out: Path) -> bool:
+    return out == DEFAULT_FOLDER or os.path.isdir(out)
+
+
+def _reserve_in(folder: Path, stem: str, extension: str) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
+        path = folder / f"{stem}{suffix}{extension}"
+        try:
+            if not report_path(path).exists():
+                path.touch(exist_ok=False)
+                break
+        except FileExistsError:
+            continue
+    return path
+
+
+def _stem(run: Run, hosts: list[str]) -> str:
+    named = hosts if len(hosts) <= 3 else [hosts[0], f"and-{len(hosts) - 1}-more"]
+    label = re.sub(
+        r"[^A-Za-z0-9_.]+", "-", run.name or run.options.get("files") or "-".join(named)
+    ).strip("-.")[:60]
+    return f"{datetime.fromisoformat(run.started):%Y%m%d-%H%M}-{run.kind}-{label}".rstrip("-")
+
+
+def replace(path: Path, data: bytes) -> None:
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(data)
+        draft.replace(target)
+    except OSError as error:
+        raise NetbenchError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()

@@ -1,0 +1,108 @@
+"""The runs in a folder, and the names by which users refer to them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from pathlib import Path
+
+import msgspec
+
+from .. import store, textfile
+from ..errors import UsageError, nearest_choice
+
+
+class _Named(msgspec.Struct):
+    name: str
+
+
+class _Judged(msgspec.Struct):
+    verdict: str
+
+
+class _Measured(msgspec.Struct):
+    status: str
+
+
+class Outline(msgspec.Struct):
+    """As little of a run as a listing needs, which is much quicker to read than all of it."""
+
+    format: int
+    kind: str
+    status: str
+    started: str = ""
+    name: str | None = None
+    hosts: list[_Named] = []
+    links: list[_Judged] = []
+    series: list[_Measured] = []
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    outline: Outline
+
+    @property
+    def hosts(self) -> list[str]:
+        return [host.name for host in self.outline.hosts]
+
+    @property
+    def has_figures(self) -> bool:
+        return bool(self.outline.links) or any(one.status == "ok" for one in self.outline.series)
+
+
+def moment(started: str) -> datetime:
+    try:
+        return datetime.fromisoformat(started).astimezone(timezone.utc)
+    except (ValueError, OverflowError):
+        return datetime.fromtimestamp(0, timezone.utc)
+
+
+def entries(folder: Path) -> tuple[list[Entry], list[Path]]:
+    """The runs, oldest first, and the files that are not runs."""
+    decoder, found, unreadable = msgspec.json.Decoder(Outline), [], []
+    for path in sorted(folder.glob("*.json")):
+        try:
+            data = textfile.read_bytes(path, "run", textfile.LARGE_FILE_LIMIT)
+            found.append((Entry(path, decoder.decode(data)), path.stat().st_mtime_ns))
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, UsageError):
+            unreadable.append(path)
+    found.sort(key=lambda pair: (moment(pair[0].outline.started), pair[1]))
+    return [entry for entry, _ in found], unreadable
+
+
+def resolve(reference: str | os.PathLike[str], folder: Path = store.DEFAULT_FOLDER) -> list[Path]:
+    """A path, `latest`, `previous`, or every run of that `--name`; or several, with commas."""
+    text = str(reference)
+    for path in (Path(text), folder / text, folder / f"{text}.json"):
+        if os.path.isfile(path):
+            return [path]
+    known = entries(folder)[0]
+    if named := [entry.path for entry in known if entry.outline.name == text]:
+        return named
+    if text in ("latest", "previous"):
+        measured, back = [entry for entry in known if entry.has_figures], 1 + (text == "previous")
+        if len(measured) < back:
+            raise UsageError(
+                f"There is no {text} run in {folder}/, which has {len(measured)} with figures."
+            )
+        return [measured[-back].path]
+    if "," in text:
+        return [path for part in text.split(",") if part for path in resolve(part, folder)]
+    names = [name for entry in known for name in (entry.outline.name, entry.path.stem) if name]
+    nearest = nearest_choice(text, ["latest", "previous", *names])
+    guess = f" Did you mean '{nearest}'?" if nearest else ""
+    raise UsageError(f"No such file, and no run in {folder}/ is called '{text}'.{guess}")
+
+
+def last_two(folder: Path) -> Sequence[Path]:
+    """The latest run, after the one before it on the same hosts, of its kind if there is one."""
+    measured = [entry for entry in entries(folder)[0] if entry.has_figures]
+    same = [entry for entry in measured[:-1] if set(entry.hosts) == set(measured[-1].hosts)]
+    if not same:
+        raise UsageError(
+            f"{folder}/ has no earlier run on the hosts of its latest one. Name two runs: "
+            "netbench compare OLD NEW."
+        )
+    alike = [entry for entry in same if entry.outline.kind == measured[-1].outline.kind]
+    return (alike or same)[-1].path, measured[-1].path
