@@ -6,8 +6,8 @@ use std::os::fd::{BorrowedFd, RawFd};
 use std::time::Duration;
 
 use netbench_core::data::{Buffer, Buffers};
-use netbench_core::transport::tcp::{self, TcpLink, TcpProbe, Token};
-use netbench_core::transport::{Link, LinkPump, Mesh, shm};
+use netbench_core::transport::tcp::{self, TcpChannel, TcpProbe, Token};
+use netbench_core::transport::{Channel, ChannelPump, Mesh, shm};
 use netbench_core::{Error, Result};
 use pyo3::prelude::*;
 
@@ -19,9 +19,9 @@ fn used_up() -> PyErr {
     raise(Error::Invalid("this object can be used only once".into()))
 }
 
-fn mesh<L: Link>(setup: &Setup, links: Vec<(usize, L)>) -> Result<Streams> {
+fn mesh<C: Channel>(setup: &Setup, channels: Vec<(usize, C)>) -> Result<Streams> {
     let buffers = Buffers::new(setup.capacity)?;
-    Mesh::new(setup.place, links, buffers, setup.patience()).map(only)
+    Mesh::new(setup.place, channels, buffers, setup.patience()).map(only)
 }
 
 fn duplicate(fd: RawFd) -> PyResult<File> {
@@ -90,7 +90,7 @@ impl TcpListener {
             || listener.connect(setup.place.rank, &peers, setup.cpus.len(), token, timeout);
         let streams = py.detach(connect).map_err(raise)?;
         Ok(TcpConnections {
-            probes: streams.iter().flatten().map(|(_, link)| link.probe()).collect(),
+            probes: streams.iter().flatten().map(|(_, channel)| channel.probe()).collect(),
             streams,
             setup,
         })
@@ -100,15 +100,15 @@ impl TcpListener {
 #[pyclass(module = "netbench._core")]
 pub struct TcpConnections {
     setup: Setup,
-    streams: Vec<Vec<(usize, TcpLink)>>,
+    streams: Vec<Vec<(usize, TcpChannel)>>,
     probes: Vec<TcpProbe>,
 }
 
-/// Makes a stream's source, and has its links send from it without copying if that is wanted.
-fn source_for(links: &mut [(usize, TcpLink)], len: usize, zerocopy: bool) -> Result<Buffer> {
+/// Makes a stream's source, and has its channels send from it without copying if that is wanted.
+fn source_for(channels: &mut [(usize, TcpChannel)], len: usize, zerocopy: bool) -> Result<Buffer> {
     let source = if zerocopy { Buffer::file_backed(len)? } else { Buffer::new(len)? };
-    for (_, link) in links {
-        link.send_without_copying(source.file_range());
+    for (_, channel) in channels {
+        channel.send_without_copying(source.file_range());
     }
     Ok(source)
 }
@@ -117,12 +117,12 @@ fn source_for(links: &mut [(usize, TcpLink)], len: usize, zerocopy: bool) -> Res
 impl TcpConnections {
     fn session(&mut self, py: Python, zerocopy: bool) -> PyResult<Session> {
         let (setup, streams) = (&self.setup, std::mem::take(&mut self.streams));
-        let mesh = |mut links: Vec<_>| {
+        let mesh = |mut channels: Vec<_>| {
             let buffers = Buffers {
-                source: source_for(&mut links, setup.capacity, zerocopy)?,
+                source: source_for(&mut channels, setup.capacity, zerocopy)?,
                 sink: Buffer::new(setup.capacity)?,
             };
-            Ok(Box::new(Mesh::new(setup.place, links, buffers, setup.patience())?) as _)
+            Ok(Box::new(Mesh::new(setup.place, channels, buffers, setup.patience())?) as _)
         };
         Session::open(py, setup, || streams.into_iter().map(mesh).collect())
     }
@@ -130,9 +130,9 @@ impl TcpConnections {
     /// For steady traffic from rank 0 to rank 1.
     fn pumps(&mut self, zerocopy: bool) -> PyResult<Pumps> {
         let sending = self.setup.place.rank == 0;
-        let pump = |mut links: Vec<_>| {
-            let buffer = source_for(&mut links, self.setup.capacity, zerocopy && sending)?;
-            Ok(LinkPump::boxed(links.swap_remove(0).1, buffer))
+        let pump = |mut channels: Vec<_>| {
+            let buffer = source_for(&mut channels, self.setup.capacity, zerocopy && sending)?;
+            Ok(ChannelPump::boxed(channels.swap_remove(0).1, buffer))
         };
         let pumps: Result<_> = self.streams.drain(..).map(pump).collect();
         Ok(Pumps::new(&self.setup, pumps.map_err(raise)?))

@@ -1,6 +1,6 @@
 use netbench_core::data::{Buffer, Buffers};
 use netbench_core::transport::Side;
-use netbench_core::transport::rdma::{self, Card, Endpoint};
+use netbench_core::transport::rdma::{self, Endpoint, EndpointAddress};
 use pyo3::prelude::*;
 
 use crate::flow::Pumps;
@@ -29,17 +29,17 @@ impl RdmaConnections {
         Ok(Self { streams: streams.map_err(raise)?, setup })
     }
 
-    fn cards<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let cards: Vec<_> = self.streams.iter().map(Endpoint::card).collect();
-        Ok(pythonize::pythonize(py, &cards)?)
+    fn endpoints<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let addresses: Vec<_> = self.streams.iter().map(Endpoint::address).collect();
+        Ok(pythonize::pythonize(py, &addresses)?)
     }
 
-    fn connect(&mut self, cards: &Bound<PyAny>, first_packet: u32) -> PyResult<u32> {
-        let by_rank: Vec<Vec<Card>> = pythonize::depythonize(cards)?;
+    fn connect(&mut self, endpoints: &Bound<PyAny>, first_packet: u32) -> PyResult<u32> {
+        let by_rank: Vec<Vec<EndpointAddress>> = pythonize::depythonize(endpoints)?;
         let mut mtu = 0;
         for (stream, endpoint) in self.streams.iter_mut().enumerate() {
-            let cards: Vec<_> = by_rank.iter().map(|cards| &cards[stream]).collect();
-            mtu = endpoint.connect(&cards, first_packet).map_err(raise)?;
+            let addresses: Vec<_> = by_rank.iter().map(|streams| &streams[stream]).collect();
+            mtu = endpoint.connect(&addresses, first_packet).map_err(raise)?;
         }
         Ok(mtu)
     }

@@ -11,9 +11,9 @@ use netbench_core::pattern::Pattern;
 use netbench_core::transport::Collective::{
     Allgather, Allreduce, Alltoall, Broadcast, Reducescatter,
 };
-use netbench_core::transport::tcp::{Listener, TcpLink};
+use netbench_core::transport::tcp::{Listener, TcpChannel};
 use netbench_core::transport::{
-    Communicator, Link, LinkPump, Mesh, Patience, Place, peers_for, shm,
+    Channel, ChannelPump, Communicator, Mesh, Patience, Place, peers_for, shm,
 };
 use netbench_core::{Error, Result};
 
@@ -22,8 +22,8 @@ const PATIENCE: Patience = Patience { spin: false, stall: Duration::from_secs(20
 const ROUND: Duration = Duration::from_micros(500);
 const TOKEN: [u8; 16] = *b"a one-time token";
 
-/// For each rank, for each stream, its links.
-type Wiring<L> = Vec<Vec<Vec<(usize, L)>>>;
+/// For each rank, for each stream, its channels.
+type Wiring<C> = Vec<Vec<Vec<(usize, C)>>>;
 
 fn places(ranks: usize) -> impl Iterator<Item = Place> {
     (0..ranks).map(move |rank| Place { rank, ranks })
@@ -48,7 +48,7 @@ fn wire_tcp(
     address: IpAddr,
     pattern: Pattern,
     streams: usize,
-) -> Wiring<TcpLink> {
+) -> Wiring<TcpChannel> {
     let ports: Vec<_> = listeners.iter().map(|listener| listener.port().unwrap()).collect();
     in_parallel(places(ports.len()).zip(listeners), |(place, listener)| {
         let peers = peers_for(place, pattern.collective()).into_iter();
@@ -57,24 +57,24 @@ fn wire_tcp(
     })
 }
 
-fn tcp(pattern: Pattern, ranks: usize, streams: usize) -> Wiring<TcpLink> {
+fn tcp(pattern: Pattern, ranks: usize, streams: usize) -> Wiring<TcpChannel> {
     let address = [127, 0, 0, 1].into();
     wire_tcp(listeners(address, ranks), address, pattern, streams)
 }
 
-fn shared<L>(
+fn shared<C>(
     pattern: Pattern,
     ranks: usize,
-    connect: impl Fn(&std::fs::File, Place, &[usize]) -> Result<Vec<(usize, L)>>,
-) -> Wiring<L> {
+    connect: impl Fn(&std::fs::File, Place, &[usize]) -> Result<Vec<(usize, C)>>,
+) -> Wiring<C> {
     let file = tempfile::tempfile().unwrap();
-    let links = |place| connect(&file, place, &peers_for(place, pattern.collective())).unwrap();
-    places(ranks).map(|place| vec![links(place)]).collect()
+    let channels = |place| connect(&file, place, &peers_for(place, pattern.collective())).unwrap();
+    places(ranks).map(|place| vec![channels(place)]).collect()
 }
 
 /// Each rank's summary of the last size.
-fn measure<L: Link>(
-    wiring: Wiring<L>,
+fn measure<C: Channel>(
+    wiring: Wiring<C>,
     pattern: Pattern,
     dtype: Dtype,
     sizes: &[usize],
@@ -82,8 +82,8 @@ fn measure<L: Link>(
 ) -> Vec<Result<Summary>> {
     let capacity = *sizes.iter().max().unwrap();
     in_parallel(places(wiring.len()).zip(wiring), |(place, streams)| {
-        let stream = |links| {
-            let mesh = Mesh::new(place, links, Buffers::new(capacity).unwrap(), patience);
+        let stream = |channels| {
+            let mesh = Mesh::new(place, channels, Buffers::new(capacity).unwrap(), patience);
             (Box::new(mesh.unwrap()) as Box<dyn Communicator>, None)
         };
         let mut session = Session::new(streams.into_iter().map(stream).collect(), pattern, dtype)?;
@@ -101,7 +101,7 @@ fn assert_measured(outcomes: Vec<Result<Summary>>) {
     }
 }
 
-fn every_pattern_delivers<L: Link>(wire: impl Fn(Pattern, usize) -> Wiring<L>) {
+fn every_pattern_delivers<C: Channel>(wire: impl Fn(Pattern, usize) -> Wiring<C>) {
     for pattern in [Pattern::Pingpong, Pattern::Stream, Pattern::Bidir] {
         let sizes = [1, 8, 56, 57, 4097, 70_001, 3 << 20];
         assert_measured(measure(wire(pattern, 2), pattern, Dtype::Float32, &sizes, PATIENCE));
@@ -168,9 +168,9 @@ fn stray_clients_do_not_spoil_a_series() {
 }
 
 /// Reports large messages as received, but after the first few leaves them out of the buffer.
-struct Forgetful(shm::ShmLink, usize);
+struct Forgetful(shm::ShmChannel, usize);
 
-impl Link for Forgetful {
+impl Channel for Forgetful {
     const SPINS: u32 = 0;
     const SEGMENT: usize = 1 << 20;
 
@@ -191,15 +191,15 @@ impl Link for Forgetful {
     }
 
     fn sleep(_: Option<&Self>, _: Option<&Self>, idle: Duration) -> Result<()> {
-        shm::ShmLink::sleep(None, None, idle)
+        shm::ShmChannel::sleep(None, None, idle)
     }
 }
 
 #[test]
 fn data_left_over_from_the_warm_up_does_not_pass_the_check() {
     let wiring = shared(Pattern::Stream, 2, |file, place, peers| {
-        let links = shm::connect(file, place, peers)?.into_iter();
-        Ok(links.map(|(peer, link)| (peer, Forgetful(link, 2))).collect())
+        let channels = shm::connect(file, place, peers)?.into_iter();
+        Ok(channels.map(|(peer, channel)| (peer, Forgetful(channel, 2))).collect())
     });
     let brief = Patience { stall: Duration::from_secs(1), ..PATIENCE };
     let outcomes = measure(wiring, Pattern::Stream, Dtype::Float32, &[1000], brief);
@@ -212,10 +212,10 @@ fn a_zerocopy_flow_counts_and_checks_what_arrives() {
     let allocate = if cfg!(target_os = "linux") { Buffer::file_backed } else { Buffer::new };
     let mut ends = tcp(Pattern::Stream, 2, 2).into_iter();
     let mut start = |sending: bool| {
-        let stream = |mut links: Vec<(usize, TcpLink)>| {
-            let (mut link, buffer) = (links.remove(0).1, allocate(100_000).unwrap());
-            link.send_without_copying(buffer.file_range());
-            (LinkPump::boxed(link, buffer), None)
+        let stream = |mut channels: Vec<(usize, TcpChannel)>| {
+            let (mut channel, buffer) = (channels.remove(0).1, allocate(100_000).unwrap());
+            channel.send_without_copying(buffer.file_range());
+            (ChannelPump::boxed(channel, buffer), None)
         };
         Flow::start(ends.next().unwrap().into_iter().map(stream).collect(), sending).unwrap()
     };

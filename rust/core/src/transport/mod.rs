@@ -1,6 +1,6 @@
 //! Moving bytes, with no knowledge of timing.
 //!
-//! Patterns are written against [`Communicator`]. A native transport implements only [`Link`], a
+//! Patterns are written against [`Communicator`]. A native transport implements only [`Channel`], a
 //! byte pipe to one peer, and [`Mesh`] builds a communicator from those. A library, which has
 //! collectives of its own, is a communicator itself.
 
@@ -23,7 +23,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use mesh::{Mesh, peers_for};
-pub use pump::{LinkPump, Pump, Stretch};
+pub use pump::{ChannelPump, Pump, Stretch};
 pub use wait::Patience;
 
 use crate::Result;
@@ -59,8 +59,8 @@ pub enum Side {
 }
 
 /// An ordered pipe of bytes to one peer. Neither call blocks; both return how many bytes moved.
-pub trait Link: Send + Sized + 'static {
-    /// How many fruitless tries are worth making before [`Link::sleep`].
+pub trait Channel: Send + Sized + 'static {
+    /// How many fruitless tries are worth making before [`Channel::sleep`].
     const SPINS: u32;
     /// How much a collective sends to its neighbour before it needs something back.
     const SEGMENT: usize;
@@ -79,7 +79,7 @@ pub trait Link: Send + Sized + 'static {
 
     fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize>;
 
-    /// Gives up the processor until one of the links may be ready. It may return early.
+    /// Gives up the processor until one of the channels may be ready. It may return early.
     fn sleep(reader: Option<&Self>, writer: Option<&Self>, idle: Duration) -> Result<()>;
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Link;
+use super::Channel;
 use crate::Result;
 use crate::data::Buffer;
 use crate::data::payload::POISON;
@@ -29,40 +29,40 @@ pub trait Pump: Send {
     fn spoil(&mut self) -> Result<Stretch>;
 }
 
-pub struct LinkPump<L> {
-    link: L,
+pub struct ChannelPump<C> {
+    channel: C,
     buffer: Buffer,
     at: usize,
     end: usize,
 }
 
-impl<L: Link> LinkPump<L> {
-    pub fn boxed(link: L, buffer: Buffer) -> Box<dyn Pump> {
-        Box::new(Self { link, at: 0, end: buffer.len(), buffer })
+impl<C: Channel> ChannelPump<C> {
+    pub fn boxed(channel: C, buffer: Buffer) -> Box<dyn Pump> {
+        Box::new(Self { channel, at: 0, end: buffer.len(), buffer })
     }
 
     fn advance(&mut self, count: usize, sending: bool) -> Result<usize> {
         self.at = (self.at + count) % self.buffer.len();
         if count == 0 {
-            let link = Some(&self.link);
-            L::sleep(link.filter(|_| !sending), link.filter(|_| sending), Duration::ZERO)?;
+            let channel = Some(&self.channel);
+            C::sleep(channel.filter(|_| !sending), channel.filter(|_| sending), Duration::ZERO)?;
         }
         Ok(count)
     }
 }
 
-impl<L: Link> Pump for LinkPump<L> {
+impl<C: Channel> Pump for ChannelPump<C> {
     fn buffer(&mut self) -> &mut [u8] {
         &mut self.buffer
     }
 
     fn send(&mut self) -> Result<usize> {
-        let count = self.link.try_send(&self.buffer[self.at..])?;
+        let count = self.channel.try_send(&self.buffer[self.at..])?;
         self.advance(count, true)
     }
 
     fn receive(&mut self) -> Result<usize> {
-        let count = self.link.try_recv(&mut self.buffer[self.at..self.end])?;
+        let count = self.channel.try_recv(&mut self.buffer[self.at..self.end])?;
         self.advance(count, false)
     }
 

@@ -2,7 +2,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, Timespec, poll};
 
-use super::Link;
+use super::Channel;
 use crate::error::Doing;
 use crate::{Error, Result};
 
@@ -37,20 +37,20 @@ impl Waiter {
         self.idle_since = None;
     }
 
-    /// Spins for [`Link::GATHER`] at the start of a spell.
+    /// Spins for [`Channel::GATHER`] at the start of a spell.
     #[inline]
-    pub fn gather<L: Link>(&self) {
-        if self.patience.spin && self.tries == 0 && !L::GATHER.is_zero() {
+    pub fn gather<C: Channel>(&self) {
+        if self.patience.spin && self.tries == 0 && !C::GATHER.is_zero() {
             let start = Instant::now();
-            while start.elapsed() < L::GATHER {
+            while start.elapsed() < C::GATHER {
                 std::hint::spin_loop();
             }
         }
     }
 
     #[inline]
-    pub fn pause<L: Link>(&mut self, reader: Option<&L>, writer: Option<&L>) -> Result<()> {
-        if self.patience.spin && self.tries < L::SPINS {
+    pub fn pause<C: Channel>(&mut self, reader: Option<&C>, writer: Option<&C>) -> Result<()> {
+        if self.patience.spin && self.tries < C::SPINS {
             self.tries += 1;
             std::hint::spin_loop();
             return Ok(());
@@ -59,7 +59,7 @@ impl Waiter {
         if idle > self.patience.stall {
             return Err(Error::Stalled(self.patience.stall));
         }
-        L::sleep(reader, writer, idle)
+        C::sleep(reader, writer, idle)
     }
 }
 

@@ -14,7 +14,7 @@ pub use remote::allow_descendants_of;
 
 use super::shm::{Segment, Shareable, Shared};
 use super::wait::{Waiter, yield_or_nap};
-use super::{Link, Patience, Place};
+use super::{Channel, Patience, Place};
 use crate::Result;
 use remote::Process;
 
@@ -44,19 +44,19 @@ struct Answer {
 }
 
 #[repr(C)]
-struct Channel {
+struct ControlBlock {
     offer: Offer,
     answer: Answer,
 }
 
 // SAFETY: it is made of atomics, and zero means that nothing was offered yet.
-unsafe impl Shareable for Channel {}
+unsafe impl Shareable for ControlBlock {}
 
-pub struct CmaLink {
+pub struct CmaChannel {
     peer: Process,
     patience: Patience,
-    outgoing: Shared<Channel>,
-    incoming: Shared<Channel>,
+    outgoing: Shared<ControlBlock>,
+    incoming: Shared<ControlBlock>,
     offers_made: u64,
     /// The length of the offer that the peer has yet to finish.
     pending: Option<usize>,
@@ -65,32 +65,32 @@ pub struct CmaLink {
     taken: usize,
 }
 
-/// Links to `peers`, whose process ids are `pids[peer]`. `file` is shared by all and starts empty.
+/// Channels to `peers`, whose process ids are `pids[peer]`. `file` is shared by all and starts empty.
 pub fn connect(
     file: &File,
     place: Place,
     peers: &[usize],
     pids: &[i32],
     patience: Patience,
-) -> Result<Vec<(usize, CmaLink)>> {
-    let segment = Segment::<Channel>::map(file, place.ranks)?;
-    let link = |peer: usize| {
-        let link = CmaLink {
+) -> Result<Vec<(usize, CmaChannel)>> {
+    let segment = Segment::<ControlBlock>::map(file, place.ranks)?;
+    let channel = |peer: usize| {
+        let channel = CmaChannel {
             peer: Process::attach(pids[peer])?,
             patience,
-            outgoing: segment.channel(place.rank, peer),
-            incoming: segment.channel(peer, place.rank),
+            outgoing: segment.between(place.rank, peer),
+            incoming: segment.between(peer, place.rank),
             offers_made: 0,
             pending: None,
             offers_taken: 0,
             taken: 0,
         };
-        Ok((peer, link))
+        Ok((peer, channel))
     };
-    peers.iter().copied().map(link).collect()
+    peers.iter().copied().map(channel).collect()
 }
 
-impl CmaLink {
+impl CmaChannel {
     fn help_if_asked(&self, data: &[u8]) -> Result<()> {
         let answer = &self.outgoing.answer;
         let claim = || answer.help.compare_exchange(REQUESTED, CLAIMED, Acquire, Relaxed);
@@ -125,7 +125,7 @@ impl CmaLink {
     }
 }
 
-impl Link for CmaLink {
+impl Channel for CmaChannel {
     const SPINS: u32 = 10_000;
     const SEGMENT: usize = 256 << 10;
     /// One to see finished and the next to offer, so that both ranks read at the same time.

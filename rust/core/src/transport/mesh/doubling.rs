@@ -2,9 +2,9 @@
 //!
 //! Ranks beyond the largest power of two hand their terms to a proxy, and get the result back.
 
-use super::links::Links;
+use super::channels::Channels;
 use crate::Result;
-use crate::transport::{Link, Place};
+use crate::transport::{Channel, Place};
 
 fn power_of_two(place: Place) -> usize {
     1 << place.ranks.ilog2()
@@ -26,35 +26,35 @@ pub(super) fn partners(place: Place) -> impl Iterator<Item = usize> {
 }
 
 #[inline]
-pub(super) fn allreduce<L: Link>(
-    links: &mut Links<L>,
+pub(super) fn allreduce<C: Channel>(
+    channels: &mut Channels<C>,
     source: &[u8],
     sink: &mut [u8],
     scratch: &mut [u8],
     combine: impl Fn(&mut [u8], &[u8]),
 ) -> Result<()> {
-    let place = links.place;
+    let place = channels.place;
     let paired = paired_rank(place);
     // The first terms to arrive go straight into the sink, which saves copying the source there.
     let mut sink_holds_total = false;
     if let Some(other) = paired {
         if other < place.rank {
-            links.send(other, source)?;
-            return links.recv(other, sink);
+            channels.send(other, source)?;
+            return channels.recv(other, sink);
         }
-        links.recv(other, sink)?;
+        channels.recv(other, sink)?;
         combine(sink, source);
         sink_holds_total = true;
     }
     for partner in exchange_partners(place) {
         if sink_holds_total {
-            links.exchange(partner, sink, partner, scratch)?;
+            channels.exchange(partner, sink, partner, scratch)?;
             combine(sink, scratch);
         } else {
-            links.exchange(partner, source, partner, sink)?;
+            channels.exchange(partner, source, partner, sink)?;
             combine(sink, source);
             sink_holds_total = true;
         }
     }
-    paired.map_or(Ok(()), |other| links.send(other, sink))
+    paired.map_or(Ok(()), |other| channels.send(other, sink))
 }

@@ -1,30 +1,30 @@
 //! A communicator made of byte pipes: the native transports' messages and collectives.
 
+mod channels;
 mod doubling;
-mod links;
 mod ring;
 
 use std::collections::BTreeSet;
 
 use super::wait::Waiter;
-use super::{Collective, Communicator, Link, Patience, Place};
+use super::{Channel, Collective, Communicator, Patience, Place};
 use crate::Result;
 use crate::data::{Buffer, Buffers, Dtype};
-use links::Links;
+use channels::Channels;
 
 /// Up to this size an allreduce is bound by latency, and takes the fewest steps instead of the
 /// fewest bytes.
 pub(super) const SMALL_ALLREDUCE: usize = 16 << 10;
 
-pub struct Mesh<L> {
-    links: Links<L>,
+pub struct Mesh<C> {
+    channels: Channels<C>,
     buffers: Buffers,
     scratch: Buffer,
     /// How much of a message `duplex` had sent when it last returned.
     partly_sent: usize,
 }
 
-/// The ranks that `place` needs a link to. Connecting all pairs would not scale.
+/// The ranks that `place` needs a channel to. Connecting all pairs would not scale.
 pub fn peers_for(place: Place, collective: Option<Collective>) -> Vec<usize> {
     let mut peers: BTreeSet<usize> = doubling::partners(place).collect();
     match collective {
@@ -35,42 +35,42 @@ pub fn peers_for(place: Place, collective: Option<Collective>) -> Vec<usize> {
     peers.into_iter().collect()
 }
 
-impl<L: Link> Mesh<L> {
+impl<C: Channel> Mesh<C> {
     pub fn new(
         place: Place,
-        links: impl IntoIterator<Item = (usize, L)>,
+        channels: impl IntoIterator<Item = (usize, C)>,
         buffers: Buffers,
         patience: Patience,
     ) -> Result<Self> {
         Ok(Self {
-            links: Links::new(place, links, patience),
+            channels: Channels::new(place, channels, patience),
             buffers,
             scratch: Buffer::new(SMALL_ALLREDUCE)?,
             partly_sent: 0,
         })
     }
 
-    pub(super) fn link(&mut self, peer: usize) -> &mut L {
-        self.links.to(peer)
+    pub(super) fn channel(&mut self, peer: usize) -> &mut C {
+        self.channels.to(peer)
     }
 
     fn alltoall(&mut self, bytes: usize) -> Result<()> {
-        let Place { rank, ranks } = self.links.place;
+        let Place { rank, ranks } = self.channels.place;
         let Buffers { source, sink } = &mut self.buffers;
         let piece = |index: usize| index * (bytes / ranks)..(index + 1) * (bytes / ranks);
         sink[piece(rank)].copy_from_slice(&source[piece(rank)]);
         for distance in 1..ranks {
             let (to, from) = ((rank + distance) % ranks, (rank + ranks - distance) % ranks);
             let (data, buffer) = (&source[piece(to)], &mut sink[piece(from)]);
-            self.links.exchange(to, data, from, buffer)?;
+            self.channels.exchange(to, data, from, buffer)?;
         }
         Ok(())
     }
 }
 
-impl<L: Link> Communicator for Mesh<L> {
+impl<C: Channel> Communicator for Mesh<C> {
     fn place(&self) -> Place {
-        self.links.place
+        self.channels.place
     }
 
     fn buffers(&mut self) -> &mut Buffers {
@@ -78,11 +78,11 @@ impl<L: Link> Communicator for Mesh<L> {
     }
 
     fn send(&mut self, peer: usize, bytes: usize) -> Result<()> {
-        self.links.send(peer, &self.buffers.source[..bytes])
+        self.channels.send(peer, &self.buffers.source[..bytes])
     }
 
     fn recv(&mut self, peer: usize, bytes: usize) -> Result<()> {
-        self.links.recv(peer, &mut self.buffers.sink[..bytes])
+        self.channels.recv(peer, &mut self.buffers.sink[..bytes])
     }
 
     fn window(&mut self, peer: usize, bytes: usize, incoming: u64, outgoing: u64) -> Result<()> {
@@ -90,7 +90,7 @@ impl<L: Link> Communicator for Mesh<L> {
         self.duplex(peer, bytes, incoming, &mut unsent)?;
         for _ in 0..unsent {
             let rest = std::mem::take(&mut self.partly_sent)..bytes;
-            self.links.send(peer, &self.buffers.source[rest])?;
+            self.channels.send(peer, &self.buffers.source[rest])?;
         }
         Ok(())
     }
@@ -98,27 +98,27 @@ impl<L: Link> Communicator for Mesh<L> {
     fn duplex(&mut self, peer: usize, bytes: usize, incoming: u64, unsent: &mut u64) -> Result<()> {
         let source = &self.buffers.source[..bytes];
         let sink = &mut self.buffers.sink[..bytes];
-        let mut waiter = Waiter::new(self.links.patience);
-        let link = self.links.to(peer);
+        let mut waiter = Waiter::new(self.channels.patience);
+        let channel = self.channels.to(peer);
         for _ in 0..incoming {
             let mut received = 0;
             while received < bytes {
                 let mut sent = 0;
-                for _ in 0..L::SENDS_PER_TURN.min(*unsent) {
-                    let count = link.try_send(&source[self.partly_sent..])?;
+                for _ in 0..C::SENDS_PER_TURN.min(*unsent) {
+                    let count = channel.try_send(&source[self.partly_sent..])?;
                     (sent, self.partly_sent) = (sent + count, self.partly_sent + count);
                     if self.partly_sent < bytes {
                         break;
                     }
                     (self.partly_sent, *unsent) = (0, *unsent - 1);
                 }
-                let arrived = link.try_recv(&mut sink[received..])?;
+                let arrived = channel.try_recv(&mut sink[received..])?;
                 received += arrived;
                 if sent + arrived > 0 {
                     waiter.progressed();
                 } else {
-                    waiter.gather::<L>();
-                    waiter.pause(Some(link), (*unsent > 0).then_some(link))?;
+                    waiter.gather::<C>();
+                    waiter.pause(Some(channel), (*unsent > 0).then_some(channel))?;
                 }
             }
         }
@@ -130,18 +130,18 @@ impl<L: Link> Communicator for Mesh<L> {
     }
 
     fn collective(&mut self, collective: Collective, bytes: usize, dtype: Dtype) -> Result<()> {
-        let links = &mut self.links;
+        let channels = &mut self.channels;
         let source = &self.buffers.source[..bytes];
         let sink = &mut self.buffers.sink[..bytes];
         match collective {
             Collective::Allreduce if bytes <= SMALL_ALLREDUCE => {
                 let add = |total: &mut [u8], addend: &[u8]| dtype.add(total, addend);
-                doubling::allreduce(links, source, sink, &mut self.scratch[..bytes], add)
+                doubling::allreduce(channels, source, sink, &mut self.scratch[..bytes], add)
             }
-            Collective::Allreduce => ring::allreduce(links, source, sink, dtype),
-            Collective::Allgather => ring::allgather(links, source, sink),
-            Collective::Reducescatter => ring::reducescatter(links, source, sink, dtype),
-            Collective::Broadcast => ring::broadcast(links, source, sink),
+            Collective::Allreduce => ring::allreduce(channels, source, sink, dtype),
+            Collective::Allgather => ring::allgather(channels, source, sink),
+            Collective::Reducescatter => ring::reducescatter(channels, source, sink, dtype),
+            Collective::Broadcast => ring::broadcast(channels, source, sink),
             Collective::Alltoall => self.alltoall(bytes),
         }
     }
@@ -157,7 +157,7 @@ impl<L: Link> Communicator for Mesh<L> {
             }
         };
         let (source, sink) = (own.as_flattened(), all.as_flattened_mut());
-        doubling::allreduce(&mut self.links, source, sink, &mut [0; 16], keep_larger)?;
+        doubling::allreduce(&mut self.channels, source, sink, &mut [0; 16], keep_larger)?;
         Ok(all.map(u64::from_be_bytes))
     }
 }

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::links::Links;
+use super::channels::Channels;
 use crate::Result;
 use crate::data::Dtype;
 use crate::transport::wait::Waiter;
-use crate::transport::{Link, Place};
+use crate::transport::{Channel, Place};
 
 pub(super) fn left(place: Place) -> usize {
     (place.rank + place.ranks - 1) % place.ranks
@@ -43,111 +43,111 @@ impl Cursor {
     }
 }
 
-pub(super) fn allreduce<L: Link>(
-    links: &mut Links<L>,
+pub(super) fn allreduce<C: Channel>(
+    channels: &mut Channels<C>,
     source: &[u8],
     sink: &mut [u8],
     dtype: Dtype,
 ) -> Result<()> {
-    let Place { rank, ranks } = links.place;
-    if ranks == 2 && L::ADDS_ARE_CHEAP {
+    let Place { rank, ranks } = channels.place;
+    if ranks == 2 && C::ADDS_ARE_CHEAP {
         // Swapping whole buffers moves as many bytes as the ring, and nothing waits for a sum.
         let swap = Tour { first: rank, steps: 1, summing_steps: 1, dtype };
-        return swap.run(links, source, sink, |_| 0..source.len());
+        return swap.run(channels, source, sink, |_| 0..source.len());
     }
     let tour = Tour { first: rank, steps: 2 * (ranks - 1), summing_steps: ranks - 1, dtype };
-    let block = L::SEGMENT * ranks;
+    let block = C::SEGMENT * ranks;
     for (source, sink) in source.chunks(block).zip(sink.chunks_mut(block)) {
         let elements = source.len() / dtype.size();
         let boundary = |chunk: usize| chunk * elements / ranks * dtype.size();
-        tour.run(links, source, sink, |chunk| boundary(chunk)..boundary(chunk + 1))?;
+        tour.run(channels, source, sink, |chunk| boundary(chunk)..boundary(chunk + 1))?;
     }
     Ok(())
 }
 
-pub(super) fn reducescatter<L: Link>(
-    links: &mut Links<L>,
+pub(super) fn reducescatter<C: Channel>(
+    channels: &mut Channels<C>,
     source: &[u8],
     sink: &mut [u8],
     dtype: Dtype,
 ) -> Result<()> {
-    let steps = links.place.ranks - 1;
-    let tour = Tour { first: left(links.place), steps, summing_steps: steps, dtype };
-    tour.run_on_pieces(links, source, sink)
+    let steps = channels.place.ranks - 1;
+    let tour = Tour { first: left(channels.place), steps, summing_steps: steps, dtype };
+    tour.run_on_pieces(channels, source, sink)
 }
 
-pub(super) fn allgather<L: Link>(
-    links: &mut Links<L>,
+pub(super) fn allgather<C: Channel>(
+    channels: &mut Channels<C>,
     source: &[u8],
     sink: &mut [u8],
 ) -> Result<()> {
-    let Place { rank, ranks } = links.place;
+    let Place { rank, ranks } = channels.place;
     let tour = Tour { first: rank, steps: ranks - 1, summing_steps: 0, dtype: Dtype::Float32 };
-    tour.run_on_pieces(links, source, sink)?;
+    tour.run_on_pieces(channels, source, sink)?;
     let piece = source.len() / ranks;
     let own = rank * piece..(rank + 1) * piece;
     sink[own.clone()].copy_from_slice(&source[own]);
     Ok(())
 }
 
-pub(super) fn broadcast<L: Link>(
-    links: &mut Links<L>,
+pub(super) fn broadcast<C: Channel>(
+    channels: &mut Channels<C>,
     source: &[u8],
     sink: &mut [u8],
 ) -> Result<()> {
-    let (from, to) = (left(links.place), right(links.place));
-    if links.place.rank == 0 {
-        return links.send(to, source);
+    let (from, to) = (left(channels.place), right(channels.place));
+    if channels.place.rank == 0 {
+        return channels.send(to, source);
     }
     if to == 0 {
-        return links.recv(from, sink);
+        return channels.recv(from, sink);
     }
-    let mut waiter = Waiter::new(links.patience);
+    let mut waiter = Waiter::new(channels.patience);
     let (mut sent, mut received) = (0, 0);
     while sent < sink.len() {
         let before = sent + received;
-        let limit = sink.len().min(received + L::SEGMENT);
+        let limit = sink.len().min(received + C::SEGMENT);
         if received < limit {
-            received += links.to(from).try_recv(&mut sink[received..limit])?;
+            received += channels.to(from).try_recv(&mut sink[received..limit])?;
         }
         if sent < received {
-            sent += links.to(to).try_send(&sink[sent..received])?;
+            sent += channels.to(to).try_send(&sink[sent..received])?;
         }
         let waited_for = ((received < limit).then_some(from), (sent < received).then_some(to));
-        links.pause_unless(sent + received > before, &mut waiter, waited_for)?;
+        channels.pause_unless(sent + received > before, &mut waiter, waited_for)?;
     }
     Ok(())
 }
 
 impl Tour {
     /// Runs on each rank's piece of the buffer, a segment at a time.
-    fn run_on_pieces<L: Link>(
+    fn run_on_pieces<C: Channel>(
         &self,
-        links: &mut Links<L>,
+        channels: &mut Channels<C>,
         source: &[u8],
         sink: &mut [u8],
     ) -> Result<()> {
-        let piece = source.len() / links.place.ranks;
-        for start in (0..piece).step_by(L::SEGMENT) {
-            let end = piece.min(start + L::SEGMENT);
-            self.run(links, source, sink, |chunk| chunk * piece + start..chunk * piece + end)?;
+        let piece = source.len() / channels.place.ranks;
+        for start in (0..piece).step_by(C::SEGMENT) {
+            let end = piece.min(start + C::SEGMENT);
+            self.run(channels, source, sink, |chunk| chunk * piece + start..chunk * piece + end)?;
         }
         Ok(())
     }
 
-    fn run<L: Link>(
+    fn run<C: Channel>(
         &self,
-        links: &mut Links<L>,
+        channels: &mut Channels<C>,
         source: &[u8],
         sink: &mut [u8],
         chunk: impl Fn(usize) -> Range<usize>,
     ) -> Result<()> {
-        let (from, to, ranks) = (left(links.place), right(links.place), links.place.ranks);
+        let (from, to, ranks) = (left(channels.place), right(channels.place), channels.place.ranks);
         let sent_at = |step: usize| chunk((self.first + 2 * ranks - step) % ranks);
         let (mut sent, mut received) = (Cursor::default(), Cursor::default());
         // How much of the chunk being received is ready to pass on.
         let mut ready = 0;
-        let mut waiter = Waiter::new(links.patience);
+        let mut waiter = Waiter::new(channels.patience);
         while sent.step < self.steps || received.step < self.steps {
             let mut moved = false;
             let mut waited_for = (None, None);
@@ -160,7 +160,7 @@ impl Tour {
                     _ => &[],
                 };
                 if sent.bytes < data.len() {
-                    let count = links.to(to).try_send(&data[sent.bytes..])?;
+                    let count = channels.to(to).try_send(&data[sent.bytes..])?;
                     sent.bytes += count;
                     moved |= count > 0;
                     waited_for.1 = Some(to);
@@ -171,10 +171,10 @@ impl Tour {
                 let range = sent_at(received.step + 1);
                 let (terms, total) = (&source[range.clone()], &mut sink[range]);
                 let summing = received.step < self.summing_steps;
-                let most = if summing { L::SUM_PIECE } else { L::SEGMENT };
+                let most = if summing { C::SUM_PIECE } else { C::SEGMENT };
                 let room = received.bytes..total.len().min(received.bytes + most);
                 if !room.is_empty() {
-                    let count = links.to(from).try_recv(&mut total[room])?;
+                    let count = channels.to(from).try_recv(&mut total[room])?;
                     received.bytes += count;
                     moved |= count > 0;
                     waited_for.0 = Some(from);
@@ -189,7 +189,7 @@ impl Tour {
                     moved = true;
                 }
             }
-            links.pause_unless(moved, &mut waiter, waited_for)?;
+            channels.pause_unless(moved, &mut waiter, waited_for)?;
         }
         Ok(())
     }

@@ -20,7 +20,7 @@ pub struct Choice {
 
 /// How a peer reaches a port.
 #[derive(Clone, Copy, Deserialize, Serialize)]
-pub(super) struct Address {
+pub(super) struct PortAddress {
     gid: [u8; 16],
     lid: u16,
     /// As in [`PortAttr::active_mtu`].
@@ -32,7 +32,7 @@ pub(super) struct Device {
     pub context: *mut Context,
     pub domain: Opaque,
     pub port: u8,
-    pub address: Address,
+    pub address: PortAddress,
     gid_index: u8,
     routes_by_gid: bool,
 }
@@ -77,7 +77,7 @@ impl Device {
             api,
             domain: std::ptr::null_mut(),
             port: choice.port,
-            address: Address { gid: [0; 16], lid: 0, mtu: 0 },
+            address: PortAddress { gid: [0; 16], lid: 0, mtu: 0 },
             gid_index: choice.gid_index,
             routes_by_gid: false,
         };
@@ -94,14 +94,15 @@ impl Device {
         if port.state != verbs::PORT_ACTIVE {
             return Err(Error::RdmaUnusable(format!("{}'s port is not active", choice.device)));
         }
-        device.address = Address { gid: bytemuck::cast(gid), lid: port.lid, mtu: port.active_mtu };
+        device.address =
+            PortAddress { gid: bytemuck::cast(gid), lid: port.lid, mtu: port.active_mtu };
         device.routes_by_gid =
             port.link_layer == verbs::LINK_LAYER_ETHERNET || port.flags & verbs::GRH_REQUIRED != 0;
         Ok(Arc::new(device))
     }
 
     /// RoCE goes by GID, which holds an IP address. InfiniBand goes by LID, and needs none.
-    pub fn route_to(&self, peer: &Address) -> AhAttr {
+    pub fn route_to(&self, peer: &PortAddress) -> AhAttr {
         AhAttr {
             dgid: bytemuck::cast(peer.gid),
             sgid_index: self.gid_index,

@@ -3,16 +3,16 @@
 
 use std::time::Duration;
 
-use super::link::RdmaLink;
+use super::channel::RdmaChannel;
 use crate::Result;
 use crate::data::payload::POISON;
 use crate::data::{Buffer, Buffers, Dtype};
 use crate::transport::wait::Waiter;
-use crate::transport::{Collective, Communicator, Link, Mesh, Patience, Place, Pump, Stretch};
+use crate::transport::{Channel, Collective, Communicator, Mesh, Patience, Place, Pump, Stretch};
 
 pub(super) struct Direct {
     /// For collectives, and for messages small enough to be sent inline.
-    pub mesh: Mesh<RdmaLink>,
+    pub mesh: Mesh<RdmaChannel>,
     pub patience: Patience,
 }
 
@@ -28,16 +28,16 @@ impl Direct {
         unsent: &mut u64,
         send_all: bool,
     ) -> Result<()> {
-        let (link, mut waiter) = (self.mesh.link(peer), Waiter::new(self.patience));
+        let (channel, mut waiter) = (self.mesh.channel(peer), Waiter::new(self.patience));
         let mut awaited = incoming * bytes as u64;
         while awaited > 0 || (send_all && *unsent > 0) {
-            let posted = link.write_messages(bytes, unsent)?;
-            let arrived = if awaited > 0 { link.take_written(awaited)? } else { 0 };
+            let posted = channel.write_messages(bytes, unsent)?;
+            let arrived = if awaited > 0 { channel.take_written(awaited)? } else { 0 };
             awaited -= arrived;
             if posted > 0 || arrived > 0 {
                 waiter.progressed();
             } else {
-                waiter.pause(Some(link), None)?;
+                waiter.pause(Some(channel), None)?;
             }
         }
         Ok(())
@@ -96,14 +96,14 @@ impl Communicator for Direct {
 
 /// The sender's source, or the receiver's sink, again and again.
 pub(super) struct DirectPump {
-    pub link: RdmaLink,
+    pub channel: RdmaChannel,
     pub buffer: Buffer,
 }
 
 impl DirectPump {
     fn sleep_unless(&self, moved: usize) -> Result<usize> {
         if moved == 0 {
-            RdmaLink::sleep(Some(&self.link), None, Duration::ZERO)?;
+            RdmaChannel::sleep(Some(&self.channel), None, Duration::ZERO)?;
         }
         Ok(moved)
     }
@@ -115,19 +115,19 @@ impl Pump for DirectPump {
     }
 
     fn send(&mut self) -> Result<usize> {
-        let posted = self.link.write_messages(self.buffer.len(), &mut 1)?;
+        let posted = self.channel.write_messages(self.buffer.len(), &mut 1)?;
         self.sleep_unless(posted)
     }
 
     fn receive(&mut self) -> Result<usize> {
-        let arrived = self.link.take_written(u64::MAX)?;
+        let arrived = self.channel.take_written(u64::MAX)?;
         self.sleep_unless(arrived as usize)
     }
 
     fn spoil(&mut self) -> Result<Stretch> {
         self.buffer.fill(POISON);
         // What has been announced by now, and the message under way, may be older than the poison.
-        self.link.take_written(u64::MAX)?;
+        self.channel.take_written(u64::MAX)?;
         Ok(Stretch { awaited: 3 * self.buffer.len(), checked: self.buffer.len() })
     }
 }

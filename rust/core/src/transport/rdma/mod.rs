@@ -1,11 +1,11 @@
 //! RDMA verbs on reliable connections, for RoCE v2 and InfiniBand. libibverbs is opened at run time.
 //!
-//! Each rank makes an [`Endpoint`] for each stream. The controller passes their [`Card`]s round,
+//! Each rank makes an [`Endpoint`] for each stream. The controller passes their [`EndpointAddress`]s round,
 //! and once every rank has connected, any may send.
 
+mod channel;
 mod device;
 mod direct;
-mod link;
 mod queue_pair;
 mod verbs;
 
@@ -18,14 +18,14 @@ pub use device::Choice;
 use super::{Communicator, Mesh, Patience, Place, Pump, Side};
 use crate::data::Buffers;
 use crate::{Error, Result};
-use device::{Address, Device, Region};
+use channel::{RdmaChannel, Regions};
+use device::{Device, PortAddress, Region};
 use direct::{Direct, DirectPump};
-use link::{RdmaLink, Regions};
 
 /// What a rank's peers need to know of one of its streams.
 #[derive(Deserialize, Serialize)]
-pub struct Card {
-    address: Address,
+pub struct EndpointAddress {
+    port: PortAddress,
     /// Its address and key.
     sink: (u64, u32),
     /// Each peer, with the queue pair that is meant for it.
@@ -34,9 +34,9 @@ pub struct Card {
 
 pub struct Endpoint {
     place: Place,
-    address: Address,
+    port: PortAddress,
     regions: Arc<Regions>,
-    links: Vec<(usize, RdmaLink)>,
+    channels: Vec<(usize, RdmaChannel)>,
     buffers: Buffers,
 }
 
@@ -54,43 +54,43 @@ pub fn open(
             source: Region::register(&device, &buffers.source, verbs::ACCESS_LOCAL_WRITE)?,
             sink: Region::register(&device, &buffers.sink, writable)?,
         });
-        let link = |&peer: &usize| Ok((peer, RdmaLink::new(&device, &regions)?));
-        let links = peers.iter().map(link).collect::<Result<_>>()?;
-        Ok(Endpoint { place, address: device.address, regions, links, buffers })
+        let channel = |&peer: &usize| Ok((peer, RdmaChannel::new(&device, &regions)?));
+        let channels = peers.iter().map(channel).collect::<Result<_>>()?;
+        Ok(Endpoint { place, port: device.address, regions, channels, buffers })
     };
     streams.into_iter().map(endpoint).collect()
 }
 
 impl Endpoint {
-    pub fn card(&self) -> Card {
-        Card {
-            address: self.address,
+    pub fn address(&self) -> EndpointAddress {
+        EndpointAddress {
+            port: self.port,
             sink: (self.regions.sink.address, self.regions.sink.remote_key),
             queue_pairs: self
-                .links
+                .channels
                 .iter()
-                .map(|(peer, link)| (*peer, link.pair.number()))
+                .map(|(peer, channel)| (*peer, channel.pair.number()))
                 .collect(),
         }
     }
 
-    /// Takes every rank's card for this stream, and returns the smallest path MTU in bytes.
+    /// Takes every rank's address for this stream, and returns the smallest path MTU in bytes.
     /// `first_packet` is the same on all ranks, and new, so that no older packet is taken for ours.
-    pub fn connect(&mut self, cards: &[&Card], first_packet: u32) -> Result<u32> {
-        let mut mtu = self.address.mtu;
-        for (peer, link) in &mut self.links {
-            let card = cards[*peer];
-            let ours = card.queue_pairs.iter().find(|(rank, _)| *rank == self.place.rank);
+    pub fn connect(&mut self, addresses: &[&EndpointAddress], first_packet: u32) -> Result<u32> {
+        let mut mtu = self.port.mtu;
+        for (peer, channel) in &mut self.channels {
+            let remote = addresses[*peer];
+            let ours = remote.queue_pairs.iter().find(|(rank, _)| *rank == self.place.rank);
             let &(_, number) = ours.ok_or(Error::Invalid("a peer does not expect us".into()))?;
-            link.pair.connect(&card.address, number, first_packet)?;
-            link.destination = card.sink;
-            mtu = mtu.min(card.address.mtu);
+            channel.pair.connect(&remote.port, number, first_packet)?;
+            channel.destination = remote.sink;
+            mtu = mtu.min(remote.port.mtu);
         }
         Ok(128 << mtu)
     }
 
     pub fn into_communicator(self, patience: Patience) -> Result<Box<dyn Communicator>> {
-        let mesh = Mesh::new(self.place, self.links, self.buffers, patience)?;
+        let mesh = Mesh::new(self.place, self.channels, self.buffers, patience)?;
         Ok(Box::new(Direct { mesh, patience }))
     }
 
@@ -98,6 +98,6 @@ impl Endpoint {
     pub fn into_pump(mut self, side: Side) -> Box<dyn Pump> {
         let Buffers { source, sink } = self.buffers;
         let buffer = if side == Side::Source { source } else { sink };
-        Box::new(DirectPump { link: self.links.swap_remove(0).1, buffer })
+        Box::new(DirectPump { channel: self.channels.swap_remove(0).1, buffer })
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytemuck::Zeroable;
 use rustix::event::{PollFd, PollFlags};
 
-use super::device::{Address, Device, done, made};
+use super::device::{Device, PortAddress, done, made};
 use super::verbs::{
     self, CompChannel, Completion, Opaque, Qp, QpAttr, QpCap, QpInitAttr, RecvWr, SendWr, Sge, step,
 };
@@ -98,7 +98,7 @@ impl QueuePair {
     }
 
     /// Both ends number their packets from `first_packet`. Nothing is sent yet.
-    pub fn connect(&mut self, peer: &Address, number: u32, first_packet: u32) -> Result<()> {
+    pub fn connect(&mut self, peer: &PortAddress, number: u32, first_packet: u32) -> Result<()> {
         let attributes = || QpAttr {
             path_mtu: self.device.address.mtu.min(peer.mtu),
             ah_attr: self.device.route_to(peer),

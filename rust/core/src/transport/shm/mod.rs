@@ -12,26 +12,26 @@ use std::time::Duration;
 pub(crate) use segment::{Segment, Shareable, Shared};
 
 use super::wait::yield_or_nap;
-use super::{Link, Place};
+use super::{Channel, Place};
 use crate::Result;
 use ring::{Consumer, Producer, Ring};
 
-pub struct ShmLink {
+pub struct ShmChannel {
     outgoing: Producer,
     incoming: Consumer,
 }
 
-/// Links to `peers` through `file`, which every rank has open and which starts empty.
-pub fn connect(file: &File, place: Place, peers: &[usize]) -> Result<Vec<(usize, ShmLink)>> {
+/// Channels to `peers` through `file`, which every rank has open and which starts empty.
+pub fn connect(file: &File, place: Place, peers: &[usize]) -> Result<Vec<(usize, ShmChannel)>> {
     let segment = Segment::<Ring>::map(file, place.ranks)?;
-    let link = |peer| ShmLink {
-        outgoing: Producer::new(segment.channel(place.rank, peer)),
-        incoming: Consumer::new(segment.channel(peer, place.rank)),
+    let channel = |peer| ShmChannel {
+        outgoing: Producer::new(segment.between(place.rank, peer)),
+        incoming: Consumer::new(segment.between(peer, place.rank)),
     };
-    Ok(peers.iter().map(|&peer| (peer, link(peer))).collect())
+    Ok(peers.iter().map(|&peer| (peer, channel(peer))).collect())
 }
 
-impl Link for ShmLink {
+impl Channel for ShmChannel {
     const SPINS: u32 = 10_000;
     const SEGMENT: usize = 128 << 10;
 
@@ -63,7 +63,7 @@ mod tests {
 
     fn ring() -> (Producer, Consumer) {
         let segment = Segment::<Ring>::map(&tempfile::tempfile().unwrap(), 1).unwrap();
-        (Producer::new(segment.channel(0, 0)), Consumer::new(segment.channel(0, 0)))
+        (Producer::new(segment.between(0, 0)), Consumer::new(segment.between(0, 0)))
     }
 
     #[test]

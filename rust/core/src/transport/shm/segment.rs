@@ -19,7 +19,7 @@ pub(crate) unsafe trait Shareable: 'static {}
 pub(crate) struct Segment<T> {
     map: Arc<MmapRaw>,
     ranks: usize,
-    channel: PhantomData<fn() -> T>,
+    element: PhantomData<fn() -> T>,
 }
 
 /// One `T` of a segment, which it keeps mapped.
@@ -37,10 +37,10 @@ impl<T: Shareable> Segment<T> {
         // Every rank sets the same length, so it does not matter which is first.
         file.set_len(len as u64).doing("size the shared memory")?;
         let map = MmapOptions::new().len(len).map_raw(file);
-        Ok(Self { map: Arc::new(map.doing("map the shared memory")?), ranks, channel: PhantomData })
+        Ok(Self { map: Arc::new(map.doing("map the shared memory")?), ranks, element: PhantomData })
     }
 
-    pub fn channel(&self, from: usize, to: usize) -> Shared<T> {
+    pub fn between(&self, from: usize, to: usize) -> Shared<T> {
         assert!(from < self.ranks && to < self.ranks);
         let first = self.map.as_ptr().cast::<T>();
         Shared { target: first.wrapping_add(from * self.ranks + to), _map: Arc::clone(&self.map) }
@@ -52,7 +52,7 @@ impl<T: Shareable> Deref for Shared<T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: `channel` checked the bounds, the mapping is alive and page-aligned, and a new
+        // SAFETY: `between` checked the bounds, the mapping is alive and page-aligned, and a new
         // file is all zeroes, which is a valid `Shareable`.
         unsafe { &*self.target }
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags};
 use socket2::{Domain, Socket, Type};
 
-use super::{TcpLink, wait_for};
+use super::{TcpChannel, wait_for};
 use crate::error::Doing;
 use crate::{Error, Result};
 
@@ -88,7 +88,7 @@ impl Listener {
         Ok(self.socket.local_addr().doing("read the port")?.port())
     }
 
-    /// Returns, for each stream, a link to each of `peers`, and closes the port.
+    /// Returns, for each stream, a channel to each of `peers`, and closes the port.
     pub fn connect(
         self,
         rank: usize,
@@ -96,7 +96,7 @@ impl Listener {
         streams: usize,
         token: Token,
         timeout: Duration,
-    ) -> Result<Vec<Vec<(usize, TcpLink)>>> {
+    ) -> Result<Vec<Vec<(usize, TcpChannel)>>> {
         let mut connections = Connections::new();
         for (&peer, &(address, port)) in peers.range(rank + 1..) {
             for stream in 0..streams {
@@ -128,7 +128,7 @@ impl Listener {
         }
         let mut by_stream: Vec<Vec<_>> = (0..streams).map(|_| Vec::new()).collect();
         for ((peer, stream), socket) in connections {
-            by_stream[stream].push((peer, TcpLink::new(socket)?));
+            by_stream[stream].push((peer, TcpChannel::new(socket)?));
         }
         Ok(by_stream)
     }

@@ -15,20 +15,20 @@ use rustix::net::{RecvFlags, SendFlags, recv, send};
 pub use connect::{Listener, Token};
 pub use info::{TcpInfo, TcpProbe};
 
-use super::Link;
+use super::Channel;
 use super::wait::wait_for;
 use crate::data::FileRange;
 use crate::error::Doing;
 use crate::{Error, Result};
 
-pub struct TcpLink {
+pub struct TcpChannel {
     socket: Arc<TcpStream>,
     zerocopy: Option<FileRange>,
     /// Whether the last send moved less than was asked for.
     full: bool,
 }
 
-impl TcpLink {
+impl TcpChannel {
     fn new(socket: TcpStream) -> Result<Self> {
         socket.set_nodelay(true).doing("set TCP_NODELAY")?;
         socket.set_nonblocking(true).doing("make a socket non-blocking")?;
@@ -76,7 +76,7 @@ fn moved(outcome: io::Result<usize>, action: &'static str) -> Result<usize> {
     }
 }
 
-impl Link for TcpLink {
+impl Channel for TcpChannel {
     const SPINS: u32 = 1_000;
     const SEGMENT: usize = 4 << 20;
     const GATHER: Duration = Duration::from_micros(30);
@@ -98,8 +98,8 @@ impl Link for TcpLink {
     }
 
     fn sleep(reader: Option<&Self>, writer: Option<&Self>, _idle: Duration) -> Result<()> {
-        let reader = reader.map(|link| PollFd::new(&link.socket, PollFlags::IN));
-        let writer = writer.map(|link| PollFd::new(&link.socket, PollFlags::OUT));
+        let reader = reader.map(|channel| PollFd::new(&channel.socket, PollFlags::IN));
+        let writer = writer.map(|channel| PollFd::new(&channel.socket, PollFlags::OUT));
         match (reader, writer) {
             (Some(reader), Some(writer)) => wait_for(&mut [reader, writer]),
             (Some(only), None) | (None, Some(only)) => wait_for(&mut [only]),

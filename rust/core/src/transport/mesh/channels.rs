@@ -1,29 +1,29 @@
 use crate::Result;
 use crate::transport::wait::Waiter;
-use crate::transport::{Link, Patience, Place};
+use crate::transport::{Channel, Patience, Place};
 
-/// A rank's links by peer, and the blocking transfers over them.
-pub(super) struct Links<L> {
+/// A rank's channels by peer, and the blocking transfers over them.
+pub(super) struct Channels<C> {
     pub place: Place,
     pub patience: Patience,
-    by_peer: Vec<Option<L>>,
+    by_peer: Vec<Option<C>>,
 }
 
-impl<L: Link> Links<L> {
+impl<C: Channel> Channels<C> {
     pub fn new(
         place: Place,
-        links: impl IntoIterator<Item = (usize, L)>,
+        channels: impl IntoIterator<Item = (usize, C)>,
         patience: Patience,
     ) -> Self {
         let mut by_peer: Vec<_> = (0..place.ranks).map(|_| None).collect();
-        for (peer, link) in links {
-            by_peer[peer] = Some(link);
+        for (peer, channel) in channels {
+            by_peer[peer] = Some(channel);
         }
         Self { place, patience, by_peer }
     }
 
     #[inline]
-    pub fn to(&mut self, peer: usize) -> &mut L {
+    pub fn to(&mut self, peer: usize) -> &mut C {
         self.by_peer[peer].as_mut().expect("peers_for lists every peer that an algorithm uses")
     }
 
@@ -75,7 +75,7 @@ impl<L: Link> Links<L> {
             waiter.progressed();
             return Ok(());
         }
-        let link = |peer: usize| self.by_peer[peer].as_ref();
-        waiter.pause(from.and_then(link), to.and_then(link))
+        let channel = |peer: usize| self.by_peer[peer].as_ref();
+        waiter.pause(from.and_then(channel), to.and_then(channel))
     }
 }

@@ -13,7 +13,7 @@ use super::device::{Device, Region};
 use super::queue_pair::{DEPTH, LONGEST_CHAIN, QueuePair, Request};
 use super::verbs::{self, Completion, opcode};
 use crate::data::Buffer;
-use crate::transport::Link;
+use crate::transport::Channel;
 use crate::transport::mesh::SMALL_ALLREDUCE;
 use crate::{Error, Result};
 
@@ -49,7 +49,7 @@ struct Offer {
     address: u64,
 }
 
-pub(super) struct RdmaLink {
+pub(super) struct RdmaChannel {
     pub pair: QueuePair,
     /// The peer's sink: its address and key.
     pub destination: (u64, u32),
@@ -74,10 +74,10 @@ pub(super) struct RdmaLink {
     partly_written: usize,
 }
 
-impl RdmaLink {
+impl RdmaChannel {
     pub fn new(device: &Arc<Device>, regions: &Arc<Regions>) -> Result<Self> {
         let slots = Buffer::new(2 * DEPTH * SLOT)?;
-        let mut link = Self {
+        let mut channel = Self {
             pair: QueuePair::new(device)?,
             destination: (0, 0),
             regions: Arc::clone(regions),
@@ -94,8 +94,8 @@ impl RdmaLink {
             arrivals: VecDeque::with_capacity(2 * DEPTH + 1),
             partly_written: 0,
         };
-        (0..DEPTH).try_for_each(|slot| link.reuse(slot))?;
-        Ok(link)
+        (0..DEPTH).try_for_each(|slot| channel.reuse(slot))?;
+        Ok(channel)
     }
 
     /// Posts a chain of the `unsent` messages, each from the start of the source to the start of
@@ -142,7 +142,8 @@ impl RdmaLink {
 
     #[inline]
     fn has_room(&mut self, requests: usize) -> Result<bool> {
-        let fits = |link: &Self| (link.posted - link.completed) as usize + requests <= DEPTH;
+        let fits =
+            |channel: &Self| (channel.posted - channel.completed) as usize + requests <= DEPTH;
         Ok(fits(self) || self.poll().map(|()| fits(self))?)
     }
 
@@ -250,7 +251,7 @@ impl RdmaLink {
     }
 }
 
-impl Link for RdmaLink {
+impl Channel for RdmaChannel {
     const SPINS: u32 = 20_000;
     const SEGMENT: usize = 4 << 20;
     const SUM_PIECE: usize = Self::SEGMENT;
