@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use netbench_core::data::{Buffers, Dtype};
-use netbench_core::transport::{Collective, Communicator, Place, Side};
+use netbench_core::transport::{Collective, Communicator, RankInfo, Side};
 use netbench_core::{Error, Result};
 use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;
@@ -14,13 +14,13 @@ use crate::session::{Session, Setup, only};
 
 struct Foreign {
     object: Py<PyAny>,
-    place: Place,
+    rank_info: RankInfo,
     buffers: Buffers,
     queued: bool,
 }
 
-/// `transport` has a method for each of `Communicator`'s and each collective. Its `attach` is
-/// given the addresses of the source and the sink, which last as long as the session.
+/// `transport` has a method for each of `Communicator`'s and each collective, with `agree` for
+/// `allreduce_max`. Its `attach` is given the addresses of the source and the sink.
 #[pyfunction]
 pub fn open_foreign(
     py: Python,
@@ -32,7 +32,7 @@ pub fn open_foreign(
     let addresses = [&mut buffers.source, &mut buffers.sink]
         .map(|buffer| buffer.as_mut_ptr().expose_provenance());
     transport.call_method1(py, "attach", (addresses,))?;
-    let foreign = Foreign { object: transport, place: setup.place, buffers, queued };
+    let foreign = Foreign { object: transport, rank_info: setup.rank_info, buffers, queued };
     Session::open(py, &setup, || Ok(only(foreign)))
 }
 
@@ -50,8 +50,8 @@ impl Foreign {
 }
 
 impl Communicator for Foreign {
-    fn place(&self) -> Place {
-        self.place
+    fn rank_info(&self) -> RankInfo {
+        self.rank_info
     }
 
     fn buffers(&mut self) -> &mut Buffers {
@@ -97,7 +97,7 @@ impl Communicator for Foreign {
         if self.queued { self.call("complete", ()) } else { Ok(()) }
     }
 
-    fn agree(&mut self, values: [u64; 2]) -> Result<[u64; 2]> {
+    fn allreduce_max(&mut self, values: [u64; 2]) -> Result<[u64; 2]> {
         Python::attach(|py| self.object.call_method1(py, "agree", (values,))?.extract(py))
             .map_err(failed)
     }

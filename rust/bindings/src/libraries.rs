@@ -16,7 +16,7 @@ pub fn open_mpi(
 ) -> PyResult<Session> {
     let handles = pythonize::depythonize(handles)?;
     // SAFETY: this module is private, and its one caller takes the handles from mpi4py.
-    let attach = || unsafe { mpi::attach(&handles, setup.place, gpu, setup.capacity) };
+    let attach = || unsafe { mpi::attach(&handles, setup.rank_info, gpu, setup.capacity) };
     Session::open(py, &setup, || Ok(vec![attach()?]))
 }
 
@@ -29,7 +29,7 @@ pub fn open_nccl(
     gpu: i32,
 ) -> PyResult<Session> {
     Session::open(py, &setup, || {
-        Nccl::connect(library, setup.place, id, gpu, setup.capacity).map(only)
+        Nccl::connect(library, setup.rank_info, id, gpu, setup.capacity).map(only)
     })
 }
 
@@ -45,5 +45,5 @@ pub fn nccl_unique_id(library: &str) -> PyResult<[u8; 128]> {
 
 #[pyfunction]
 pub fn survey_gpus() -> PyResult<(i32, Vec<String>)> {
-    cuda::survey().map_err(raise)
+    cuda::list_gpus().map_err(raise)
 }

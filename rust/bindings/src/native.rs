@@ -21,7 +21,7 @@ fn used_up() -> PyErr {
 
 fn mesh<C: Channel>(setup: &Setup, channels: Vec<(usize, C)>) -> Result<Streams> {
     let buffers = Buffers::new(setup.capacity)?;
-    Mesh::new(setup.place, channels, buffers, setup.patience()).map(only)
+    Mesh::new(setup.rank_info, channels, buffers, setup.wait_policy()).map(only)
 }
 
 fn duplicate(fd: RawFd) -> PyResult<File> {
@@ -33,7 +33,9 @@ fn duplicate(fd: RawFd) -> PyResult<File> {
 #[pyfunction]
 pub fn open_shm(py: Python, setup: Setup, fd: RawFd) -> PyResult<Session> {
     let file = duplicate(fd)?;
-    Session::open(py, &setup, || mesh(&setup, shm::connect(&file, setup.place, &setup.peers())?))
+    Session::open(py, &setup, || {
+        mesh(&setup, shm::connect(&file, setup.rank_info, &setup.peers())?)
+    })
 }
 
 #[pyfunction]
@@ -50,7 +52,7 @@ pub fn open_cma(py: Python, setup: Setup, fd: RawFd, pids: Vec<i32>) -> PyResult
     #[cfg(target_os = "linux")]
     return Session::open(py, &setup, || {
         use netbench_core::transport::cma::connect;
-        mesh(&setup, connect(&file, setup.place, &setup.peers(), &pids, setup.patience())?)
+        mesh(&setup, connect(&file, setup.rank_info, &setup.peers(), &pids, setup.wait_policy())?)
     });
     #[cfg(not(target_os = "linux"))]
     Err(raise(Error::Unsupported("CMA needs Linux".into())))
@@ -87,7 +89,7 @@ impl TcpListener {
         let peers = setup.peers().into_iter().map(endpoint).collect::<PyResult<_>>()?;
         let timeout = Duration::from_secs_f64(timeout);
         let connect =
-            || listener.connect(setup.place.rank, &peers, setup.cpus.len(), token, timeout);
+            || listener.connect(setup.rank_info.rank, &peers, setup.cpus.len(), token, timeout);
         let streams = py.detach(connect).map_err(raise)?;
         Ok(TcpConnections {
             probes: streams.iter().flatten().map(|(_, channel)| channel.probe()).collect(),
@@ -122,14 +124,14 @@ impl TcpConnections {
                 source: source_for(&mut channels, setup.capacity, zerocopy)?,
                 sink: Buffer::new(setup.capacity)?,
             };
-            Ok(Box::new(Mesh::new(setup.place, channels, buffers, setup.patience())?) as _)
+            Ok(Box::new(Mesh::new(setup.rank_info, channels, buffers, setup.wait_policy())?) as _)
         };
         Session::open(py, setup, || streams.into_iter().map(mesh).collect())
     }
 
     /// For steady traffic from rank 0 to rank 1.
     fn pumps(&mut self, zerocopy: bool) -> PyResult<Pumps> {
-        let sending = self.setup.place.rank == 0;
+        let sending = self.setup.rank_info.rank == 0;
         let pump = |mut channels: Vec<_>| {
             let buffer = source_for(&mut channels, self.setup.capacity, zerocopy && sending)?;
             Ok(ChannelPump::boxed(channels.swap_remove(0).1, buffer))

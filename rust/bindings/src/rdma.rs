@@ -21,11 +21,11 @@ impl RdmaConnections {
     fn new(setup: Setup, choice: &Bound<PyAny>, one_way: bool) -> PyResult<Self> {
         let choice = pythonize::depythonize(choice)?;
         let buffer = |user: usize| {
-            Buffer::new(if one_way && setup.place.rank != user { 1 } else { setup.capacity })
+            Buffer::new(if one_way && setup.rank_info.rank != user { 1 } else { setup.capacity })
         };
         let buffers = |_| Ok(Buffers { source: buffer(0)?, sink: buffer(1)? });
         let streams = (setup.cpus.iter().map(buffers).collect::<Result<_, _>>())
-            .and_then(|buffers| rdma::open(&choice, setup.place, &setup.peers(), buffers));
+            .and_then(|buffers| rdma::open(&choice, setup.rank_info, &setup.peers(), buffers));
         Ok(Self { streams: streams.map_err(raise)?, setup })
     }
 
@@ -45,14 +45,14 @@ impl RdmaConnections {
     }
 
     fn session(&mut self, py: Python) -> PyResult<Session> {
-        let (streams, patience) = (std::mem::take(&mut self.streams), self.setup.patience());
+        let (streams, wait_policy) = (std::mem::take(&mut self.streams), self.setup.wait_policy());
         Session::open(py, &self.setup, || {
-            streams.into_iter().map(|stream| stream.into_communicator(patience)).collect()
+            streams.into_iter().map(|stream| stream.into_communicator(wait_policy)).collect()
         })
     }
 
     fn pumps(&mut self) -> Pumps {
-        let side = if self.setup.place.rank == 0 { Side::Source } else { Side::Sink };
+        let side = if self.setup.rank_info.rank == 0 { Side::Source } else { Side::Sink };
         Pumps::new(&self.setup, self.streams.drain(..).map(|one| one.into_pump(side)).collect())
     }
 }

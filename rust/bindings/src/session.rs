@@ -3,7 +3,7 @@ use std::time::Duration;
 use netbench_core::data::Dtype;
 use netbench_core::measure;
 use netbench_core::pattern::Pattern;
-use netbench_core::transport::{Communicator, Patience, Place, peers_for};
+use netbench_core::transport::{Communicator, RankInfo, WaitPolicy, peers_for};
 use pyo3::prelude::*;
 use serde::Deserialize;
 
@@ -13,7 +13,7 @@ use crate::raise;
 #[derive(Deserialize)]
 pub struct Setup {
     #[serde(flatten)]
-    pub place: Place,
+    pub rank_info: RankInfo,
     pub pattern: Pattern,
     pub dtype: Dtype,
     /// The largest message, in bytes.
@@ -33,12 +33,12 @@ impl<'py> FromPyObject<'_, 'py> for Setup {
 }
 
 impl Setup {
-    pub fn patience(&self) -> Patience {
-        Patience { spin: self.spin, stall: Duration::from_secs_f64(self.stall_seconds) }
+    pub fn wait_policy(&self) -> WaitPolicy {
+        WaitPolicy { spin: self.spin, stall: Duration::from_secs_f64(self.stall_seconds) }
     }
 
     pub fn peers(&self) -> Vec<usize> {
-        peers_for(self.place, self.pattern.collective())
+        peers_for(self.rank_info, self.pattern.collective())
     }
 }
 

@@ -4,7 +4,7 @@ use crate::Result;
 
 #[cfg(target_os = "linux")]
 pub fn pin(cpu: Option<usize>) -> Result<()> {
-    use crate::error::Doing;
+    use crate::error::IoContext;
     use rustix::thread::{CpuSet, sched_setaffinity};
 
     let Some(cpu) = cpu.filter(|&cpu| cpu < CpuSet::MAX_CPU) else {
@@ -12,7 +12,7 @@ pub fn pin(cpu: Option<usize>) -> Result<()> {
     };
     let mut set = CpuSet::new();
     set.set(cpu);
-    sched_setaffinity(None, &set).doing("pin a thread")
+    sched_setaffinity(None, &set).context("pin a thread")
 }
 
 #[cfg(not(target_os = "linux"))]

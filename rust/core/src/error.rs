@@ -53,13 +53,13 @@ impl Error {
     }
 }
 
-pub(crate) trait Doing<T> {
+pub(crate) trait IoContext<T> {
     /// Names the action that failed, as it would follow "cannot".
-    fn doing(self, action: &'static str) -> Result<T>;
+    fn context(self, action: &'static str) -> Result<T>;
 }
 
-impl<T, E: Into<io::Error>> Doing<T> for std::result::Result<T, E> {
-    fn doing(self, action: &'static str) -> Result<T> {
+impl<T, E: Into<io::Error>> IoContext<T> for std::result::Result<T, E> {
+    fn context(self, action: &'static str) -> Result<T> {
         self.map_err(|source| Error::System { action, source: source.into() })
     }
 }

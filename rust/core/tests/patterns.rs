@@ -13,20 +13,20 @@ use netbench_core::transport::Collective::{
 };
 use netbench_core::transport::tcp::{Listener, TcpChannel};
 use netbench_core::transport::{
-    Channel, ChannelPump, Communicator, Mesh, Patience, Place, peers_for, shm,
+    Channel, ChannelPump, Communicator, Mesh, RankInfo, WaitPolicy, peers_for, shm,
 };
 use netbench_core::{Error, Result};
 
 const LOOPBACK: &str = if cfg!(target_os = "linux") { "lo" } else { "lo0" };
-const PATIENCE: Patience = Patience { spin: false, stall: Duration::from_secs(20) };
+const WAIT_POLICY: WaitPolicy = WaitPolicy { spin: false, stall: Duration::from_secs(20) };
 const ROUND: Duration = Duration::from_micros(500);
 const TOKEN: [u8; 16] = *b"a one-time token";
 
 /// For each rank, for each stream, its channels.
-type Wiring<C> = Vec<Vec<Vec<(usize, C)>>>;
+type Connections<C> = Vec<Vec<Vec<(usize, C)>>>;
 
-fn places(ranks: usize) -> impl Iterator<Item = Place> {
-    (0..ranks).map(move |rank| Place { rank, ranks })
+fn rank_infos(ranks: usize) -> impl Iterator<Item = RankInfo> {
+    (0..ranks).map(move |rank| RankInfo { rank, ranks })
 }
 
 fn in_parallel<T: Send, R: Send>(
@@ -40,7 +40,7 @@ fn in_parallel<T: Send, R: Send>(
 }
 
 fn listeners(address: IpAddr, ranks: usize) -> Vec<Listener> {
-    places(ranks).map(|_| Listener::bind(address, LOOPBACK).unwrap()).collect()
+    rank_infos(ranks).map(|_| Listener::bind(address, LOOPBACK).unwrap()).collect()
 }
 
 fn wire_tcp(
@@ -48,16 +48,16 @@ fn wire_tcp(
     address: IpAddr,
     pattern: Pattern,
     streams: usize,
-) -> Wiring<TcpChannel> {
+) -> Connections<TcpChannel> {
     let ports: Vec<_> = listeners.iter().map(|listener| listener.port().unwrap()).collect();
-    in_parallel(places(ports.len()).zip(listeners), |(place, listener)| {
-        let peers = peers_for(place, pattern.collective()).into_iter();
+    in_parallel(rank_infos(ports.len()).zip(listeners), |(rank_info, listener)| {
+        let peers = peers_for(rank_info, pattern.collective()).into_iter();
         let peers: BTreeMap<_, _> = peers.map(|peer| (peer, (address, ports[peer]))).collect();
-        listener.connect(place.rank, &peers, streams, TOKEN, PATIENCE.stall).unwrap()
+        listener.connect(rank_info.rank, &peers, streams, TOKEN, WAIT_POLICY.stall).unwrap()
     })
 }
 
-fn tcp(pattern: Pattern, ranks: usize, streams: usize) -> Wiring<TcpChannel> {
+fn tcp(pattern: Pattern, ranks: usize, streams: usize) -> Connections<TcpChannel> {
     let address = [127, 0, 0, 1].into();
     wire_tcp(listeners(address, ranks), address, pattern, streams)
 }
@@ -65,25 +65,26 @@ fn tcp(pattern: Pattern, ranks: usize, streams: usize) -> Wiring<TcpChannel> {
 fn shared<C>(
     pattern: Pattern,
     ranks: usize,
-    connect: impl Fn(&std::fs::File, Place, &[usize]) -> Result<Vec<(usize, C)>>,
-) -> Wiring<C> {
+    connect: impl Fn(&std::fs::File, RankInfo, &[usize]) -> Result<Vec<(usize, C)>>,
+) -> Connections<C> {
     let file = tempfile::tempfile().unwrap();
-    let channels = |place| connect(&file, place, &peers_for(place, pattern.collective())).unwrap();
-    places(ranks).map(|place| vec![channels(place)]).collect()
+    let channels =
+        |rank_info| connect(&file, rank_info, &peers_for(rank_info, pattern.collective())).unwrap();
+    rank_infos(ranks).map(|rank_info| vec![channels(rank_info)]).collect()
 }
 
 /// Each rank's summary of the last size.
 fn measure<C: Channel>(
-    wiring: Wiring<C>,
+    wiring: Connections<C>,
     pattern: Pattern,
     dtype: Dtype,
     sizes: &[usize],
-    patience: Patience,
+    wait_policy: WaitPolicy,
 ) -> Vec<Result<Summary>> {
     let capacity = *sizes.iter().max().unwrap();
-    in_parallel(places(wiring.len()).zip(wiring), |(place, streams)| {
+    in_parallel(rank_infos(wiring.len()).zip(wiring), |(rank_info, streams)| {
         let stream = |channels| {
-            let mesh = Mesh::new(place, channels, Buffers::new(capacity).unwrap(), patience);
+            let mesh = Mesh::new(rank_info, channels, Buffers::new(capacity).unwrap(), wait_policy);
             (Box::new(mesh.unwrap()) as Box<dyn Communicator>, None)
         };
         let mut session = Session::new(streams.into_iter().map(stream).collect(), pattern, dtype)?;
@@ -101,10 +102,10 @@ fn assert_measured(outcomes: Vec<Result<Summary>>) {
     }
 }
 
-fn every_pattern_delivers<C: Channel>(wire: impl Fn(Pattern, usize) -> Wiring<C>) {
+fn every_pattern_delivers<C: Channel>(wire: impl Fn(Pattern, usize) -> Connections<C>) {
     for pattern in [Pattern::Pingpong, Pattern::Stream, Pattern::Bidir] {
         let sizes = [1, 8, 56, 57, 4097, 70_001, 3 << 20];
-        assert_measured(measure(wire(pattern, 2), pattern, Dtype::Float32, &sizes, PATIENCE));
+        assert_measured(measure(wire(pattern, 2), pattern, Dtype::Float32, &sizes, WAIT_POLICY));
     }
     for collective in [Allreduce, Allgather, Reducescatter, Broadcast, Alltoall] {
         let pattern = Pattern::Collective(collective);
@@ -113,7 +114,7 @@ fn every_pattern_delivers<C: Channel>(wire: impl Fn(Pattern, usize) -> Wiring<C>
         for (ranks, dtype) in cases {
             let uneven = if collective == Allreduce { 4 } else { 0 };
             let sizes = [4, 1000, 20_004, 600_000].map(|piece| piece * ranks + uneven);
-            assert_measured(measure(wire(pattern, ranks), pattern, dtype, &sizes, PATIENCE));
+            assert_measured(measure(wire(pattern, ranks), pattern, dtype, &sizes, WAIT_POLICY));
         }
     }
 }
@@ -133,8 +134,8 @@ fn shm_delivers_every_pattern() {
 fn cma_delivers_every_pattern() {
     every_pattern_delivers(|pattern, ranks| {
         let pids = vec![std::process::id() as i32; ranks];
-        shared(pattern, ranks, |file, place, peers| {
-            netbench_core::transport::cma::connect(file, place, peers, &pids, PATIENCE)
+        shared(pattern, ranks, |file, rank_info, peers| {
+            netbench_core::transport::cma::connect(file, rank_info, peers, &pids, WAIT_POLICY)
         })
     });
 }
@@ -147,7 +148,7 @@ fn parallel_streams_each_deliver_their_own_data() {
             pattern,
             Dtype::Float32,
             &[8, 1 << 20],
-            PATIENCE,
+            WAIT_POLICY,
         ));
     }
 }
@@ -156,15 +157,15 @@ fn parallel_streams_each_deliver_their_own_data() {
 fn stray_clients_do_not_spoil_a_series() {
     let address = [127, 0, 0, 1].into();
     let listeners = listeners(address, 2);
-    let stray = |greeting: &[u8]| {
+    let stray = |handshake: &[u8]| {
         let mut socket = TcpStream::connect((address, listeners[1].port().unwrap())).unwrap();
-        socket.write_all(greeting).unwrap();
+        socket.write_all(handshake).unwrap();
         socket
     };
     let wrong_rank = [&TOKEN[..], &[0xff; 8]].concat();
     let _strays = [stray(b""), stray(b"GET /"), stray(&[0; 100]), stray(&wrong_rank)];
     let wiring = wire_tcp(listeners, address, Pattern::Pingpong, 1);
-    assert_measured(measure(wiring, Pattern::Pingpong, Dtype::Float32, &[8], PATIENCE));
+    assert_measured(measure(wiring, Pattern::Pingpong, Dtype::Float32, &[8], WAIT_POLICY));
 }
 
 /// Reports large messages as received, but after the first few leaves them out of the buffer.
@@ -197,11 +198,11 @@ impl Channel for Forgetful {
 
 #[test]
 fn data_left_over_from_the_warm_up_does_not_pass_the_check() {
-    let wiring = shared(Pattern::Stream, 2, |file, place, peers| {
-        let channels = shm::connect(file, place, peers)?.into_iter();
+    let wiring = shared(Pattern::Stream, 2, |file, rank_info, peers| {
+        let channels = shm::connect(file, rank_info, peers)?.into_iter();
         Ok(channels.map(|(peer, channel)| (peer, Forgetful(channel, 2))).collect())
     });
-    let brief = Patience { stall: Duration::from_secs(1), ..PATIENCE };
+    let brief = WaitPolicy { stall: Duration::from_secs(1), ..WAIT_POLICY };
     let outcomes = measure(wiring, Pattern::Stream, Dtype::Float32, &[1000], brief);
     assert!(matches!(outcomes[1], Err(Error::Corrupt { .. })), "{outcomes:?}");
     assert!(matches!(outcomes[0], Err(Error::Stalled(_))), "{outcomes:?}");
@@ -221,7 +222,7 @@ fn a_zerocopy_flow_counts_and_checks_what_arrives() {
     };
     let (sender, receiver) = (start(true), start(false));
     std::thread::sleep(Duration::from_millis(100));
-    receiver.check(PATIENCE.stall).unwrap();
+    receiver.check(WAIT_POLICY.stall).unwrap();
     let (_, received) = receiver.now().unwrap();
     assert!(received > 0 && !receiver.take_ticks().is_empty());
     drop((sender, receiver));

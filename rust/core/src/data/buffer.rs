@@ -5,7 +5,7 @@ use std::sync::Arc;
 use memmap2::MmapMut;
 
 use crate::Result;
-use crate::error::Doing;
+use crate::error::IoContext;
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -42,7 +42,7 @@ impl FileRange {
 impl Buffer {
     pub fn new(len: usize) -> Result<Self> {
         let padded = len.max(1).next_multiple_of(HUGE_PAGE) + HUGE_PAGE;
-        let map = MmapMut::map_anon(padded).doing("allocate a buffer")?;
+        let map = MmapMut::map_anon(padded).context("allocate a buffer")?;
         // Huge pages are only a speed-up, so a kernel without them is no error.
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
@@ -58,9 +58,10 @@ impl Buffer {
         const MADV_COLLAPSE: libc::c_int = 25;
 
         let padded = len.max(1).next_multiple_of(HUGE_PAGE);
-        let memory = memfd_create("netbench", MemfdFlags::CLOEXEC).doing("create a memory file")?;
+        let memory =
+            memfd_create("netbench", MemfdFlags::CLOEXEC).context("create a memory file")?;
         let file = File::from(memory);
-        file.set_len(padded as u64).doing("size a memory file")?;
+        file.set_len(padded as u64).context("size a memory file")?;
         // A huge page needs an aligned address, which only laying the file over a buffer ensures.
         let mut buffer = Self::new(len)?;
         let (access, flags) =
@@ -68,7 +69,7 @@ impl Buffer {
         // SAFETY: the range lies inside the buffer's own mapping, to which nothing refers yet. The
         // file has no name, so only this mapping ever writes to it.
         unsafe { mmap(buffer.as_mut_ptr().cast(), padded, access, flags, &file, 0) }
-            .doing("map a memory file")?;
+            .context("map a memory file")?;
         // Collapsing works where huge shared memory is off, but needs a page in each huge page.
         buffer.iter_mut().step_by(HUGE_PAGE).for_each(|byte| *byte = 1);
         // SAFETY: the range is the one just mapped, and the advice keeps its contents.

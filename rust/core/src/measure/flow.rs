@@ -10,7 +10,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crate::data::payload::{self, Key};
-use crate::error::Doing;
+use crate::error::IoContext;
 use crate::transport::Pump;
 use crate::{Error, Result, affinity};
 
@@ -70,13 +70,13 @@ impl Flow {
                     stream.state.failure.lock().expect("no holder panics").get_or_insert(error);
                 }
             };
-            flow.streams.push(thread.spawn(work).doing("start a thread")?);
+            flow.streams.push(thread.spawn(work).context("start a thread")?);
         }
         if !sending {
             let state = Arc::clone(&flow.state);
             std::thread::Builder::new()
                 .spawn(move || state.keep_ticks())
-                .doing("start a thread")?;
+                .context("start a thread")?;
         }
         Ok(flow)
     }
@@ -171,14 +171,14 @@ impl Stream {
         while !self.state.finishing.load(Relaxed) {
             self.pump.receive().map(|bytes| self.count(bytes))?;
         }
-        let (stretch, mut arrived) = (self.pump.spoil()?, 0);
-        while arrived < stretch.awaited {
+        let (range, mut arrived) = (self.pump.poison()?, 0);
+        while arrived < range.awaited {
             if self.state.abandoned.load(Relaxed) {
                 return Ok(());
             }
             arrived += self.pump.receive().map(|bytes| self.count(bytes))?;
         }
         let key = self.key();
-        payload::check(&self.pump.buffer()[..stretch.checked], key)
+        payload::check(&self.pump.buffer()[..range.checked], key)
     }
 }

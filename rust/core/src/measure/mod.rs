@@ -4,11 +4,11 @@
 
 mod clock;
 mod flow;
-mod lane;
 mod schedule;
 mod session;
-mod tally;
+mod statistics;
+mod stream;
 
 pub use flow::{Flow, Tick};
 pub use session::Session;
-pub use tally::Summary;
+pub use statistics::Summary;

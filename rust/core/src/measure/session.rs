@@ -2,9 +2,9 @@ use std::collections::BTreeMap;
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
-use super::lane::{Lane, on_each};
 use super::schedule::{Pace, Span, calls_in};
-use super::tally::{Summary, Tally};
+use super::statistics::{Statistics, Summary};
+use super::stream::{Stream, on_each};
 use crate::data::Dtype;
 use crate::pattern::{Pattern, Shape};
 use crate::transport::Communicator;
@@ -19,12 +19,12 @@ const LONGEST_LEAD_IN: f64 = 0.05;
 
 /// One rank's part in a series. All ranks must ask for the same rounds in the same order.
 pub struct Session {
-    lanes: Vec<Lane>,
+    streams: Vec<Stream>,
     shape: Shape,
     shortest_sample: f64,
     rounds: u64,
     paces: BTreeMap<usize, Pace>,
-    tallies: BTreeMap<usize, Tally>,
+    statistics: BTreeMap<usize, Statistics>,
 }
 
 impl Session {
@@ -34,35 +34,35 @@ impl Session {
         pattern: Pattern,
         dtype: Dtype,
     ) -> Result<Self> {
-        let lane = |(comm, cpu): (Box<dyn Communicator>, _)| {
-            Ok(Lane { workload: pattern.workload(&*comm, dtype)?, comm, cpu, stamps: Vec::new() })
+        let stream = |(comm, cpu): (Box<dyn Communicator>, _)| {
+            Ok(Stream { workload: pattern.workload(&*comm, dtype)?, comm, cpu, stamps: Vec::new() })
         };
-        let mut lanes = streams.into_iter().map(lane).collect::<Result<Vec<_>>>()?;
-        let first = lanes.first_mut().ok_or(Error::Invalid("no streams".into()))?;
+        let mut streams = streams.into_iter().map(stream).collect::<Result<Vec<_>>>()?;
+        let first = streams.first_mut().ok_or(Error::Invalid("no streams".into()))?;
         affinity::pin(first.cpu)?;
         let shortest = super::clock::shortest_sample().as_nanos() as u64;
-        let [shortest, _] = first.comm.agree([shortest, 0])?;
+        let [shortest, _] = first.comm.allreduce_max([shortest, 0])?;
         let mut shape = first.workload.shape();
         shape.pipelined |= first.comm.is_queued();
         Ok(Self {
-            lanes,
+            streams,
             shape,
             shortest_sample: shortest as f64 / 1e9,
             rounds: 0,
             paces: BTreeMap::new(),
-            tallies: BTreeMap::new(),
+            statistics: BTreeMap::new(),
         })
     }
 
     /// Measures one size for about `time`, checks the data, and sums up that size's rounds so far.
     pub fn round(&mut self, bytes: usize, time: Duration) -> Result<Summary> {
-        let capacity = self.lanes[0].comm.buffers().sink.len();
+        let capacity = self.streams[0].comm.buffers().sink.len();
         if bytes == 0 || bytes > capacity || !bytes.is_multiple_of(self.shape.granularity) {
             return Err(Error::Invalid(format!("cannot send {bytes} bytes in this series")));
         }
         self.rounds += 1;
         let seed = self.rounds << 16;
-        on_each(&mut self.lanes, |index, lane| lane.prepare(bytes, seed + index as u64))?;
+        on_each(&mut self.streams, |index, stream| stream.prepare(bytes, seed + index as u64))?;
 
         let seconds = time.as_secs_f64();
         let pace = match self.paces.get(&bytes) {
@@ -74,15 +74,15 @@ impl Session {
         let pace = self.time(Some(lead_in), span)?;
         self.paces.insert(bytes, pace);
 
-        on_each(&mut self.lanes, |index, lane| lane.check(bytes, seed + index as u64))?;
+        on_each(&mut self.streams, |index, stream| stream.check(bytes, seed + index as u64))?;
         // A rank that returned first could close its end while another still has data to read.
-        self.lanes[0].comm.agree([0; 2])?;
-        let batch = span.batch[self.lanes[0].side()] * self.lanes.len() as u64;
+        self.streams[0].comm.allreduce_max([0; 2])?;
+        let batch = span.batch[self.streams[0].side()] * self.streams.len() as u64;
         let operations = batch * u64::from(self.shape.operations_per_call);
         let samples = self.samples();
-        let tally = self.tallies.entry(bytes).or_default();
-        tally.add_round(samples, operations, batch == 1);
-        Ok(tally.summary())
+        let statistics = self.statistics.entry(bytes).or_default();
+        statistics.add_round(samples, operations, batch == 1);
+        Ok(statistics.summary())
     }
 
     /// Warms a new size up, and finds how long a call takes.
@@ -111,33 +111,33 @@ impl Session {
         Ok(pace)
     }
 
-    /// Runs a span on every lane, and returns the pace that all ranks agree on.
+    /// Runs a span on every stream, and returns the pace that all ranks agree on.
     fn time(&mut self, lead_in: Option<Span>, span: Span) -> Result<Pace> {
-        let together = Barrier::new(self.lanes.len());
-        on_each(&mut self.lanes, |_, lane| lane.time(lead_in, span, &together))?;
-        let end = self.lanes.iter().filter_map(|lane| lane.stamps.last()).max();
+        let together = Barrier::new(self.streams.len());
+        on_each(&mut self.streams, |_, stream| stream.time(lead_in, span, &together))?;
+        let end = self.streams.iter().filter_map(|stream| stream.stamps.last()).max();
         let elapsed = end.map_or(0, |&end| (end - self.start()).as_nanos() as u64);
         let mut own = [elapsed.max(1); 2];
         if self.shape.paced_per_rank {
-            own[1 - self.lanes[0].side()] = 0;
+            own[1 - self.streams[0].side()] = 0;
         }
-        let agreed = self.lanes[0].comm.agree(own)?;
+        let agreed = self.streams[0].comm.allreduce_max(own)?;
         Ok([0, 1].map(|rank| agreed[rank] as f64 / 1e9 / span.calls()[rank] as f64))
     }
 
     fn start(&self) -> Instant {
-        let starts = self.lanes.iter().map(|lane| lane.stamps[0]);
-        starts.min().expect("a session has a lane")
+        let starts = self.streams.iter().map(|stream| stream.stamps[0]);
+        starts.min().expect("a session has a stream")
     }
 
     /// Cuts the last span, from the first start to the last end, into stretches that each hold as
-    /// many finished batches as there are lanes. Lanes are thus added up over one common window.
+    /// many finished batches as there are streams, which thus add up over one common window.
     fn samples(&self) -> Vec<Duration> {
         let mut ends: Vec<Instant> =
-            self.lanes.iter().flat_map(|lane| &lane.stamps[1..]).copied().collect();
+            self.streams.iter().flat_map(|stream| &stream.stamps[1..]).copied().collect();
         ends.sort_unstable();
         let mut previous = self.start();
-        let cuts = ends.chunks(self.lanes.len()).map(|group| group[group.len() - 1]);
+        let cuts = ends.chunks(self.streams.len()).map(|group| group[group.len() - 1]);
         cuts.map(|cut| cut - std::mem::replace(&mut previous, cut)).collect()
     }
 }

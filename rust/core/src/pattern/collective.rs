@@ -6,26 +6,26 @@ use crate::data::terms::Terms;
 use crate::transport::Collective::{
     self, Allgather, Allreduce, Alltoall, Broadcast, Reducescatter,
 };
-use crate::transport::{Communicator, Place};
+use crate::transport::{Communicator, RankInfo};
 
 /// One collective, back to back.
-pub(super) struct Repeated {
+pub(super) struct CollectiveLoop {
     pub kind: Collective,
-    pub place: Place,
+    pub rank_info: RankInfo,
     pub dtype: Dtype,
 }
 
-impl Repeated {
+impl CollectiveLoop {
     fn terms(&self, seed: u64) -> Terms {
-        Terms::new(seed, self.place.ranks, self.dtype)
+        Terms::new(seed, self.rank_info.ranks, self.dtype)
     }
 }
 
-impl Workload for Repeated {
+impl Workload for CollectiveLoop {
     fn shape(&self) -> Shape {
         let pieces = match self.kind {
             Allreduce | Broadcast => 1,
-            Allgather | Reducescatter | Alltoall => self.place.ranks,
+            Allgather | Reducescatter | Alltoall => self.rank_info.ranks,
         };
         Shape {
             operations_per_call: 1,
@@ -37,7 +37,7 @@ impl Workload for Repeated {
     }
 
     fn fill(&self, source: &mut [u8], seed: u64) {
-        let Place { rank, ranks } = self.place;
+        let RankInfo { rank, ranks } = self.rank_info;
         match self.kind {
             Allreduce | Reducescatter => self.terms(seed).fill(source, rank),
             Broadcast => payload::fill(source, Key::new(seed, rank, 0)),
@@ -50,7 +50,7 @@ impl Workload for Repeated {
     }
 
     fn check(&self, sink: &[u8], seed: u64) -> Result<()> {
-        let Place { rank, ranks } = self.place;
+        let RankInfo { rank, ranks } = self.rank_info;
         let piece = sink.len() / ranks;
         match self.kind {
             Allreduce => self.terms(seed).check(sink, 0),

@@ -6,7 +6,7 @@ mod pair;
 use serde::Deserialize;
 
 use crate::data::Dtype;
-use crate::transport::{Collective, Communicator, Place};
+use crate::transport::{Collective, Communicator, RankInfo};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -65,7 +65,7 @@ impl Pattern {
     }
 
     pub fn workload(self, comm: &dyn Communicator, dtype: Dtype) -> Result<Box<dyn Workload>> {
-        let place @ Place { rank, ranks } = comm.place();
+        let rank_info @ RankInfo { rank, ranks } = comm.rank_info();
         if ranks < 2 || (ranks > 2 && self.collective().is_none()) {
             return Err(Error::Invalid(format!("{self:?} cannot run on {ranks} ranks")));
         }
@@ -73,7 +73,9 @@ impl Pattern {
             Self::Pingpong => Box::new(pair::Pingpong { rank }),
             Self::Stream => Box::new(pair::Stream { rank }),
             Self::Bidir => Box::new(pair::Bidir::new(rank, comm.directions_are_independent())),
-            Self::Collective(kind) => Box::new(collective::Repeated { kind, place, dtype }),
+            Self::Collective(kind) => {
+                Box::new(collective::CollectiveLoop { kind, rank_info, dtype })
+            }
         })
     }
 }

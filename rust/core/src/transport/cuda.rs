@@ -61,7 +61,7 @@ impl Driver {
 }
 
 /// The newest CUDA that the driver supports, as 1000 × major + 10 × minor, and each GPU's name.
-pub fn survey() -> Result<(i32, Vec<String>)> {
+pub fn list_gpus() -> Result<(i32, Vec<String>)> {
     let driver = Driver::start()?;
     let (mut version, mut count) = (0, 0);
     // SAFETY: the pointers are to locals.

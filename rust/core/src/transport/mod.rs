@@ -23,15 +23,15 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use mesh::{Mesh, peers_for};
-pub use pump::{ChannelPump, Pump, Stretch};
-pub use wait::Patience;
+pub use pump::{ChannelPump, CheckRange, Pump};
+pub use wait::WaitPolicy;
 
 use crate::Result;
 use crate::data::{Buffers, Dtype};
 
 /// One rank's position among all.
 #[derive(Clone, Copy, Debug, Deserialize)]
-pub struct Place {
+pub struct RankInfo {
     pub rank: usize,
     pub ranks: usize,
 }
@@ -72,7 +72,7 @@ pub trait Channel: Send + Sized + 'static {
     const SENDS_PER_TURN: u64 = 1;
     /// How long a stream's receiver lets data gather once it has caught up. Where each read has a
     /// cost to the sender, fewer and larger reads are faster.
-    const GATHER: Duration = Duration::ZERO;
+    const COALESCE: Duration = Duration::ZERO;
 
     /// After a return of 0, the next call must offer the same bytes first.
     fn try_send(&mut self, data: &[u8]) -> Result<usize>;
@@ -85,7 +85,7 @@ pub trait Channel: Send + Sized + 'static {
 
 /// One rank's view of a group. Messages go from the start of its source to the start of a sink.
 pub trait Communicator: Send {
-    fn place(&self) -> Place;
+    fn rank_info(&self) -> RankInfo;
 
     fn buffers(&mut self) -> &mut Buffers;
 
@@ -130,5 +130,5 @@ pub trait Communicator: Send {
     }
 
     /// The largest of all ranks' values, place by place. No rank leaves before all have entered.
-    fn agree(&mut self, values: [u64; 2]) -> Result<[u64; 2]>;
+    fn allreduce_max(&mut self, values: [u64; 2]) -> Result<[u64; 2]>;
 }

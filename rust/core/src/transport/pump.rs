@@ -8,10 +8,10 @@ use crate::data::Buffer;
 use crate::data::payload::POISON;
 
 /// How much more a receiver takes for its check: little, so that a crawling link gets there too.
-const LAST_STRETCH: usize = 32 << 10;
+const CHECKED_BYTES: usize = 32 << 10;
 
 /// Once `awaited` more bytes have arrived, the buffer's first `checked` must be as they were sent.
-pub struct Stretch {
+pub struct CheckRange {
     pub awaited: usize,
     pub checked: usize,
 }
@@ -26,7 +26,7 @@ pub trait Pump: Send {
     fn receive(&mut self) -> Result<usize>;
 
     /// Poisons the place where the next bytes will arrive.
-    fn spoil(&mut self) -> Result<Stretch>;
+    fn poison(&mut self) -> Result<CheckRange>;
 }
 
 pub struct ChannelPump<C> {
@@ -66,10 +66,10 @@ impl<C: Channel> Pump for ChannelPump<C> {
         self.advance(count, false)
     }
 
-    fn spoil(&mut self) -> Result<Stretch> {
+    fn poison(&mut self) -> Result<CheckRange> {
         // A byte lost or repeated at any time shifts this last stretch, too.
-        self.end = self.end.min(self.at + LAST_STRETCH);
+        self.end = self.end.min(self.at + CHECKED_BYTES);
         self.buffer[self.at..self.end].fill(POISON);
-        Ok(Stretch { awaited: self.end - self.at, checked: self.end })
+        Ok(CheckRange { awaited: self.end - self.at, checked: self.end })
     }
 }

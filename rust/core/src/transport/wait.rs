@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, Timespec, poll};
 
 use super::Channel;
-use crate::error::Doing;
+use crate::error::IoContext;
 use crate::{Error, Result};
 
 /// The longest that a waiting thread goes without looking at its deadline.
@@ -11,7 +11,7 @@ const WAKE_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
 /// How a rank waits for its peers.
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct WaitPolicy {
     /// Only a rank with a core of its own may spin: otherwise it holds up the one it waits for.
     pub spin: bool,
     /// How long nothing may move before the peer counts as lost.
@@ -20,15 +20,15 @@ pub struct Patience {
 
 /// One spell of waiting. It reads the clock only once spinning has failed.
 pub(crate) struct Waiter {
-    patience: Patience,
+    wait_policy: WaitPolicy,
     tries: u32,
     idle_since: Option<Instant>,
 }
 
 impl Waiter {
     #[inline]
-    pub fn new(patience: Patience) -> Self {
-        Self { patience, tries: 0, idle_since: None }
+    pub fn new(wait_policy: WaitPolicy) -> Self {
+        Self { wait_policy, tries: 0, idle_since: None }
     }
 
     #[inline]
@@ -37,12 +37,12 @@ impl Waiter {
         self.idle_since = None;
     }
 
-    /// Spins for [`Channel::GATHER`] at the start of a spell.
+    /// Spins for [`Channel::COALESCE`] at the start of a spell.
     #[inline]
-    pub fn gather<C: Channel>(&self) {
-        if self.patience.spin && self.tries == 0 && !C::GATHER.is_zero() {
+    pub fn coalesce<C: Channel>(&self) {
+        if self.wait_policy.spin && self.tries == 0 && !C::COALESCE.is_zero() {
             let start = Instant::now();
-            while start.elapsed() < C::GATHER {
+            while start.elapsed() < C::COALESCE {
                 std::hint::spin_loop();
             }
         }
@@ -50,14 +50,14 @@ impl Waiter {
 
     #[inline]
     pub fn pause<C: Channel>(&mut self, reader: Option<&C>, writer: Option<&C>) -> Result<()> {
-        if self.patience.spin && self.tries < C::SPINS {
+        if self.wait_policy.spin && self.tries < C::SPINS {
             self.tries += 1;
             std::hint::spin_loop();
             return Ok(());
         }
         let idle = self.idle_since.get_or_insert_with(Instant::now).elapsed();
-        if idle > self.patience.stall {
-            return Err(Error::Stalled(self.patience.stall));
+        if idle > self.wait_policy.stall {
+            return Err(Error::Stalled(self.wait_policy.stall));
         }
         C::sleep(reader, writer, idle)
     }
@@ -75,6 +75,6 @@ pub(crate) fn yield_or_nap(idle: Duration) {
 pub(crate) fn wait_for(files: &mut [PollFd]) -> Result<()> {
     match poll(files, Some(&WAKE_EVERY)) {
         Err(rustix::io::Errno::INTR) => Ok(()),
-        outcome => outcome.map(drop).doing("wait for the network"),
+        outcome => outcome.map(drop).context("wait for the network"),
     }
 }

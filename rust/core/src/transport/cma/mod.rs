@@ -14,7 +14,7 @@ pub use remote::allow_descendants_of;
 
 use super::shm::{Segment, Shareable, Shared};
 use super::wait::{Waiter, yield_or_nap};
-use super::{Channel, Patience, Place};
+use super::{Channel, RankInfo, WaitPolicy};
 use crate::Result;
 use remote::Process;
 
@@ -54,7 +54,7 @@ unsafe impl Shareable for ControlBlock {}
 
 pub struct CmaChannel {
     peer: Process,
-    patience: Patience,
+    wait_policy: WaitPolicy,
     outgoing: Shared<ControlBlock>,
     incoming: Shared<ControlBlock>,
     offers_made: u64,
@@ -68,18 +68,18 @@ pub struct CmaChannel {
 /// Channels to `peers`, whose process ids are `pids[peer]`. `file` is shared by all and starts empty.
 pub fn connect(
     file: &File,
-    place: Place,
+    rank_info: RankInfo,
     peers: &[usize],
     pids: &[i32],
-    patience: Patience,
+    wait_policy: WaitPolicy,
 ) -> Result<Vec<(usize, CmaChannel)>> {
-    let segment = Segment::<ControlBlock>::map(file, place.ranks)?;
+    let segment = Segment::<ControlBlock>::map(file, rank_info.ranks)?;
     let channel = |peer: usize| {
         let channel = CmaChannel {
             peer: Process::attach(pids[peer])?,
-            patience,
-            outgoing: segment.between(place.rank, peer),
-            incoming: segment.between(peer, place.rank),
+            wait_policy,
+            outgoing: segment.between(rank_info.rank, peer),
+            incoming: segment.between(peer, rank_info.rank),
             offers_made: 0,
             pending: None,
             offers_taken: 0,
@@ -117,7 +117,7 @@ impl CmaChannel {
             return own_outcome.and_then(|()| self.peer.read(address + own.len(), theirs));
         }
         // The peer is writing into `buffer`, which must stay borrowed until it has finished.
-        let mut waiter = Waiter::new(self.patience);
+        let mut waiter = Waiter::new(self.wait_policy);
         while answer.help.load(Acquire) != NO_REQUEST {
             waiter.pause::<Self>(None, None)?;
         }

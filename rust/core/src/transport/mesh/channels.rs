@@ -1,25 +1,25 @@
 use crate::Result;
 use crate::transport::wait::Waiter;
-use crate::transport::{Channel, Patience, Place};
+use crate::transport::{Channel, RankInfo, WaitPolicy};
 
 /// A rank's channels by peer, and the blocking transfers over them.
 pub(super) struct Channels<C> {
-    pub place: Place,
-    pub patience: Patience,
+    pub rank_info: RankInfo,
+    pub wait_policy: WaitPolicy,
     by_peer: Vec<Option<C>>,
 }
 
 impl<C: Channel> Channels<C> {
     pub fn new(
-        place: Place,
+        rank_info: RankInfo,
         channels: impl IntoIterator<Item = (usize, C)>,
-        patience: Patience,
+        wait_policy: WaitPolicy,
     ) -> Self {
-        let mut by_peer: Vec<_> = (0..place.ranks).map(|_| None).collect();
+        let mut by_peer: Vec<_> = (0..rank_info.ranks).map(|_| None).collect();
         for (peer, channel) in channels {
             by_peer[peer] = Some(channel);
         }
-        Self { place, patience, by_peer }
+        Self { rank_info, wait_policy, by_peer }
     }
 
     #[inline]
@@ -46,7 +46,7 @@ impl<C: Channel> Channels<C> {
         from: usize,
         buffer: &mut [u8],
     ) -> Result<()> {
-        let mut waiter = Waiter::new(self.patience);
+        let mut waiter = Waiter::new(self.wait_policy);
         let (mut sent, mut received) = (0, 0);
         while sent < data.len() || received < buffer.len() {
             let before = sent + received;

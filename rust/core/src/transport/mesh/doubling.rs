@@ -4,25 +4,25 @@
 
 use super::channels::Channels;
 use crate::Result;
-use crate::transport::{Channel, Place};
+use crate::transport::{Channel, RankInfo};
 
-fn power_of_two(place: Place) -> usize {
-    1 << place.ranks.ilog2()
+fn power_of_two(rank_info: RankInfo) -> usize {
+    1 << rank_info.ranks.ilog2()
 }
 
 /// This rank's proxy, or the rank that it stands in for.
-fn paired_rank(place: Place) -> Option<usize> {
-    Some(place.rank ^ power_of_two(place)).filter(|&other| other < place.ranks)
+fn paired_rank(rank_info: RankInfo) -> Option<usize> {
+    Some(rank_info.rank ^ power_of_two(rank_info)).filter(|&other| other < rank_info.ranks)
 }
 
-fn exchange_partners(place: Place) -> impl Iterator<Item = usize> {
-    let takes_part = place.rank < power_of_two(place);
-    let steps = if takes_part { place.ranks.ilog2() } else { 0 };
-    (0..steps).map(move |step| place.rank ^ (1 << step))
+fn exchange_partners(rank_info: RankInfo) -> impl Iterator<Item = usize> {
+    let takes_part = rank_info.rank < power_of_two(rank_info);
+    let steps = if takes_part { rank_info.ranks.ilog2() } else { 0 };
+    (0..steps).map(move |step| rank_info.rank ^ (1 << step))
 }
 
-pub(super) fn partners(place: Place) -> impl Iterator<Item = usize> {
-    exchange_partners(place).chain(paired_rank(place))
+pub(super) fn partners(rank_info: RankInfo) -> impl Iterator<Item = usize> {
+    exchange_partners(rank_info).chain(paired_rank(rank_info))
 }
 
 #[inline]
@@ -33,12 +33,12 @@ pub(super) fn allreduce<C: Channel>(
     scratch: &mut [u8],
     combine: impl Fn(&mut [u8], &[u8]),
 ) -> Result<()> {
-    let place = channels.place;
-    let paired = paired_rank(place);
+    let rank_info = channels.rank_info;
+    let paired = paired_rank(rank_info);
     // The first terms to arrive go straight into the sink, which saves copying the source there.
     let mut sink_holds_total = false;
     if let Some(other) = paired {
-        if other < place.rank {
+        if other < rank_info.rank {
             channels.send(other, source)?;
             return channels.recv(other, sink);
         }
@@ -46,7 +46,7 @@ pub(super) fn allreduce<C: Channel>(
         combine(sink, source);
         sink_holds_total = true;
     }
-    for partner in exchange_partners(place) {
+    for partner in exchange_partners(rank_info) {
         if sink_holds_total {
             channels.exchange(partner, sink, partner, scratch)?;
             combine(sink, scratch);

@@ -7,7 +7,7 @@ mod ring;
 use std::collections::BTreeSet;
 
 use super::wait::Waiter;
-use super::{Channel, Collective, Communicator, Patience, Place};
+use super::{Channel, Collective, Communicator, RankInfo, WaitPolicy};
 use crate::Result;
 use crate::data::{Buffer, Buffers, Dtype};
 use channels::Channels;
@@ -24,26 +24,26 @@ pub struct Mesh<C> {
     partly_sent: usize,
 }
 
-/// The ranks that `place` needs a channel to. Connecting all pairs would not scale.
-pub fn peers_for(place: Place, collective: Option<Collective>) -> Vec<usize> {
-    let mut peers: BTreeSet<usize> = doubling::partners(place).collect();
+/// The ranks that `rank_info` needs a channel to. Connecting all pairs would not scale.
+pub fn peers_for(rank_info: RankInfo, collective: Option<Collective>) -> Vec<usize> {
+    let mut peers: BTreeSet<usize> = doubling::partners(rank_info).collect();
     match collective {
-        Some(Collective::Alltoall) => peers.extend(0..place.ranks),
-        _ => peers.extend([ring::left(place), ring::right(place)]),
+        Some(Collective::Alltoall) => peers.extend(0..rank_info.ranks),
+        _ => peers.extend([ring::left(rank_info), ring::right(rank_info)]),
     }
-    peers.remove(&place.rank);
+    peers.remove(&rank_info.rank);
     peers.into_iter().collect()
 }
 
 impl<C: Channel> Mesh<C> {
     pub fn new(
-        place: Place,
+        rank_info: RankInfo,
         channels: impl IntoIterator<Item = (usize, C)>,
         buffers: Buffers,
-        patience: Patience,
+        wait_policy: WaitPolicy,
     ) -> Result<Self> {
         Ok(Self {
-            channels: Channels::new(place, channels, patience),
+            channels: Channels::new(rank_info, channels, wait_policy),
             buffers,
             scratch: Buffer::new(SMALL_ALLREDUCE)?,
             partly_sent: 0,
@@ -55,7 +55,7 @@ impl<C: Channel> Mesh<C> {
     }
 
     fn alltoall(&mut self, bytes: usize) -> Result<()> {
-        let Place { rank, ranks } = self.channels.place;
+        let RankInfo { rank, ranks } = self.channels.rank_info;
         let Buffers { source, sink } = &mut self.buffers;
         let piece = |index: usize| index * (bytes / ranks)..(index + 1) * (bytes / ranks);
         sink[piece(rank)].copy_from_slice(&source[piece(rank)]);
@@ -69,8 +69,8 @@ impl<C: Channel> Mesh<C> {
 }
 
 impl<C: Channel> Communicator for Mesh<C> {
-    fn place(&self) -> Place {
-        self.channels.place
+    fn rank_info(&self) -> RankInfo {
+        self.channels.rank_info
     }
 
     fn buffers(&mut self) -> &mut Buffers {
@@ -98,7 +98,7 @@ impl<C: Channel> Communicator for Mesh<C> {
     fn duplex(&mut self, peer: usize, bytes: usize, incoming: u64, unsent: &mut u64) -> Result<()> {
         let source = &self.buffers.source[..bytes];
         let sink = &mut self.buffers.sink[..bytes];
-        let mut waiter = Waiter::new(self.channels.patience);
+        let mut waiter = Waiter::new(self.channels.wait_policy);
         let channel = self.channels.to(peer);
         for _ in 0..incoming {
             let mut received = 0;
@@ -117,7 +117,7 @@ impl<C: Channel> Communicator for Mesh<C> {
                 if sent + arrived > 0 {
                     waiter.progressed();
                 } else {
-                    waiter.gather::<C>();
+                    waiter.coalesce::<C>();
                     waiter.pause(Some(channel), (*unsent > 0).then_some(channel))?;
                 }
             }
@@ -146,7 +146,7 @@ impl<C: Channel> Communicator for Mesh<C> {
         }
     }
 
-    fn agree(&mut self, values: [u64; 2]) -> Result<[u64; 2]> {
+    fn allreduce_max(&mut self, values: [u64; 2]) -> Result<[u64; 2]> {
         // Big-endian bytes compare as the numbers do.
         let own = values.map(u64::to_be_bytes);
         let mut all = [[0; 8]; 2];

@@ -6,18 +6,18 @@ use super::channels::Channels;
 use crate::Result;
 use crate::data::Dtype;
 use crate::transport::wait::Waiter;
-use crate::transport::{Channel, Place};
+use crate::transport::{Channel, RankInfo};
 
-pub(super) fn left(place: Place) -> usize {
-    (place.rank + place.ranks - 1) % place.ranks
+pub(super) fn left(rank_info: RankInfo) -> usize {
+    (rank_info.rank + rank_info.ranks - 1) % rank_info.ranks
 }
 
-pub(super) fn right(place: Place) -> usize {
-    (place.rank + 1) % place.ranks
+pub(super) fn right(rank_info: RankInfo) -> usize {
+    (rank_info.rank + 1) % rank_info.ranks
 }
 
 /// At step `s` a rank sends chunk `first - s`, and receives the chunk that it sends next.
-struct Tour {
+struct RingPass {
     first: usize,
     steps: usize,
     /// Over this many steps, the rank adds its own terms to what arrives.
@@ -25,7 +25,7 @@ struct Tour {
     dtype: Dtype,
 }
 
-/// A position in a tour.
+/// A position in a pass.
 #[derive(Default)]
 struct Cursor {
     step: usize,
@@ -49,18 +49,18 @@ pub(super) fn allreduce<C: Channel>(
     sink: &mut [u8],
     dtype: Dtype,
 ) -> Result<()> {
-    let Place { rank, ranks } = channels.place;
+    let RankInfo { rank, ranks } = channels.rank_info;
     if ranks == 2 && C::ADDS_ARE_CHEAP {
         // Swapping whole buffers moves as many bytes as the ring, and nothing waits for a sum.
-        let swap = Tour { first: rank, steps: 1, summing_steps: 1, dtype };
+        let swap = RingPass { first: rank, steps: 1, summing_steps: 1, dtype };
         return swap.run(channels, source, sink, |_| 0..source.len());
     }
-    let tour = Tour { first: rank, steps: 2 * (ranks - 1), summing_steps: ranks - 1, dtype };
+    let pass = RingPass { first: rank, steps: 2 * (ranks - 1), summing_steps: ranks - 1, dtype };
     let block = C::SEGMENT * ranks;
     for (source, sink) in source.chunks(block).zip(sink.chunks_mut(block)) {
         let elements = source.len() / dtype.size();
         let boundary = |chunk: usize| chunk * elements / ranks * dtype.size();
-        tour.run(channels, source, sink, |chunk| boundary(chunk)..boundary(chunk + 1))?;
+        pass.run(channels, source, sink, |chunk| boundary(chunk)..boundary(chunk + 1))?;
     }
     Ok(())
 }
@@ -71,9 +71,9 @@ pub(super) fn reducescatter<C: Channel>(
     sink: &mut [u8],
     dtype: Dtype,
 ) -> Result<()> {
-    let steps = channels.place.ranks - 1;
-    let tour = Tour { first: left(channels.place), steps, summing_steps: steps, dtype };
-    tour.run_on_pieces(channels, source, sink)
+    let steps = channels.rank_info.ranks - 1;
+    let pass = RingPass { first: left(channels.rank_info), steps, summing_steps: steps, dtype };
+    pass.run_on_pieces(channels, source, sink)
 }
 
 pub(super) fn allgather<C: Channel>(
@@ -81,9 +81,9 @@ pub(super) fn allgather<C: Channel>(
     source: &[u8],
     sink: &mut [u8],
 ) -> Result<()> {
-    let Place { rank, ranks } = channels.place;
-    let tour = Tour { first: rank, steps: ranks - 1, summing_steps: 0, dtype: Dtype::Float32 };
-    tour.run_on_pieces(channels, source, sink)?;
+    let RankInfo { rank, ranks } = channels.rank_info;
+    let pass = RingPass { first: rank, steps: ranks - 1, summing_steps: 0, dtype: Dtype::Float32 };
+    pass.run_on_pieces(channels, source, sink)?;
     let piece = source.len() / ranks;
     let own = rank * piece..(rank + 1) * piece;
     sink[own.clone()].copy_from_slice(&source[own]);
@@ -95,14 +95,14 @@ pub(super) fn broadcast<C: Channel>(
     source: &[u8],
     sink: &mut [u8],
 ) -> Result<()> {
-    let (from, to) = (left(channels.place), right(channels.place));
-    if channels.place.rank == 0 {
+    let (from, to) = (left(channels.rank_info), right(channels.rank_info));
+    if channels.rank_info.rank == 0 {
         return channels.send(to, source);
     }
     if to == 0 {
         return channels.recv(from, sink);
     }
-    let mut waiter = Waiter::new(channels.patience);
+    let mut waiter = Waiter::new(channels.wait_policy);
     let (mut sent, mut received) = (0, 0);
     while sent < sink.len() {
         let before = sent + received;
@@ -119,7 +119,7 @@ pub(super) fn broadcast<C: Channel>(
     Ok(())
 }
 
-impl Tour {
+impl RingPass {
     /// Runs on each rank's piece of the buffer, a segment at a time.
     fn run_on_pieces<C: Channel>(
         &self,
@@ -127,7 +127,7 @@ impl Tour {
         source: &[u8],
         sink: &mut [u8],
     ) -> Result<()> {
-        let piece = source.len() / channels.place.ranks;
+        let piece = source.len() / channels.rank_info.ranks;
         for start in (0..piece).step_by(C::SEGMENT) {
             let end = piece.min(start + C::SEGMENT);
             self.run(channels, source, sink, |chunk| chunk * piece + start..chunk * piece + end)?;
@@ -142,12 +142,13 @@ impl Tour {
         sink: &mut [u8],
         chunk: impl Fn(usize) -> Range<usize>,
     ) -> Result<()> {
-        let (from, to, ranks) = (left(channels.place), right(channels.place), channels.place.ranks);
+        let (from, to, ranks) =
+            (left(channels.rank_info), right(channels.rank_info), channels.rank_info.ranks);
         let sent_at = |step: usize| chunk((self.first + 2 * ranks - step) % ranks);
         let (mut sent, mut received) = (Cursor::default(), Cursor::default());
         // How much of the chunk being received is ready to pass on.
         let mut ready = 0;
-        let mut waiter = Waiter::new(channels.patience);
+        let mut waiter = Waiter::new(channels.wait_policy);
         while sent.step < self.steps || received.step < self.steps {
             let mut moved = false;
             let mut waited_for = (None, None);

@@ -9,7 +9,7 @@ use std::ops::Range;
 use serde::Deserialize;
 
 use super::memory::Memory;
-use super::{Collective, Communicator, Place, Side};
+use super::{Collective, Communicator, RankInfo, Side};
 use crate::data::{Buffers, Dtype};
 use crate::{Error, Result};
 use api::{Api, Handle, Status};
@@ -38,21 +38,21 @@ pub struct Handles {
 /// MPI must be initialised, and `handles` must be its own.
 pub unsafe fn attach(
     handles: &Handles,
-    place: Place,
+    rank_info: RankInfo,
     gpu: Option<i32>,
     capacity: usize,
 ) -> Result<Box<dyn Communicator>> {
     let memory = Memory::new(capacity, gpu)?;
     match handles.handle_bytes {
-        4 => Ok(Box::new(Mpi::<u32>::new(handles, place, memory)?)),
-        8 => Ok(Box::new(Mpi::<usize>::new(handles, place, memory)?)),
+        4 => Ok(Box::new(Mpi::<u32>::new(handles, rank_info, memory)?)),
+        8 => Ok(Box::new(Mpi::<usize>::new(handles, rank_info, memory)?)),
         other => Err(Error::Unsupported(format!("this MPI's handles have {other} bytes"))),
     }
 }
 
 struct Mpi<H> {
     api: Api<H>,
-    place: Place,
+    rank_info: RankInfo,
     memory: Memory,
     comm: H,
     byte: H,
@@ -79,10 +79,10 @@ macro_rules! call {
 }
 
 impl<H: Handle> Mpi<H> {
-    fn new(handles: &Handles, place: Place, memory: Memory) -> Result<Self> {
+    fn new(handles: &Handles, rank_info: RankInfo, memory: Memory) -> Result<Self> {
         Ok(Self {
             api: Api::load(&handles.library)?,
-            place,
+            rank_info,
             memory,
             comm: H::from_bits(handles.comm),
             byte: H::from_bits(handles.byte),
@@ -98,7 +98,7 @@ impl<H: Handle> Mpi<H> {
 
     /// A count and a type that come to `bytes`.
     #[inline]
-    fn spanning(&mut self, bytes: usize) -> Result<(c_int, H)> {
+    fn count_and_type(&mut self, bytes: usize) -> Result<(c_int, H)> {
         match c_int::try_from(bytes) {
             Ok(count) => Ok((count, self.byte)),
             Err(_) => Ok((1, self.long_type(bytes)?)),
@@ -136,8 +136,8 @@ fn elements(bytes: usize, dtype: Dtype) -> Result<c_int> {
 }
 
 impl<H: Handle> Communicator for Mpi<H> {
-    fn place(&self) -> Place {
-        self.place
+    fn rank_info(&self) -> RankInfo {
+        self.rank_info
     }
 
     fn buffers(&mut self) -> &mut Buffers {
@@ -146,8 +146,8 @@ impl<H: Handle> Communicator for Mpi<H> {
 
     fn upload(&mut self, side: Side, range: Range<usize>) -> Result<()> {
         // Any long type is made now, so that it is not made inside a timed span.
-        self.spanning(range.end)?;
-        self.spanning(range.end / self.place.ranks)?;
+        self.count_and_type(range.end)?;
+        self.count_and_type(range.end / self.rank_info.ranks)?;
         self.memory.upload(side, range)
     }
 
@@ -156,18 +156,20 @@ impl<H: Handle> Communicator for Mpi<H> {
     }
 
     fn send(&mut self, peer: usize, bytes: usize) -> Result<()> {
-        let ((source, _), (count, kind)) = (self.memory.pointers(bytes), self.spanning(bytes)?);
+        let ((source, _), (count, kind)) =
+            (self.memory.pointers(bytes), self.count_and_type(bytes)?);
         call!(self, MPI_Send(source, count, kind, peer as c_int, TAG, self.comm))
     }
 
     fn recv(&mut self, peer: usize, bytes: usize) -> Result<()> {
-        let ((_, sink), (count, kind)) = (self.memory.pointers(bytes), self.spanning(bytes)?);
+        let ((_, sink), (count, kind)) = (self.memory.pointers(bytes), self.count_and_type(bytes)?);
         let status = self.statuses.as_mut_ptr();
         call!(self, MPI_Recv(sink, count, kind, peer as c_int, TAG, self.comm, status))
     }
 
     fn window(&mut self, peer: usize, bytes: usize, incoming: u64, outgoing: u64) -> Result<()> {
-        let ((source, sink), (count, kind)) = (self.memory.pointers(bytes), self.spanning(bytes)?);
+        let ((source, sink), (count, kind)) =
+            (self.memory.pointers(bytes), self.count_and_type(bytes)?);
         let (peer, comm) = (peer as c_int, self.comm);
         let (requests, statuses) = (self.requests.as_mut_ptr(), self.statuses.as_mut_ptr());
         for done in (0..incoming.max(outgoing)).step_by(WINDOW) {
@@ -186,7 +188,7 @@ impl<H: Handle> Communicator for Mpi<H> {
 
     fn collective(&mut self, collective: Collective, bytes: usize, dtype: Dtype) -> Result<()> {
         let (source, sink) = self.memory.pointers(bytes);
-        let (Place { rank, ranks }, comm) = (self.place, self.comm);
+        let (RankInfo { rank, ranks }, comm) = (self.rank_info, self.comm);
         let piece = bytes / ranks;
         let own = |buffer: *mut u8| buffer.wrapping_add(rank * piece);
         match collective {
@@ -209,21 +211,21 @@ impl<H: Handle> Communicator for Mpi<H> {
                 )
             }
             Collective::Allgather => {
-                let (count, kind) = self.spanning(piece)?;
+                let (count, kind) = self.count_and_type(piece)?;
                 call!(self, MPI_Allgather(own(source), count, kind, sink, count, kind, comm))
             }
             Collective::Alltoall => {
-                let (count, kind) = self.spanning(piece)?;
+                let (count, kind) = self.count_and_type(piece)?;
                 call!(self, MPI_Alltoall(source, count, kind, sink, count, kind, comm))
             }
             Collective::Broadcast => {
-                let (count, kind) = self.spanning(bytes)?;
+                let (count, kind) = self.count_and_type(bytes)?;
                 call!(self, MPI_Bcast(if rank == 0 { source } else { sink }, count, kind, 0, comm))
             }
         }
     }
 
-    fn agree(&mut self, values: [u64; 2]) -> Result<[u64; 2]> {
+    fn allreduce_max(&mut self, values: [u64; 2]) -> Result<[u64; 2]> {
         let mut all = [0_u64; 2];
         let (source, sink) = (values.as_ptr().cast(), all.as_mut_ptr().cast());
         call!(self, MPI_Allreduce(source, sink, 2, self.int64, self.max, self.comm))?;

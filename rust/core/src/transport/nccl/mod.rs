@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use super::cuda::{DeviceBuffer, Gpu, Stream};
 use super::memory::Memory;
-use super::{Collective, Communicator, Place, Side};
+use super::{Collective, Communicator, RankInfo, Side};
 use crate::Result;
 use crate::data::{Buffers, Dtype};
 use api::{Api, BYTE, Comm, MAX, SUM, UINT64, UniqueId, type_of};
@@ -35,7 +35,7 @@ pub struct Nccl {
     api: Api,
     comm: Comm,
     stream: Stream,
-    place: Place,
+    rank_info: RankInfo,
     memory: Memory,
     agreement: DeviceBuffer,
 }
@@ -57,7 +57,7 @@ macro_rules! enqueue {
 impl Nccl {
     pub fn connect(
         path: &str,
-        place: Place,
+        rank_info: RankInfo,
         id: [u8; 128],
         gpu: i32,
         capacity: usize,
@@ -66,11 +66,11 @@ impl Nccl {
         let gpu = memory.gpu().expect("a GPU was asked for");
         let (stream, agreement) = (gpu.create_stream()?, gpu.allocate(16)?);
         let (mut comm, ranks, rank) =
-            (std::ptr::null_mut(), place.ranks as c_int, place.rank as c_int);
+            (std::ptr::null_mut(), rank_info.ranks as c_int, rank_info.rank as c_int);
         // SAFETY: the pointer is to a local, and this thread's GPU has been selected.
         let status = unsafe { (api.ncclCommInitRank)(&mut comm, ranks, UniqueId(id), rank) };
         api.check("ncclCommInitRank", status)?;
-        Ok(Self { api, comm, stream, place, memory, agreement })
+        Ok(Self { api, comm, stream, rank_info, memory, agreement })
     }
 
     fn gpu(&self) -> &Gpu {
@@ -88,8 +88,8 @@ impl Nccl {
 }
 
 impl Communicator for Nccl {
-    fn place(&self) -> Place {
-        self.place
+    fn rank_info(&self) -> RankInfo {
+        self.rank_info
     }
 
     fn buffers(&mut self) -> &mut Buffers {
@@ -126,7 +126,7 @@ impl Communicator for Nccl {
 
     fn collective(&mut self, collective: Collective, bytes: usize, dtype: Dtype) -> Result<()> {
         let (source, sink) = self.memory.pointers(bytes);
-        let Place { rank, ranks } = self.place;
+        let RankInfo { rank, ranks } = self.rank_info;
         let (kind, count, piece) = (type_of(dtype), bytes / dtype.size(), bytes / ranks);
         let part = |buffer: *mut u8, index: usize| buffer.wrapping_add(index * piece);
         match collective {
@@ -169,7 +169,7 @@ impl Communicator for Nccl {
         Ok(())
     }
 
-    fn agree(&mut self, mut values: [u64; 2]) -> Result<[u64; 2]> {
+    fn allreduce_max(&mut self, mut values: [u64; 2]) -> Result<[u64; 2]> {
         self.gpu().write(&self.agreement, 0, bytemuck::bytes_of(&values))?;
         let in_place = self.agreement.pointer();
         enqueue!(self, ncclAllReduce(in_place, in_place, values.len(), UINT64, MAX))?;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytemuck::Zeroable;
 
-use super::device::{Device, Region};
+use super::device::{Device, MemoryRegion};
 use super::queue_pair::{DEPTH, LONGEST_CHAIN, QueuePair, Request};
 use super::verbs::{self, Completion, opcode};
 use crate::data::Buffer;
@@ -23,14 +23,14 @@ const LARGEST_COPIED: usize = SMALL_ALLREDUCE;
 /// A collective's receiver hears of this much at a time, and can add it up meanwhile.
 const PIPED_WRITE: usize = 256 << 10;
 /// Well under the largest message that any card allows.
-const DIRECT_WRITE: usize = 1 << 20;
+const LARGEST_WRITE: usize = 1 << 20;
 /// Asking for a completion costs the card a trip over PCIe, so small sends share one.
 const SIGNAL_EVERY: u64 = 16;
 
 /// A rank's registered buffers.
 pub(super) struct Regions {
-    pub source: Region,
-    pub sink: Region,
+    pub source: MemoryRegion,
+    pub sink: MemoryRegion,
 }
 
 enum Arrival {
@@ -43,7 +43,7 @@ enum Arrival {
 /// The pipe's bytes from `from` to `until` belong at `address` of the receiver's sink.
 #[repr(C)]
 #[derive(Clone, Copy, Default, bytemuck::Pod, Zeroable)]
-struct Offer {
+struct ClearToSend {
     from: u64,
     until: u64,
     address: u64,
@@ -54,7 +54,7 @@ pub(super) struct RdmaChannel {
     /// The peer's sink: its address and key.
     pub destination: (u64, u32),
     regions: Arc<Regions>,
-    slots_region: Region,
+    slots_region: MemoryRegion,
     /// A slot for each receive, and then one for each request in the send queue.
     slots: Buffer,
     /// Totals of requests.
@@ -65,10 +65,10 @@ pub(super) struct RdmaChannel {
     /// Positions in the outgoing pipe: what the caller was told has gone, and what is posted.
     reported: u64,
     queued: u64,
-    peers_offer: Offer,
+    peer_cleared: ClearToSend,
     /// Positions in the incoming pipe.
     received: u64,
-    offered: u64,
+    cleared: u64,
     arrivals: VecDeque<Arrival>,
     /// How much of a message `write_messages` has posted.
     partly_written: usize,
@@ -81,20 +81,20 @@ impl RdmaChannel {
             pair: QueuePair::new(device)?,
             destination: (0, 0),
             regions: Arc::clone(regions),
-            slots_region: Region::register(device, &slots, verbs::ACCESS_LOCAL_WRITE)?,
+            slots_region: MemoryRegion::register(device, &slots, verbs::ACCESS_LOCAL_WRITE)?,
             slots,
             posted: 0,
             completed: 0,
             writes: VecDeque::with_capacity(2 * DEPTH),
             reported: 0,
             queued: 0,
-            peers_offer: Offer::default(),
+            peer_cleared: ClearToSend::default(),
             received: 0,
-            offered: 0,
+            cleared: 0,
             arrivals: VecDeque::with_capacity(2 * DEPTH + 1),
             partly_written: 0,
         };
-        (0..DEPTH).try_for_each(|slot| channel.reuse(slot))?;
+        (0..DEPTH).try_for_each(|slot| channel.repost(slot))?;
         Ok(channel)
     }
 
@@ -107,7 +107,7 @@ impl RdmaChannel {
         }
         let piece = |offset: usize| Request {
             opcode: opcode::WRITE,
-            data: self.regions.source.part(offset, DIRECT_WRITE.min(bytes - offset)),
+            data: self.regions.source.part(offset, LARGEST_WRITE.min(bytes - offset)),
             immediate: 0,
             destination: (self.destination.0 + offset as u64, self.destination.1),
         };
@@ -152,7 +152,7 @@ impl RdmaChannel {
         let before = self.posted;
         self.posted += chain.len() as u64;
         let signal = must_signal || self.posted / SIGNAL_EVERY > before / SIGNAL_EVERY;
-        self.pair.post(chain, signal.then_some(self.posted))
+        self.pair.post_send(chain, signal.then_some(self.posted))
     }
 
     /// Sends a copy of up to a slot of `data`, and returns how much that was.
@@ -169,7 +169,7 @@ impl RdmaChannel {
     }
 
     /// Writes as much of `data`, which starts at `reported`, as the peer has made room for.
-    fn write_offered(&mut self, data: &[u8]) -> Result<()> {
+    fn write_cleared(&mut self, data: &[u8]) -> Result<()> {
         let regions = Arc::clone(&self.regions);
         let (region, start) = [&regions.source, &regions.sink]
             .into_iter()
@@ -177,15 +177,15 @@ impl RdmaChannel {
             .ok_or_else(|| {
                 Error::Invalid("a large message is not in a registered buffer".into())
             })?;
-        let offer = self.peers_offer;
-        let end = offer.until.min(self.reported + data.len() as u64);
+        let target = self.peer_cleared;
+        let end = target.until.min(self.reported + data.len() as u64);
         while self.queued < end && self.has_room(1)? {
             let len = PIPED_WRITE.min((end - self.queued) as usize);
             let request = Request {
                 opcode: opcode::WRITE_WITH_IMM,
                 data: region.part(start + (self.queued - self.reported) as usize, len),
                 immediate: len as u32,
-                destination: (offer.address + (self.queued - offer.from), self.destination.1),
+                destination: (target.address + (self.queued - target.from), self.destination.1),
             };
             self.post(&[request], true)?;
             self.writes.push_back((self.posted, len));
@@ -196,20 +196,20 @@ impl RdmaChannel {
 
     /// The card goes on filling `buffer` after this call, so it must be part of the sink, and
     /// later calls must ask for the rest of it. The mesh's algorithms do both.
-    fn offer(&mut self, buffer: &[u8]) -> Result<()> {
+    fn clear_to_send(&mut self, buffer: &[u8]) -> Result<()> {
         let (from, until) = (self.received, self.received + buffer.len() as u64);
-        if until > self.offered && self.regions.sink.offset_of(buffer).is_some() {
-            let offer = Offer { from, until, address: buffer.as_ptr() as u64 };
-            if self.send_copy(bytemuck::bytes_of(&offer), opcode::SEND_WITH_IMM)? > 0 {
-                self.offered = until;
+        if until > self.cleared && self.regions.sink.offset_of(buffer).is_some() {
+            let target = ClearToSend { from, until, address: buffer.as_ptr() as u64 };
+            if self.send_copy(bytemuck::bytes_of(&target), opcode::SEND_WITH_IMM)? > 0 {
+                self.cleared = until;
             }
         }
         Ok(())
     }
 
     #[inline]
-    fn reuse(&mut self, slot: usize) -> Result<()> {
-        self.pair.expect(slot as u64, self.slots_region.part(slot * SLOT, SLOT))
+    fn repost(&mut self, slot: usize) -> Result<()> {
+        self.pair.post_recv(slot as u64, self.slots_region.part(slot * SLOT, SLOT))
     }
 
     #[inline]
@@ -233,9 +233,9 @@ impl RdmaChannel {
                 self.arrivals.push_back(Arrival::Sent { slot, taken: 0, len });
             }
             verbs::WC_RECV => {
-                let bytes = &self.slots[slot * SLOT..][..size_of::<Offer>()];
-                self.peers_offer = bytemuck::pod_read_unaligned(bytes);
-                self.reuse(slot)?;
+                let bytes = &self.slots[slot * SLOT..][..size_of::<ClearToSend>()];
+                self.peer_cleared = bytemuck::pod_read_unaligned(bytes);
+                self.repost(slot)?;
             }
             verbs::WC_RECV_RDMA_WITH_IMM => {
                 let len = u32::from_be(completion.imm_data).into();
@@ -243,7 +243,7 @@ impl RdmaChannel {
                     Some(Arrival::Written(total)) => *total += len,
                     _ => self.arrivals.push_back(Arrival::Written(len)),
                 }
-                self.reuse(slot)?;
+                self.repost(slot)?;
             }
             _ => self.completed = completion.wr_id,
         }
@@ -265,7 +265,7 @@ impl Channel for RdmaChannel {
             self.queued += count as u64;
         } else {
             self.poll()?;
-            self.write_offered(data)?;
+            self.write_cleared(data)?;
             // The card reads the caller's bytes until their write has completed.
             while let Some(&(_, len)) = self.writes.front().filter(|w| w.0 <= self.completed) {
                 count += len;
@@ -279,7 +279,7 @@ impl Channel for RdmaChannel {
     #[inline]
     fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
         if buffer.len() > LARGEST_COPIED {
-            self.offer(buffer)?;
+            self.clear_to_send(buffer)?;
         }
         let mut count = self.take_written(buffer.len() as u64)? as usize;
         if let (0, Some(Arrival::Sent { slot, taken, len })) = (count, self.arrivals.front_mut()) {
@@ -289,7 +289,7 @@ impl Channel for RdmaChannel {
             if taken == len {
                 let slot = *slot;
                 self.arrivals.pop_front();
-                self.reuse(slot)?;
+                self.repost(slot)?;
             }
         }
         self.received += count as u64;

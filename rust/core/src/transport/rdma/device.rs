@@ -12,7 +12,7 @@ use crate::{Error, Result};
 
 /// Which port to use, and which entry of its table of addresses.
 #[derive(Deserialize)]
-pub struct Choice {
+pub struct PortSelection {
     pub device: String,
     pub port: u8,
     pub gid_index: u8,
@@ -54,13 +54,13 @@ fn locked_memory_is_limited() -> bool {
 }
 
 /// The outcome of a call that returns null and sets `errno` when it fails.
-pub(super) fn made<T>(pointer: *mut T, action: &str) -> Result<*mut T> {
+pub(super) fn check_pointer<T>(pointer: *mut T, action: &str) -> Result<*mut T> {
     if pointer.is_null() { Err(unusable(action, io::Error::last_os_error())) } else { Ok(pointer) }
 }
 
 /// The outcome of a call that returns 0 or an error's number.
 #[inline]
-pub(super) fn done(status: i32, action: &str) -> Result<()> {
+pub(super) fn check_status(status: i32, action: &str) -> Result<()> {
     match status {
         0 => Ok(()),
         ..0 => Err(unusable(action, io::Error::last_os_error())),
@@ -69,30 +69,33 @@ pub(super) fn done(status: i32, action: &str) -> Result<()> {
 }
 
 impl Device {
-    pub fn open(choice: &Choice) -> Result<Arc<Self>> {
+    pub fn open(selection: &PortSelection) -> Result<Arc<Self>> {
         let api = Api::load(verbs::LIBRARY)
             .map_err(|error| Error::RdmaUnusable(format!("cannot load libibverbs: {error}")))?;
         let mut device = Self {
-            context: open_named(&api, &choice.device)?,
+            context: open_named(&api, &selection.device)?,
             api,
             domain: std::ptr::null_mut(),
-            port: choice.port,
+            port: selection.port,
             address: PortAddress { gid: [0; 16], lid: 0, mtu: 0 },
-            gid_index: choice.gid_index,
+            gid_index: selection.gid_index,
             routes_by_gid: false,
         };
         let (api, context) = (&device.api, device.context);
         let (mut port, mut gid) = (PortAttr::zeroed(), [0; 2]);
         // SAFETY: the context is open, and `port` and `gid` are at least as large as the C types.
         unsafe {
-            done((api.ibv_query_port)(context, choice.port, &mut port), "read the RDMA port")?;
+            check_status(
+                (api.ibv_query_port)(context, selection.port, &mut port),
+                "read the RDMA port",
+            )?;
             let status =
-                (api.ibv_query_gid)(context, choice.port, choice.gid_index.into(), &mut gid);
-            done(status, "read the port's GID")?;
-            device.domain = made((api.ibv_alloc_pd)(context), "make a protection domain")?;
+                (api.ibv_query_gid)(context, selection.port, selection.gid_index.into(), &mut gid);
+            check_status(status, "read the port's GID")?;
+            device.domain = check_pointer((api.ibv_alloc_pd)(context), "make a protection domain")?;
         }
         if port.state != verbs::PORT_ACTIVE {
-            return Err(Error::RdmaUnusable(format!("{}'s port is not active", choice.device)));
+            return Err(Error::RdmaUnusable(format!("{}'s port is not active", selection.device)));
         }
         device.address =
             PortAddress { gid: bytemuck::cast(gid), lid: port.lid, mtu: port.active_mtu };
@@ -119,12 +122,12 @@ fn open_named(api: &Api, name: &str) -> Result<*mut Context> {
     let mut count = 0;
     // SAFETY: the list holds `count` devices with names, and is freed only after the last use.
     unsafe {
-        let list = made((api.ibv_get_device_list)(&mut count), "list the RDMA devices")?;
+        let list = check_pointer((api.ibv_get_device_list)(&mut count), "list the RDMA devices")?;
         let is_named = |device: &&Opaque| {
             CStr::from_ptr((api.ibv_get_device_name)(**device)).to_bytes() == name.as_bytes()
         };
         let context = match std::slice::from_raw_parts(list, count as usize).iter().find(is_named) {
-            Some(&device) => made((api.ibv_open_device)(device), &format!("open {name}")),
+            Some(&device) => check_pointer((api.ibv_open_device)(device), &format!("open {name}")),
             None => Err(Error::RdmaUnusable(format!("libibverbs does not list {name}"))),
         };
         (api.ibv_free_device_list)(list);
@@ -145,7 +148,7 @@ impl Drop for Device {
 }
 
 /// Memory that the card may use. The kernel keeps its pages for as long as it is registered.
-pub(super) struct Region {
+pub(super) struct MemoryRegion {
     device: Arc<Device>,
     handle: *mut Mr,
     pub address: u64,
@@ -155,11 +158,11 @@ pub(super) struct Region {
 }
 
 // SAFETY: the handle is used only to deregister, which any thread may do.
-unsafe impl Send for Region {}
+unsafe impl Send for MemoryRegion {}
 // SAFETY: as above.
-unsafe impl Sync for Region {}
+unsafe impl Sync for MemoryRegion {}
 
-impl Region {
+impl MemoryRegion {
     pub fn register(device: &Arc<Device>, memory: &[u8], access: u32) -> Result<Self> {
         let (address, len) = (memory.as_ptr().expose_provenance() as u64, memory.len());
         let access = access | verbs::ACCESS_RELAXED_ORDERING;
@@ -168,7 +171,7 @@ impl Region {
         unsafe {
             let register = device.api.ibv_reg_mr_iova2;
             let handle = register(device.domain, memory.as_ptr(), len, address, access);
-            let Mr { lkey, rkey, .. } = *made(handle, &action)?;
+            let Mr { lkey, rkey, .. } = *check_pointer(handle, &action)?;
             let device = Arc::clone(device);
             Ok(Self { device, handle, address, len: len as u64, local_key: lkey, remote_key: rkey })
         }
@@ -188,7 +191,7 @@ impl Region {
     }
 }
 
-impl Drop for Region {
+impl Drop for MemoryRegion {
     fn drop(&mut self) {
         // SAFETY: the handle came from registering, and is not used again.
         unsafe { (self.device.api.ibv_dereg_mr)(self.handle) };

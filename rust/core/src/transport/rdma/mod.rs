@@ -5,7 +5,7 @@
 
 mod channel;
 mod device;
-mod direct;
+mod one_sided;
 mod queue_pair;
 mod verbs;
 
@@ -13,14 +13,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use device::Choice;
+pub use device::PortSelection;
 
-use super::{Communicator, Mesh, Patience, Place, Pump, Side};
+use super::{Communicator, Mesh, Pump, RankInfo, Side, WaitPolicy};
 use crate::data::Buffers;
 use crate::{Error, Result};
 use channel::{RdmaChannel, Regions};
-use device::{Device, PortAddress, Region};
-use direct::{Direct, DirectPump};
+use device::{Device, MemoryRegion, PortAddress};
+use one_sided::{OneSided, OneSidedPump};
 
 /// What a rank's peers need to know of one of its streams.
 #[derive(Deserialize, Serialize)]
@@ -33,7 +33,7 @@ pub struct EndpointAddress {
 }
 
 pub struct Endpoint {
-    place: Place,
+    rank_info: RankInfo,
     port: PortAddress,
     regions: Arc<Regions>,
     channels: Vec<(usize, RdmaChannel)>,
@@ -42,21 +42,21 @@ pub struct Endpoint {
 
 /// An endpoint for each stream's buffers, all on one port.
 pub fn open(
-    choice: &Choice,
-    place: Place,
+    selection: &PortSelection,
+    rank_info: RankInfo,
     peers: &[usize],
     streams: Vec<Buffers>,
 ) -> Result<Vec<Endpoint>> {
-    let device = Device::open(choice)?;
+    let device = Device::open(selection)?;
     let writable = verbs::ACCESS_LOCAL_WRITE | verbs::ACCESS_REMOTE_WRITE;
     let endpoint = |buffers: Buffers| {
         let regions = Arc::new(Regions {
-            source: Region::register(&device, &buffers.source, verbs::ACCESS_LOCAL_WRITE)?,
-            sink: Region::register(&device, &buffers.sink, writable)?,
+            source: MemoryRegion::register(&device, &buffers.source, verbs::ACCESS_LOCAL_WRITE)?,
+            sink: MemoryRegion::register(&device, &buffers.sink, writable)?,
         });
         let channel = |&peer: &usize| Ok((peer, RdmaChannel::new(&device, &regions)?));
         let channels = peers.iter().map(channel).collect::<Result<_>>()?;
-        Ok(Endpoint { place, port: device.address, regions, channels, buffers })
+        Ok(Endpoint { rank_info, port: device.address, regions, channels, buffers })
     };
     streams.into_iter().map(endpoint).collect()
 }
@@ -75,29 +75,29 @@ impl Endpoint {
     }
 
     /// Takes every rank's address for this stream, and returns the smallest path MTU in bytes.
-    /// `first_packet` is the same on all ranks, and new, so that no older packet is taken for ours.
-    pub fn connect(&mut self, addresses: &[&EndpointAddress], first_packet: u32) -> Result<u32> {
+    /// `first_psn` is the same on all ranks, and new, so that no older packet passes for ours.
+    pub fn connect(&mut self, addresses: &[&EndpointAddress], first_psn: u32) -> Result<u32> {
         let mut mtu = self.port.mtu;
         for (peer, channel) in &mut self.channels {
             let remote = addresses[*peer];
-            let ours = remote.queue_pairs.iter().find(|(rank, _)| *rank == self.place.rank);
+            let ours = remote.queue_pairs.iter().find(|(rank, _)| *rank == self.rank_info.rank);
             let &(_, number) = ours.ok_or(Error::Invalid("a peer does not expect us".into()))?;
-            channel.pair.connect(&remote.port, number, first_packet)?;
+            channel.pair.connect(&remote.port, number, first_psn)?;
             channel.destination = remote.sink;
             mtu = mtu.min(remote.port.mtu);
         }
         Ok(128 << mtu)
     }
 
-    pub fn into_communicator(self, patience: Patience) -> Result<Box<dyn Communicator>> {
-        let mesh = Mesh::new(self.place, self.channels, self.buffers, patience)?;
-        Ok(Box::new(Direct { mesh, patience }))
+    pub fn into_communicator(self, wait_policy: WaitPolicy) -> Result<Box<dyn Communicator>> {
+        let mesh = Mesh::new(self.rank_info, self.channels, self.buffers, wait_policy)?;
+        Ok(Box::new(OneSided { mesh, wait_policy }))
     }
 
     /// One end of steady traffic with the first peer, from or into one of the buffers.
     pub fn into_pump(mut self, side: Side) -> Box<dyn Pump> {
         let Buffers { source, sink } = self.buffers;
         let buffer = if side == Side::Source { source } else { sink };
-        Box::new(DirectPump { channel: self.channels.swap_remove(0).1, buffer })
+        Box::new(OneSidedPump { channel: self.channels.swap_remove(0).1, buffer })
     }
 }

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use bytemuck::Zeroable;
 use rustix::event::{PollFd, PollFlags};
 
-use super::device::{Device, PortAddress, done, made};
+use super::device::{Device, PortAddress, check_pointer, check_status};
 use super::verbs::{
-    self, CompChannel, Completion, Opaque, Qp, QpAttr, QpCap, QpInitAttr, RecvWr, SendWr, Sge, step,
+    self, CompChannel, Completion, Opaque, Qp, QpAttr, QpCap, QpInitAttr, RecvWr, SendWr, Sge,
+    transition,
 };
 use crate::transport::wait::wait_for;
 use crate::{Error, Result};
@@ -23,7 +24,7 @@ const INLINE_SIZES: [u32; 3] = [220, 64, 0];
 /// 4.096 µs × 2^17 for each try, so that a dead peer shows in about four seconds.
 const ACK_TIMEOUT: u8 = 17;
 const RETRIES: u8 = 6;
-const FOR_EVER: u8 = 7;
+const RNR_RETRY_FOR_EVER: u8 = 7;
 
 /// One thing to send. Only a write has a destination.
 #[derive(Clone, Copy)]
@@ -64,10 +65,10 @@ impl QueuePair {
         // SAFETY: each call is given only handles that the ones before it made.
         unsafe {
             let channel = (api.ibv_create_comp_channel)(device.context);
-            pair.channel = made(channel, "make a completion channel")?;
+            pair.channel = check_pointer(channel, "make a completion channel")?;
             let queue =
                 (api.ibv_create_cq)(device.context, 2 * DEPTH as i32, null_mut(), channel, 0);
-            pair.completions = made(queue, "make a completion queue")?;
+            pair.completions = check_pointer(queue, "make a completion queue")?;
             // No call tells how much a card can inline, but it refuses too much.
             for max_inline_data in INLINE_SIZES {
                 let cap = QpCap {
@@ -78,17 +79,18 @@ impl QueuePair {
                     max_inline_data,
                 };
                 let (send_cq, recv_cq, qp_type) = (queue, queue, verbs::QPT_RC);
-                let mut wish = QpInitAttr { send_cq, recv_cq, cap, qp_type, ..Zeroable::zeroed() };
-                pair.handle = (api.ibv_create_qp)(device.domain, &mut wish);
+                let mut attributes =
+                    QpInitAttr { send_cq, recv_cq, cap, qp_type, ..Zeroable::zeroed() };
+                pair.handle = (api.ibv_create_qp)(device.domain, &mut attributes);
                 pair.inline = max_inline_data as usize;
                 if !pair.handle.is_null() {
                     break;
                 }
             }
         }
-        made(pair.handle, "make a queue pair")?;
+        check_pointer(pair.handle, "make a queue pair")?;
         let (qp_access_flags, port_num) = (verbs::ACCESS_REMOTE_WRITE, device.port);
-        pair.step(step::INIT, QpAttr { qp_access_flags, port_num, ..Zeroable::zeroed() })?;
+        pair.modify(transition::INIT, QpAttr { qp_access_flags, port_num, ..Zeroable::zeroed() })?;
         Ok(pair)
     }
 
@@ -97,39 +99,39 @@ impl QueuePair {
         unsafe { (*self.handle).number }
     }
 
-    /// Both ends number their packets from `first_packet`. Nothing is sent yet.
-    pub fn connect(&mut self, peer: &PortAddress, number: u32, first_packet: u32) -> Result<()> {
+    /// Both ends number their packets from `first_psn`. Nothing is sent yet.
+    pub fn connect(&mut self, peer: &PortAddress, number: u32, first_psn: u32) -> Result<()> {
         let attributes = || QpAttr {
             path_mtu: self.device.address.mtu.min(peer.mtu),
             ah_attr: self.device.route_to(peer),
             dest_qp_num: number,
-            rq_psn: first_packet & 0xff_ffff,
-            sq_psn: first_packet & 0xff_ffff,
+            rq_psn: first_psn & 0xff_ffff,
+            sq_psn: first_psn & 0xff_ffff,
             max_rd_atomic: 1,
             max_dest_rd_atomic: 1,
             min_rnr_timer: 1,
             timeout: ACK_TIMEOUT,
             retry_cnt: RETRIES,
-            rnr_retry: FOR_EVER,
+            rnr_retry: RNR_RETRY_FOR_EVER,
             ..Zeroable::zeroed()
         };
         // On RoCE, this is when the kernel looks up the peer's address.
-        self.step(step::RECEIVING, attributes()).map_err(|error| {
+        self.modify(transition::RTR, attributes()).map_err(|error| {
             Error::Rdma(format!("the peer's address cannot be reached from this GID ({error})"))
         })?;
-        self.step(step::SENDING, attributes())
+        self.modify(transition::RTS, attributes())
     }
 
-    fn step(&self, (qp_state, mask): (u32, i32), attributes: QpAttr) -> Result<()> {
+    fn modify(&self, (qp_state, mask): (u32, i32), attributes: QpAttr) -> Result<()> {
         let mut attributes = QpAttr { qp_state, ..attributes };
         // SAFETY: the queue pair exists, and the attributes have the C layout.
         let status = unsafe { (self.device.api.ibv_modify_qp)(self.handle, &mut attributes, mask) };
-        done(status, "set up the connection")
+        check_status(status, "set up the connection")
     }
 
     /// Posts a chain with one call. With a `signal`, its last request completes under that id.
     #[inline]
-    pub fn post(&mut self, requests: &[Request], signal: Option<u64>) -> Result<()> {
+    pub fn post_send(&mut self, requests: &[Request], signal: Option<u64>) -> Result<()> {
         let first = self.chain[..requests.len()].as_mut_ptr();
         for (index, request) in requests.iter().enumerate() {
             let is_last = index + 1 == requests.len();
@@ -158,17 +160,17 @@ impl QueuePair {
         let status = unsafe {
             ((*self.device.context).post_send)(self.handle, &raw mut (*first).0, &mut null_mut())
         };
-        done(status, "send")
+        check_status(status, "send")
     }
 
     #[inline]
-    pub fn expect(&mut self, id: u64, mut room: Sge) -> Result<()> {
+    pub fn post_recv(&mut self, id: u64, mut room: Sge) -> Result<()> {
         let mut request = RecvWr { wr_id: id, next: null_mut(), sg_list: &mut room, num_sge: 1 };
         // SAFETY: the call copies the request, and the card checks the room against its key.
         let status = unsafe {
             ((*self.device.context).post_recv)(self.handle, &mut request, &mut null_mut())
         };
-        done(status, "post a receive")
+        check_status(status, "post a receive")
     }
 
     /// Fills the start of `found` with completions, and returns how many.
@@ -177,7 +179,7 @@ impl QueuePair {
         let (room, first) = (found.len() as i32, found.as_mut_ptr());
         // SAFETY: the call writes at most `room` completions.
         let count = unsafe { ((*self.device.context).poll_cq)(self.completions, room, first) };
-        done(count.min(0), "read completions")?;
+        check_status(count.min(0), "read completions")?;
         match found[..count as usize].iter().find(|completion| completion.status != 0) {
             Some(failed) => Err(explain(failed.status)),
             None => Ok(count as usize),
@@ -190,7 +192,7 @@ impl QueuePair {
         for pair in pairs.iter().filter(|pair| !pair.armed.replace(true)) {
             // SAFETY: the completion queue exists.
             let status = unsafe { ((*pair.device.context).req_notify_cq)(pair.completions, 0) };
-            done(status, "ask for a notification")?;
+            check_status(status, "ask for a notification")?;
             were_armed = false;
         }
         // A completion from before the arming would wake nobody.
@@ -208,7 +210,7 @@ impl QueuePair {
                 unsafe {
                     let status =
                         (api.ibv_get_cq_event)(pair.channel, &mut null_mut(), &mut null_mut());
-                    done(status, "read a notification")?;
+                    check_status(status, "read a notification")?;
                     (api.ibv_ack_cq_events)(pair.completions, 1);
                 }
             }

@@ -55,14 +55,13 @@ pub(super) mod opcode {
 }
 
 /// A queue pair's states, each with the attributes that the step to it has to set.
-pub(super) mod step {
+pub(super) mod transition {
     /// State, access flags, partition, port.
     pub const INIT: (u32, i32) = (1, 1 | 1 << 3 | 1 << 4 | 1 << 5);
     /// State, address, MTU, first packet's number, not-ready timer, reads, the peer's number.
-    pub const RECEIVING: (u32, i32) =
-        (2, 1 | 1 << 7 | 1 << 8 | 1 << 12 | 1 << 15 | 1 << 17 | 1 << 20);
+    pub const RTR: (u32, i32) = (2, 1 | 1 << 7 | 1 << 8 | 1 << 12 | 1 << 15 | 1 << 17 | 1 << 20);
     /// State, time-out, both counts of retries, reads, first packet's number.
-    pub const SENDING: (u32, i32) = (3, 1 | 1 << 9 | 1 << 10 | 1 << 11 | 1 << 13 | 1 << 16);
+    pub const RTS: (u32, i32) = (3, 1 | 1 << 9 | 1 << 10 | 1 << 11 | 1 << 13 | 1 << 16);
 }
 
 /// The calls on the data path are not symbols, but entries in this table.

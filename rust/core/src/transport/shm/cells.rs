@@ -27,7 +27,7 @@ pub unsafe fn copy_in(cells: &[Byte], data: &[u8], in_a_stream: bool) {
     // SAFETY: both have that length, and cells may be written through a shared reference.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        let done = if in_a_stream { super::past_cache::copy(data, target) } else { 0 };
+        let done = if in_a_stream { super::non_temporal::copy(data, target) } else { 0 };
         #[cfg(not(target_arch = "x86_64"))]
         let done = 0;
         copy_nonoverlapping(data[done..].as_ptr(), target.add(done), data.len() - done);

@@ -2,7 +2,7 @@
 
 mod cells;
 #[cfg(target_arch = "x86_64")]
-mod past_cache;
+mod non_temporal;
 mod ring;
 mod segment;
 
@@ -12,7 +12,7 @@ use std::time::Duration;
 pub(crate) use segment::{Segment, Shareable, Shared};
 
 use super::wait::yield_or_nap;
-use super::{Channel, Place};
+use super::{Channel, RankInfo};
 use crate::Result;
 use ring::{Consumer, Producer, Ring};
 
@@ -22,11 +22,15 @@ pub struct ShmChannel {
 }
 
 /// Channels to `peers` through `file`, which every rank has open and which starts empty.
-pub fn connect(file: &File, place: Place, peers: &[usize]) -> Result<Vec<(usize, ShmChannel)>> {
-    let segment = Segment::<Ring>::map(file, place.ranks)?;
+pub fn connect(
+    file: &File,
+    rank_info: RankInfo,
+    peers: &[usize],
+) -> Result<Vec<(usize, ShmChannel)>> {
+    let segment = Segment::<Ring>::map(file, rank_info.ranks)?;
     let channel = |peer| ShmChannel {
-        outgoing: Producer::new(segment.between(place.rank, peer)),
-        incoming: Consumer::new(segment.between(peer, place.rank)),
+        outgoing: Producer::new(segment.between(rank_info.rank, peer)),
+        incoming: Consumer::new(segment.between(peer, rank_info.rank)),
     };
     Ok(peers.iter().map(|&peer| (peer, channel(peer))).collect())
 }

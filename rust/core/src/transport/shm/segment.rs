@@ -6,7 +6,7 @@ use std::sync::Arc;
 use memmap2::{MmapOptions, MmapRaw};
 
 use crate::Result;
-use crate::error::Doing;
+use crate::error::IoContext;
 
 /// A type that can live in memory shared between processes.
 ///
@@ -35,9 +35,13 @@ impl<T: Shareable> Segment<T> {
     pub fn map(file: &File, ranks: usize) -> Result<Self> {
         let len = ranks * ranks * size_of::<T>();
         // Every rank sets the same length, so it does not matter which is first.
-        file.set_len(len as u64).doing("size the shared memory")?;
+        file.set_len(len as u64).context("size the shared memory")?;
         let map = MmapOptions::new().len(len).map_raw(file);
-        Ok(Self { map: Arc::new(map.doing("map the shared memory")?), ranks, element: PhantomData })
+        Ok(Self {
+            map: Arc::new(map.context("map the shared memory")?),
+            ranks,
+            element: PhantomData,
+        })
     }
 
     pub fn between(&self, from: usize, to: usize) -> Shared<T> {

@@ -9,15 +9,15 @@ use rustix::event::{PollFd, PollFlags};
 use socket2::{Domain, Socket, Type};
 
 use super::{TcpChannel, wait_for};
-use crate::error::Doing;
+use crate::error::IoContext;
 use crate::{Error, Result};
 
 pub type Token = [u8; 16];
 
 /// The token, the caller's rank and the stream's number.
-const GREETING: usize = 16 + 4 + 4;
-/// How many callers may be waited on for their greeting. The oldest makes room for a new one.
-const MOST_UNGREETED: usize = 512;
+const HANDSHAKE: usize = 16 + 4 + 4;
+/// How many callers may be waited on for their handshake. The oldest makes room for a new one.
+const MOST_PENDING: usize = 512;
 
 /// A network card: its name, and its index in the kernel.
 #[derive(Clone)]
@@ -39,10 +39,10 @@ type Connections = BTreeMap<(usize, usize), TcpStream>;
 
 impl Device {
     fn named(name: &str) -> Result<Self> {
-        let text = std::ffi::CString::new(name).doing("find the interface")?;
+        let text = std::ffi::CString::new(name).context("find the interface")?;
         // SAFETY: `text` is a C string that outlives the call.
         match unsafe { libc::if_nametoindex(text.as_ptr()) } {
-            0 => Err(io::Error::last_os_error()).doing("find the interface"),
+            0 => Err(io::Error::last_os_error()).context("find the interface"),
             index => Ok(Self { name: name.into(), index }),
         }
     }
@@ -61,7 +61,7 @@ impl Device {
     fn socket(&self, address: IpAddr) -> Result<Socket> {
         let local = self.locate(address, 0);
         let socket =
-            Socket::new(Domain::for_address(local), Type::STREAM, None).doing("open a socket")?;
+            Socket::new(Domain::for_address(local), Type::STREAM, None).context("open a socket")?;
         #[cfg(target_os = "linux")]
         let bound = socket.bind_device(Some(self.name.as_bytes()));
         #[cfg(not(target_os = "linux"))]
@@ -69,8 +69,8 @@ impl Device {
             IpAddr::V4(_) => socket.bind_device_by_index_v4(std::num::NonZero::new(self.index)),
             IpAddr::V6(_) => socket.bind_device_by_index_v6(std::num::NonZero::new(self.index)),
         };
-        bound.doing("bind to the interface (before Linux 5.7, this needs CAP_NET_RAW)")?;
-        socket.bind(&local.into()).doing("bind to the interface's address")?;
+        bound.context("bind to the interface (before Linux 5.7, this needs CAP_NET_RAW)")?;
+        socket.bind(&local.into()).context("bind to the interface's address")?;
         Ok(socket)
     }
 }
@@ -79,13 +79,13 @@ impl Listener {
     pub fn bind(address: IpAddr, device: &str) -> Result<Self> {
         let device = Device::named(device)?;
         let socket = device.socket(address)?;
-        socket.listen(4096).doing("listen")?;
-        socket.set_nonblocking(true).doing("listen")?;
+        socket.listen(4096).context("listen")?;
+        socket.set_nonblocking(true).context("listen")?;
         Ok(Self { socket: socket.into(), address, device })
     }
 
     pub fn port(&self) -> Result<u16> {
-        Ok(self.socket.local_addr().doing("read the port")?.port())
+        Ok(self.socket.local_addr().context("read the port")?.port())
     }
 
     /// Returns, for each stream, a channel to each of `peers`, and closes the port.
@@ -100,29 +100,29 @@ impl Listener {
         let mut connections = Connections::new();
         for (&peer, &(address, port)) in peers.range(rank + 1..) {
             for stream in 0..streams {
-                let greeting =
+                let handshake =
                     [&token[..], &(rank as u32).to_be_bytes(), &(stream as u32).to_be_bytes()]
                         .concat();
-                connections.insert((peer, stream), self.dial(address, port, &greeting, timeout)?);
+                connections.insert((peer, stream), self.dial(address, port, &handshake, timeout)?);
             }
         }
         let is_expected =
             |(peer, stream)| peer < rank && peers.contains_key(&peer) && stream < streams;
         // Twice as long, so that a caller who cannot get through reports the reason first.
         let deadline = Instant::now() + 2 * timeout;
-        let mut ungreeted = VecDeque::new();
+        let mut pending = VecDeque::new();
         while connections.len() < peers.len() * streams {
             if Instant::now() > deadline {
-                return Err(io::Error::from(ErrorKind::TimedOut)).doing("accept a peer");
+                return Err(io::Error::from(ErrorKind::TimedOut)).context("accept a peer");
             }
-            self.admit(&mut ungreeted)?;
-            for socket in std::mem::take(&mut ungreeted) {
-                match read_greeting(&socket, token) {
-                    Greeting::Incomplete => ungreeted.push_back(socket),
-                    Greeting::From(caller) if is_expected(caller) => {
+            self.admit(&mut pending)?;
+            for socket in std::mem::take(&mut pending) {
+                match read_handshake(&socket, token) {
+                    Handshake::Incomplete => pending.push_back(socket),
+                    Handshake::From(caller) if is_expected(caller) => {
                         connections.entry(caller).or_insert(socket);
                     }
-                    Greeting::From(_) | Greeting::Stray => {}
+                    Handshake::From(_) | Handshake::Stray => {}
                 }
             }
         }
@@ -137,51 +137,51 @@ impl Listener {
         &self,
         address: IpAddr,
         port: u16,
-        greeting: &[u8],
+        handshake: &[u8],
         timeout: Duration,
     ) -> Result<TcpStream> {
         let remote = self.device.locate(address, port);
         let mut socket = self.device.socket(self.address)?;
         socket
             .connect_timeout(&remote.into(), timeout)
-            .and_then(|()| socket.write_all(greeting))
+            .and_then(|()| socket.write_all(handshake))
             .map_err(|source| Error::Connect { address: address.to_string(), source })?;
         Ok(socket.into())
     }
 
-    /// Waits for a caller or a greeting, and takes in new callers.
-    fn admit(&self, ungreeted: &mut VecDeque<TcpStream>) -> Result<()> {
-        let callers = ungreeted.iter().map(|socket| PollFd::new(socket, PollFlags::IN));
+    /// Waits for a caller or a handshake, and takes in new callers.
+    fn admit(&self, pending: &mut VecDeque<TcpStream>) -> Result<()> {
+        let callers = pending.iter().map(|socket| PollFd::new(socket, PollFlags::IN));
         let mut sockets: Vec<_> =
             callers.chain([PollFd::new(&self.socket, PollFlags::IN)]).collect();
         wait_for(&mut sockets)?;
-        for socket in self.socket.incoming().map_while(io::Result::ok).take(MOST_UNGREETED / 2) {
-            socket.set_nonblocking(true).doing("accept a peer")?;
-            if ungreeted.len() == MOST_UNGREETED {
-                ungreeted.pop_front();
+        for socket in self.socket.incoming().map_while(io::Result::ok).take(MOST_PENDING / 2) {
+            socket.set_nonblocking(true).context("accept a peer")?;
+            if pending.len() == MOST_PENDING {
+                pending.pop_front();
             }
-            ungreeted.push_back(socket);
+            pending.push_back(socket);
         }
         Ok(())
     }
 }
 
-enum Greeting {
+enum Handshake {
     Incomplete,
     Stray,
     From((usize, usize)),
 }
 
-fn read_greeting(mut socket: &TcpStream, token: Token) -> Greeting {
-    let mut bytes = [0; GREETING];
+fn read_handshake(mut socket: &TcpStream, token: Token) -> Handshake {
+    let mut bytes = [0; HANDSHAKE];
     match socket.peek(&mut bytes) {
-        Ok(GREETING) if bytes[..16] == token && socket.read_exact(&mut bytes).is_ok() => {
+        Ok(HANDSHAKE) if bytes[..16] == token && socket.read_exact(&mut bytes).is_ok() => {
             let numbers = bytes[16..].as_chunks::<4>().0;
             let number = |index: usize| u32::from_be_bytes(numbers[index]) as usize;
-            Greeting::From((number(0), number(1)))
+            Handshake::From((number(0), number(1)))
         }
-        Err(error) if error.kind() == ErrorKind::WouldBlock => Greeting::Incomplete,
-        Ok(1..GREETING) => Greeting::Incomplete,
-        _ => Greeting::Stray,
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Handshake::Incomplete,
+        Ok(1..HANDSHAKE) => Handshake::Incomplete,
+        _ => Handshake::Stray,
     }
 }

@@ -18,7 +18,7 @@ pub use info::{TcpInfo, TcpProbe};
 use super::Channel;
 use super::wait::wait_for;
 use crate::data::FileRange;
-use crate::error::Doing;
+use crate::error::IoContext;
 use crate::{Error, Result};
 
 pub struct TcpChannel {
@@ -30,10 +30,12 @@ pub struct TcpChannel {
 
 impl TcpChannel {
     fn new(socket: TcpStream) -> Result<Self> {
-        socket.set_nodelay(true).doing("set TCP_NODELAY")?;
-        socket.set_nonblocking(true).doing("make a socket non-blocking")?;
+        socket.set_nodelay(true).context("set TCP_NODELAY")?;
+        socket.set_nonblocking(true).context("make a socket non-blocking")?;
         // Closing then discards what is queued, which would otherwise load the next series' link.
-        socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO)).doing("set SO_LINGER")?;
+        socket2::SockRef::from(&socket)
+            .set_linger(Some(Duration::ZERO))
+            .context("set SO_LINGER")?;
         Ok(Self { socket: Arc::new(socket), zerocopy: None, full: false })
     }
 
@@ -71,7 +73,7 @@ fn moved(outcome: io::Result<usize>, action: &'static str) -> Result<usize> {
         Err(error) => match error.kind() {
             ErrorKind::WouldBlock | ErrorKind::Interrupted => Ok(0),
             ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => Err(Error::Closed),
-            _ => Err(error).doing(action),
+            _ => Err(error).context(action),
         },
     }
 }
@@ -79,7 +81,7 @@ fn moved(outcome: io::Result<usize>, action: &'static str) -> Result<usize> {
 impl Channel for TcpChannel {
     const SPINS: u32 = 1_000;
     const SEGMENT: usize = 4 << 20;
-    const GATHER: Duration = Duration::from_micros(30);
+    const COALESCE: Duration = Duration::from_micros(30);
 
     #[inline]
     fn try_send(&mut self, data: &[u8]) -> Result<usize> {

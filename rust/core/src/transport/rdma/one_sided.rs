@@ -8,15 +8,17 @@ use crate::Result;
 use crate::data::payload::POISON;
 use crate::data::{Buffer, Buffers, Dtype};
 use crate::transport::wait::Waiter;
-use crate::transport::{Channel, Collective, Communicator, Mesh, Patience, Place, Pump, Stretch};
+use crate::transport::{
+    Channel, CheckRange, Collective, Communicator, Mesh, Pump, RankInfo, WaitPolicy,
+};
 
-pub(super) struct Direct {
+pub(super) struct OneSided {
     /// For collectives, and for messages small enough to be sent inline.
     pub mesh: Mesh<RdmaChannel>,
-    pub patience: Patience,
+    pub wait_policy: WaitPolicy,
 }
 
-impl Direct {
+impl OneSided {
     /// Both ends have to choose alike, so this is what any card can inline or nearly as quickly send.
     const LARGEST_SENT: usize = 220;
 
@@ -28,7 +30,7 @@ impl Direct {
         unsent: &mut u64,
         send_all: bool,
     ) -> Result<()> {
-        let (channel, mut waiter) = (self.mesh.channel(peer), Waiter::new(self.patience));
+        let (channel, mut waiter) = (self.mesh.channel(peer), Waiter::new(self.wait_policy));
         let mut awaited = incoming * bytes as u64;
         while awaited > 0 || (send_all && *unsent > 0) {
             let posted = channel.write_messages(bytes, unsent)?;
@@ -44,9 +46,9 @@ impl Direct {
     }
 }
 
-impl Communicator for Direct {
-    fn place(&self) -> Place {
-        self.mesh.place()
+impl Communicator for OneSided {
+    fn rank_info(&self) -> RankInfo {
+        self.mesh.rank_info()
     }
 
     fn buffers(&mut self) -> &mut Buffers {
@@ -89,18 +91,18 @@ impl Communicator for Direct {
         self.mesh.collective(collective, bytes, dtype)
     }
 
-    fn agree(&mut self, values: [u64; 2]) -> Result<[u64; 2]> {
-        self.mesh.agree(values)
+    fn allreduce_max(&mut self, values: [u64; 2]) -> Result<[u64; 2]> {
+        self.mesh.allreduce_max(values)
     }
 }
 
 /// The sender's source, or the receiver's sink, again and again.
-pub(super) struct DirectPump {
+pub(super) struct OneSidedPump {
     pub channel: RdmaChannel,
     pub buffer: Buffer,
 }
 
-impl DirectPump {
+impl OneSidedPump {
     fn sleep_unless(&self, moved: usize) -> Result<usize> {
         if moved == 0 {
             RdmaChannel::sleep(Some(&self.channel), None, Duration::ZERO)?;
@@ -109,7 +111,7 @@ impl DirectPump {
     }
 }
 
-impl Pump for DirectPump {
+impl Pump for OneSidedPump {
     fn buffer(&mut self) -> &mut [u8] {
         &mut self.buffer
     }
@@ -124,10 +126,10 @@ impl Pump for DirectPump {
         self.sleep_unless(arrived as usize)
     }
 
-    fn spoil(&mut self) -> Result<Stretch> {
+    fn poison(&mut self) -> Result<CheckRange> {
         self.buffer.fill(POISON);
         // What has been announced by now, and the message under way, may be older than the poison.
         self.channel.take_written(u64::MAX)?;
-        Ok(Stretch { awaited: 3 * self.buffer.len(), checked: self.buffer.len() })
+        Ok(CheckRange { awaited: 3 * self.buffer.len(), checked: self.buffer.len() })
     }
 }

@@ -9,10 +9,10 @@ use crate::pattern::Workload;
 use crate::transport::{Communicator, Side};
 use crate::{Result, affinity};
 
-/// How much of each end of the sink is spoilt again after the lead-in has filled it.
-const SPOILT: usize = 64;
+/// How much of each end of the sink is poisoned again after the lead-in has filled it.
+const POISONED: usize = 64;
 
-pub(super) struct Lane {
+pub(super) struct Stream {
     pub comm: Box<dyn Communicator>,
     pub workload: Box<dyn Workload>,
     pub cpu: Option<usize>,
@@ -20,31 +20,32 @@ pub(super) struct Lane {
     pub stamps: Vec<Instant>,
 }
 
-/// Runs `job` on all lanes at once. The first runs on this thread, which is already pinned.
+/// Runs `job` on all streams at once. The first runs on this thread, which is already pinned.
 pub(super) fn on_each(
-    lanes: &mut [Lane],
-    job: impl Fn(usize, &mut Lane) -> Result<()> + Sync,
+    streams: &mut [Stream],
+    job: impl Fn(usize, &mut Stream) -> Result<()> + Sync,
 ) -> Result<()> {
-    let (first, others) = lanes.split_first_mut().expect("a session has a lane");
+    let (first, others) = streams.split_first_mut().expect("a session has a stream");
     std::thread::scope(|scope| {
         let job = &job;
-        let start = |(index, lane): (usize, &'_ mut Lane)| {
-            // The job runs even if pinning fails, because the other lanes may be waiting for it.
-            let pinned = affinity::pin(lane.cpu);
-            job(index + 1, lane).and(pinned)
+        let start = |(index, stream): (usize, &'_ mut Stream)| {
+            // The job runs even if pinning fails, because the other streams may be waiting for it.
+            let pinned = affinity::pin(stream.cpu);
+            job(index + 1, stream).and(pinned)
         };
-        let threads: Vec<_> =
-            (others.iter_mut().enumerate()).map(|lane| scope.spawn(move || start(lane))).collect();
+        let threads: Vec<_> = (others.iter_mut().enumerate())
+            .map(|stream| scope.spawn(move || start(stream)))
+            .collect();
         let outcome = job(0, first);
-        let joined = threads.into_iter().map(|thread| thread.join().expect("a lane panicked"));
+        let joined = threads.into_iter().map(|thread| thread.join().expect("a stream panicked"));
         joined.fold(outcome, Result::and)
     })
 }
 
-impl Lane {
+impl Stream {
     /// Which half of a per-rank pair of values is this rank's.
     pub fn side(&self) -> usize {
-        self.comm.place().rank.min(1)
+        self.comm.rank_info().rank.min(1)
     }
 
     pub fn prepare(&mut self, bytes: usize, seed: u64) -> Result<()> {
@@ -60,12 +61,12 @@ impl Lane {
         self.workload.check(&self.comm.buffers().sink[..bytes], seed)
     }
 
-    /// Runs `span` after `lead_in`, starting together with the other ranks and lanes.
-    pub fn time(&mut self, lead_in: Option<Span>, span: Span, lanes: &Barrier) -> Result<()> {
+    /// Runs `span` after `lead_in`, starting together with the other ranks and streams.
+    pub fn time(&mut self, lead_in: Option<Span>, span: Span, barrier: &Barrier) -> Result<()> {
         // Writing to the stamps now keeps page faults out of the span.
         self.stamps.resize(span.samples[self.side()] as usize + 1, Instant::now());
         let ready = self.get_ready(lead_in, span.bytes);
-        lanes.wait();
+        barrier.wait();
         ready?;
         self.run(span, self.workload.shape().sender_runs_ahead)
     }
@@ -73,14 +74,14 @@ impl Lane {
     fn get_ready(&mut self, lead_in: Option<Span>, bytes: usize) -> Result<()> {
         if let Some(lead_in) = lead_in {
             // Otherwise a rank that is still filling its buffers would leave the link idle.
-            self.comm.agree([0; 2])?;
+            self.comm.allreduce_max([0; 2])?;
             self.run(lead_in, false)?;
         }
-        for end in [0..bytes.min(SPOILT), bytes.saturating_sub(SPOILT)..bytes] {
+        for end in [0..bytes.min(POISONED), bytes.saturating_sub(POISONED)..bytes] {
             self.comm.buffers().sink[end.clone()].fill(POISON);
             self.comm.upload(Side::Sink, end)?;
         }
-        self.comm.agree([0; 2]).map(drop)
+        self.comm.allreduce_max([0; 2]).map(drop)
     }
 
     fn run(&mut self, span: Span, signal_start: bool) -> Result<()> {
@@ -90,7 +91,7 @@ impl Lane {
         self.stamps[0] = Instant::now();
         if signal_start {
             // No byte is sent before the receiver's clock runs, so a rate cannot read too high.
-            comm.agree([0; 2])?;
+            comm.allreduce_max([0; 2])?;
         }
         for stamp in &mut self.stamps[1..=span.samples[side] as usize] {
             workload.run(comm, span.bytes, span.batch[side])?;

@@ -23,7 +23,7 @@ pub struct Summary {
 }
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct Statistics {
     /// A time per operation, and how many operations it stands for; in rising order.
     kept: Vec<(f32, f32)>,
     extremes: Option<(f64, f64)>,
@@ -34,7 +34,7 @@ pub(super) struct Tally {
     batched: bool,
 }
 
-impl Tally {
+impl Statistics {
     pub fn add_round(
         &mut self,
         mut samples: Vec<Duration>,
@@ -95,19 +95,19 @@ mod tests {
 
     #[test]
     fn percentiles_survive_thinning() {
-        let mut tally = Tally::default();
-        tally.add_round((1..=100_000).map(Duration::from_micros).collect(), 1, true);
-        let summary = tally.summary();
+        let mut statistics = Statistics::default();
+        statistics.add_round((1..=100_000).map(Duration::from_micros).collect(), 1, true);
+        let summary = statistics.summary();
         assert!(close(summary.p50, 0.050) && close(summary.p99, 0.099));
         assert_eq!((summary.min, summary.max, summary.batched), (1e-6, 0.1, false));
     }
 
     #[test]
     fn the_mean_is_total_time_over_total_operations() {
-        let mut tally = Tally::default();
-        tally.add_round(vec![Duration::from_secs(1)], 100, false);
-        tally.add_round(vec![Duration::from_secs(3)], 10, false);
-        let summary = tally.summary();
+        let mut statistics = Statistics::default();
+        statistics.add_round(vec![Duration::from_secs(1)], 100, false);
+        statistics.add_round(vec![Duration::from_secs(3)], 10, false);
+        let summary = statistics.summary();
         assert!(close(summary.mean, 4.0 / 110.0) && close(summary.p50, 0.01));
         assert_eq!(summary.rounds, [0.01, 0.3]);
     }
