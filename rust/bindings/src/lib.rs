@@ -14,11 +14,11 @@ pyo3::create_exception!(
     netbench._core,
     CoreError,
     PyException,
-    "Its arguments are a kind and a message."
+    "Its arguments are a kind, a message, and a detail of the kind or None."
 );
 
 fn raise(error: netbench_core::Error) -> PyErr {
-    CoreError::new_err((error.kind(), error.to_string()))
+    CoreError::new_err((error.kind(), error.to_string(), error.detail()))
 }
 
 /// The standard library has no `getifaddrs`.

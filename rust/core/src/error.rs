@@ -20,7 +20,11 @@ pub enum Error {
     /// The device cannot be used at all.
     #[error("{0}")]
     RdmaUnusable(String),
-    /// It can, but messages do not get through.
+    #[error("cannot load libibverbs: {0}")]
+    NoLibibverbs(String),
+    #[error("libibverbs does not list {0}")]
+    DeviceNotListed(String),
+    /// The device can be used, but messages do not get through.
     #[error("{0}")]
     Rdma(String),
     #[error("cannot {0}: the limit on locked memory (ulimit -l) is too low")]
@@ -43,12 +47,23 @@ impl Error {
             Self::Stalled(_) => "stalled",
             Self::Corrupt { .. } => "corrupt",
             Self::CmaDenied { .. } => "cma-denied",
-            Self::RdmaUnusable(_) => "rdma-unusable",
+            Self::RdmaUnusable(_) | Self::NoLibibverbs(_) | Self::DeviceNotListed(_) => {
+                "rdma-unusable"
+            }
             Self::Rdma(_) => "rdma",
             Self::Memlock(_) => "memlock-low",
             Self::Library { .. } => "library",
             Self::Unsupported(_) => "unsupported",
             Self::Invalid(_) => "invalid",
+        }
+    }
+
+    /// A stable name for a cause that has a remedy of its own within its kind.
+    pub fn detail(&self) -> Option<&'static str> {
+        match self {
+            Self::NoLibibverbs(_) => Some("no-libibverbs"),
+            Self::DeviceNotListed(_) => Some("device-not-listed"),
+            _ => None,
         }
     }
 }
@@ -61,5 +76,21 @@ pub(crate) trait IoContext<T> {
 impl<T, E: Into<io::Error>> IoContext<T> for std::result::Result<T, E> {
     fn context(self, action: &'static str) -> Result<T> {
         self.map_err(|source| Error::System { action, source: source.into() })
+    }
+}
+
+#[test]
+fn an_unusable_rdma_device_has_one_kind_and_a_detail_for_each_remedy() {
+    for (error, message, detail) in [
+        (Error::NoLibibverbs("gone".into()), "cannot load libibverbs: gone", Some("no-libibverbs")),
+        (
+            Error::DeviceNotListed("rxe0".into()),
+            "libibverbs does not list rxe0",
+            Some("device-not-listed"),
+        ),
+        (Error::RdmaUnusable("no GID".into()), "no GID", None),
+    ] {
+        assert_eq!((error.kind(), error.detail()), ("rdma-unusable", detail));
+        assert_eq!(error.to_string(), message);
     }
 }

@@ -70,8 +70,8 @@ pub(super) fn check_status(status: i32, action: &str) -> Result<()> {
 
 impl Device {
     pub fn open(selection: &PortSelection) -> Result<Arc<Self>> {
-        let api = Api::load(verbs::LIBRARY)
-            .map_err(|error| Error::RdmaUnusable(format!("cannot load libibverbs: {error}")))?;
+        let api =
+            Api::load(verbs::LIBRARY).map_err(|error| Error::NoLibibverbs(error.to_string()))?;
         let mut device = Self {
             context: open_named(&api, &selection.device)?,
             api,
@@ -128,7 +128,7 @@ fn open_named(api: &Api, name: &str) -> Result<*mut Context> {
         };
         let context = match std::slice::from_raw_parts(list, count as usize).iter().find(is_named) {
             Some(&device) => check_pointer((api.ibv_open_device)(device), &format!("open {name}")),
-            None => Err(Error::RdmaUnusable(format!("libibverbs does not list {name}"))),
+            None => Err(Error::DeviceNotListed(name.into())),
         };
         (api.ibv_free_device_list)(list);
         context
