@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use netbench_core::data::{Buffers, Dtype};
-use netbench_core::transport::{Collective, Communicator, RankInfo, Side};
+use netbench_core::data::{Buffers, Dtype, Side};
+use netbench_core::transport::{Collective, Communicator, RankInfo};
 use netbench_core::{Error, Result};
 use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;
@@ -20,7 +20,8 @@ struct Foreign {
 }
 
 /// `transport` has a method for each of `Communicator`'s and each collective, with `agree` for
-/// `allreduce_max`. Its `attach` is given the addresses of the source and the sink.
+/// `allreduce_max`. Its `attach` is given the addresses of the source and the sink. Python and
+/// its libraries may keep those, so they stay valid for as long as the process.
 #[pyfunction]
 pub fn open_foreign(
     py: Python,
@@ -28,24 +29,26 @@ pub fn open_foreign(
     transport: Py<PyAny>,
     queued: bool,
 ) -> PyResult<Session> {
-    let mut buffers = Buffers::new(setup.capacity).map_err(raise)?;
-    let addresses = [&mut buffers.source, &mut buffers.sink]
-        .map(|buffer| buffer.as_mut_ptr().expose_provenance());
+    let buffers = Buffers::new(setup.capacity).map_err(raise)?;
+    let addresses = [buffers.source.leak_address(), buffers.sink.leak_address()];
     transport.call_method1(py, "attach", (addresses,))?;
     let foreign = Foreign { object: transport, rank_info: setup.rank_info, buffers, queued };
     Session::open(py, &setup, || Ok(only(foreign)))
 }
 
-fn failed(error: PyErr) -> Error {
-    Error::Library { call: "the Python transport", reason: error.to_string() }
-}
-
 impl Foreign {
-    fn call(&self, method: &str, args: impl for<'py> PyCallArgs<'py>) -> Result<()> {
+    fn call(&mut self, method: &str, args: impl for<'py> PyCallArgs<'py>) -> Result<()> {
         Python::attach(|py| {
             self.object.call_method1(py, PyString::intern(py, method), args).map(drop)
         })
-        .map_err(failed)
+        .map_err(|error| self.fail(error))
+    }
+
+    /// The library's threads may still be at work on the buffers.
+    #[cold]
+    fn fail(&mut self, error: PyErr) -> Error {
+        self.buffers.abandon();
+        Error::Library { call: "the Python transport", reason: error.to_string() }
     }
 }
 
@@ -54,8 +57,8 @@ impl Communicator for Foreign {
         self.rank_info
     }
 
-    fn buffers(&mut self) -> &mut Buffers {
-        &mut self.buffers
+    fn buffer(&mut self, side: Side) -> &mut [u8] {
+        self.buffers.get(side)
     }
 
     fn upload(&mut self, side: Side, range: Range<usize>) -> Result<()> {
@@ -99,6 +102,6 @@ impl Communicator for Foreign {
 
     fn allreduce_max(&mut self, values: [u64; 2]) -> Result<[u64; 2]> {
         Python::attach(|py| self.object.call_method1(py, "agree", (values,))?.extract(py))
-            .map_err(failed)
+            .map_err(|error| self.fail(error))
     }
 }

@@ -15,8 +15,10 @@ pub fn open_mpi(
     gpu: Option<i32>,
 ) -> PyResult<Session> {
     let handles = pythonize::depythonize(handles)?;
-    // SAFETY: this module is private, and its one caller takes the handles from mpi4py.
-    let attach = || unsafe { mpi::attach(&handles, setup.rank_info, gpu, setup.capacity) };
+    // SAFETY: this module is private, and its one caller takes the handles from mpi4py, for
+    // the ranks and the dtype of `setup`. MPI stays initialised while that rank measures.
+    let attach =
+        || unsafe { mpi::attach(&handles, setup.rank_info, setup.dtype, gpu, setup.capacity) };
     Session::open(py, &setup, || Ok(vec![attach()?]))
 }
 

@@ -1,5 +1,4 @@
-use netbench_core::data::{Buffer, Buffers};
-use netbench_core::transport::Side;
+use netbench_core::data::{Buffer, Buffers, Side};
 use netbench_core::transport::rdma::{self, Endpoint, EndpointAddress};
 use pyo3::prelude::*;
 

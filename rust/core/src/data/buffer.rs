@@ -1,8 +1,9 @@
 use std::fs::File;
+use std::io::ErrorKind;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use memmap2::MmapMut;
+use memmap2::{MmapMut, MmapRaw};
 
 use crate::Result;
 use crate::error::IoContext;
@@ -11,11 +12,22 @@ const HUGE_PAGE: usize = 2 << 20;
 
 /// Memory for messages, on huge pages where the kernel gives them.
 pub struct Buffer {
-    map: MmapMut,
-    start: usize,
-    len: usize,
+    mapping: Mapping,
     file: Option<Arc<File>>,
 }
+
+/// Keeps a buffer's bytes mapped, even once the buffer is gone. It gives no access to them.
+#[derive(Clone)]
+pub(crate) struct Mapping {
+    map: Arc<MmapRaw>,
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: only the one `Buffer` follows the pointer, under the rules of borrowing.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
 
 /// What a rank sends from, and what it receives into.
 pub struct Buffers {
@@ -23,31 +35,47 @@ pub struct Buffers {
     pub sink: Buffer,
 }
 
-/// Where a file-backed buffer lies, so that a transport can send it by `sendfile`.
-#[derive(Clone)]
-pub struct FileRange {
-    pub file: Arc<File>,
-    address: usize,
-    len: usize,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Source,
+    Sink,
 }
 
-impl FileRange {
-    /// The offset of `data` in the file, if it is part of this buffer.
-    pub fn offset_of(&self, data: &[u8]) -> Option<u64> {
-        let offset = (data.as_ptr() as usize).checked_sub(self.address)?;
-        (offset + data.len() <= self.len).then_some(offset as u64)
+/// Where a file-backed buffer lies, so that a transport can send it by `sendfile`.
+#[derive(Clone)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+pub struct FileRange {
+    /// Not for writing, which would change the buffer behind its owner's back.
+    pub(crate) file: Arc<File>,
+    pub(crate) mapping: Mapping,
+}
+
+impl Mapping {
+    /// Where `data` starts, if it is part of this buffer.
+    #[inline]
+    pub fn offset_of(&self, data: &[u8]) -> Option<usize> {
+        let offset = data.as_ptr().addr().checked_sub(self.start.addr())?;
+        (offset + data.len() <= self.len).then_some(offset)
+    }
+
+    /// Keeps the bytes mapped for as long as the process lasts.
+    pub fn leak(&self) {
+        std::mem::forget(Arc::clone(&self.map));
     }
 }
 
 impl Buffer {
     pub fn new(len: usize) -> Result<Self> {
-        let padded = len.max(1).next_multiple_of(HUGE_PAGE) + HUGE_PAGE;
-        let map = MmapMut::map_anon(padded).context("allocate a buffer")?;
+        let whole_pages = len.max(1).checked_next_multiple_of(HUGE_PAGE);
+        let map = (whole_pages.and_then(|len| len.checked_add(HUGE_PAGE)))
+            .map_or_else(|| Err(ErrorKind::OutOfMemory.into()), MmapMut::map_anon)
+            .context("allocate a buffer")?;
         // Huge pages are only a speed-up, so a kernel without them is no error.
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
-        let start = map.as_ptr().align_offset(HUGE_PAGE);
-        Ok(Self { map, start, len, file: None })
+        let map = Arc::new(MmapRaw::from(map));
+        let start = map.as_mut_ptr().map_addr(|address| address.next_multiple_of(HUGE_PAGE));
+        Ok(Self { mapping: Mapping { map, start, len }, file: None })
     }
 
     /// A buffer that is also a file, which the kernel can send without copying.
@@ -57,13 +85,13 @@ impl Buffer {
         use rustix::mm::{MapFlags, ProtFlags, mmap};
         const MADV_COLLAPSE: libc::c_int = 25;
 
+        // A huge page needs an aligned address, which only laying the file over a buffer ensures.
+        let mut buffer = Self::new(len)?;
         let padded = len.max(1).next_multiple_of(HUGE_PAGE);
         let memory =
             memfd_create("netbench", MemfdFlags::CLOEXEC).context("create a memory file")?;
         let file = File::from(memory);
         file.set_len(padded as u64).context("size a memory file")?;
-        // A huge page needs an aligned address, which only laying the file over a buffer ensures.
-        let mut buffer = Self::new(len)?;
         let (access, flags) =
             (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::FIXED);
         // SAFETY: the range lies inside the buffer's own mapping, to which nothing refers yet. The
@@ -84,7 +112,21 @@ impl Buffer {
     }
 
     pub fn file_range(&self) -> Option<FileRange> {
-        Some(FileRange { file: self.file.clone()?, address: self.as_ptr() as usize, len: self.len })
+        Some(FileRange { file: self.file.clone()?, mapping: self.mapping.clone() })
+    }
+
+    /// The address, for a library that may keep it. The bytes then last as long as the process.
+    pub fn leak_address(&self) -> usize {
+        self.mapping.leak();
+        self.mapping.start.expose_provenance()
+    }
+
+    /// Leaves the bytes to whoever may still be using them: they stay mapped, so that their
+    /// addresses are never used again, and the buffer becomes empty.
+    #[cold]
+    pub fn abandon(&mut self) {
+        self.mapping.leak();
+        self.mapping.len = 0;
     }
 }
 
@@ -93,19 +135,65 @@ impl Deref for Buffer {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.map[self.start..self.start + self.len]
+        // SAFETY: `new` put the range inside the mapping, and no other buffer has it.
+        unsafe { std::slice::from_raw_parts(self.mapping.start, self.mapping.len) }
     }
 }
 
 impl DerefMut for Buffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.map[self.start..self.start + self.len]
+        // SAFETY: as in `deref`.
+        unsafe { std::slice::from_raw_parts_mut(self.mapping.start, self.mapping.len) }
     }
 }
 
 impl Buffers {
     pub fn new(len: usize) -> Result<Self> {
         Ok(Self { source: Buffer::new(len)?, sink: Buffer::new(len)? })
+    }
+
+    pub fn get(&mut self, side: Side) -> &mut [u8] {
+        match side {
+            Side::Source => &mut self.source,
+            Side::Sink => &mut self.sink,
+        }
+    }
+
+    #[cold]
+    pub fn abandon(&mut self) {
+        self.source.abandon();
+        self.sink.abandon();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mapping_keeps_the_bytes_of_a_buffer_that_is_gone() {
+        let mapping = Buffer::new(100).unwrap().mapping.clone();
+        let map = Arc::downgrade(&mapping.map);
+        assert_eq!(map.strong_count(), 1);
+        drop(mapping);
+        assert_eq!(map.strong_count(), 0);
+    }
+
+    #[test]
+    fn an_abandoned_buffer_is_empty_and_stays_mapped() {
+        let mut buffer = Buffer::new(100).unwrap();
+        let map = Arc::downgrade(&buffer.mapping.map);
+        buffer.abandon();
+        assert!(buffer.is_empty());
+        drop(buffer);
+        assert_eq!(map.strong_count(), 1);
+    }
+
+    #[test]
+    fn a_length_that_overflows_when_padded_is_refused() {
+        for len in [usize::MAX, usize::MAX - HUGE_PAGE] {
+            assert!(Buffer::new(len).is_err());
+        }
     }
 }

@@ -5,5 +5,5 @@ mod element;
 pub mod payload;
 pub mod terms;
 
-pub use buffer::{Buffer, Buffers, FileRange};
+pub use buffer::{Buffer, Buffers, FileRange, Side};
 pub use element::Dtype;

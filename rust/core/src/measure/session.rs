@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::schedule::{Pace, Span, calls_in};
 use super::statistics::{Statistics, Summary};
 use super::stream::{Stream, on_each};
-use crate::data::Dtype;
+use crate::data::{Dtype, Side};
 use crate::pattern::{Pattern, Shape};
 use crate::transport::Communicator;
 use crate::{Error, Result, affinity};
@@ -56,8 +56,9 @@ impl Session {
 
     /// Measures one size for about `time`, checks the data, and sums up that size's rounds so far.
     pub fn round(&mut self, bytes: usize, time: Duration) -> Result<Summary> {
-        let capacity = self.streams[0].comm.buffers().sink.len();
-        if bytes == 0 || bytes > capacity || !bytes.is_multiple_of(self.shape.granularity) {
+        let fits = |stream: &mut Stream| bytes <= stream.comm.buffer(Side::Sink).len();
+        let fits = self.streams.iter_mut().all(fits);
+        if bytes == 0 || !fits || !bytes.is_multiple_of(self.shape.granularity) {
             return Err(Error::Invalid(format!("cannot send {bytes} bytes in this series")));
         }
         self.rounds += 1;

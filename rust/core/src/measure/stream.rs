@@ -4,9 +4,10 @@ use std::sync::Barrier;
 use std::time::Instant;
 
 use super::schedule::Span;
+use crate::data::Side;
 use crate::data::payload::POISON;
 use crate::pattern::Workload;
-use crate::transport::{Communicator, Side};
+use crate::transport::Communicator;
 use crate::{Result, affinity};
 
 /// How much of each end of the sink is poisoned again after the lead-in has filled it.
@@ -49,16 +50,15 @@ impl Stream {
     }
 
     pub fn prepare(&mut self, bytes: usize, seed: u64) -> Result<()> {
-        let buffers = self.comm.buffers();
-        self.workload.fill(&mut buffers.source[..bytes], seed);
-        buffers.sink[..bytes].fill(POISON);
+        self.workload.fill(&mut self.comm.buffer(Side::Source)[..bytes], seed);
+        self.comm.buffer(Side::Sink)[..bytes].fill(POISON);
         self.comm.upload(Side::Source, 0..bytes)?;
         self.comm.upload(Side::Sink, 0..bytes)
     }
 
     pub fn check(&mut self, bytes: usize, seed: u64) -> Result<()> {
         self.comm.download(bytes)?;
-        self.workload.check(&self.comm.buffers().sink[..bytes], seed)
+        self.workload.check(&self.comm.buffer(Side::Sink)[..bytes], seed)
     }
 
     /// Runs `span` after `lead_in`, starting together with the other ranks and streams.
@@ -78,7 +78,7 @@ impl Stream {
             self.run(lead_in, false)?;
         }
         for end in [0..bytes.min(POISONED), bytes.saturating_sub(POISONED)..bytes] {
-            self.comm.buffers().sink[end.clone()].fill(POISON);
+            self.comm.buffer(Side::Sink)[end.clone()].fill(POISON);
             self.comm.upload(Side::Sink, end)?;
         }
         self.comm.allreduce_max([0; 2]).map(drop)

@@ -94,7 +94,7 @@ impl DeviceBuffer {
     }
 
     fn address_of(&self, offset: usize, len: usize) -> u64 {
-        assert!(offset + len <= self.len);
+        assert!(len <= self.len && offset <= self.len - len);
         self.address + offset as u64
     }
 }

@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use super::Side;
 use super::cuda::{DeviceBuffer, Gpu};
-use crate::data::Buffers;
+use crate::data::{Buffers, Side};
 use crate::{Error, Result};
 
 pub(super) struct Memory {

@@ -27,7 +27,7 @@ pub use pump::{ChannelPump, CheckRange, Pump};
 pub use wait::WaitPolicy;
 
 use crate::Result;
-use crate::data::{Buffers, Dtype};
+use crate::data::{Dtype, Side};
 
 /// One rank's position among all.
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -50,12 +50,6 @@ pub enum Collective {
     Broadcast,
     /// Piece `j` of rank `i`'s source goes to piece `i` of rank `j`'s sink.
     Alltoall,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    Source,
-    Sink,
 }
 
 /// An ordered pipe of bytes to one peer. Neither call blocks; both return how many bytes moved.
@@ -87,7 +81,9 @@ pub trait Channel: Send + Sized + 'static {
 pub trait Communicator: Send {
     fn rank_info(&self) -> RankInfo;
 
-    fn buffers(&mut self) -> &mut Buffers;
+    /// A host buffer. A call that fails may leave someone else using the buffers. They are then
+    /// [abandoned](crate::data::Buffer::abandon), and any further transfer panics.
+    fn buffer(&mut self, side: Side) -> &mut [u8];
 
     /// Copies part of a host buffer to where the transport reads it, if that is elsewhere.
     fn upload(&mut self, _side: Side, _range: Range<usize>) -> Result<()> {

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use super::wait::Waiter;
 use super::{Channel, Collective, Communicator, RankInfo, WaitPolicy};
 use crate::Result;
-use crate::data::{Buffer, Buffers, Dtype};
+use crate::data::{Buffer, Buffers, Dtype, Side};
 use channels::Channels;
 
 /// Up to this size an allreduce is bound by latency, and takes the fewest steps instead of the
@@ -73,8 +73,8 @@ impl<C: Channel> Communicator for Mesh<C> {
         self.channels.rank_info
     }
 
-    fn buffers(&mut self) -> &mut Buffers {
-        &mut self.buffers
+    fn buffer(&mut self, side: Side) -> &mut [u8] {
+        self.buffers.get(side)
     }
 
     fn send(&mut self, peer: usize, bytes: usize) -> Result<()> {

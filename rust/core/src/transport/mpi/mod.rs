@@ -4,13 +4,14 @@ mod api;
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 
 use serde::Deserialize;
 
 use super::memory::Memory;
-use super::{Collective, Communicator, RankInfo, Side};
-use crate::data::{Buffers, Dtype};
+use super::{Collective, Communicator, RankInfo};
+use crate::data::{Dtype, Side};
 use crate::{Error, Result};
 use api::{Api, Handle, Status};
 
@@ -35,17 +36,31 @@ pub struct Handles {
 }
 
 /// # Safety
-/// MPI must be initialised, and `handles` must be its own.
+/// MPI must be initialised for as long as the communicator is used, and `handles` must be its own.
+/// Their `element` must be as large as a `dtype`, and `rank_info` must describe their `comm`.
 pub unsafe fn attach(
     handles: &Handles,
     rank_info: RankInfo,
+    dtype: Dtype,
     gpu: Option<i32>,
     capacity: usize,
 ) -> Result<Box<dyn Communicator>> {
     let memory = Memory::new(capacity, gpu)?;
     match handles.handle_bytes {
-        4 => Ok(Box::new(Mpi::<u32>::new(handles, rank_info, memory)?)),
-        8 => Ok(Box::new(Mpi::<usize>::new(handles, rank_info, memory)?)),
+        4 => Ok(Box::new(Mpi::<u32>::new(
+            Api::load(&handles.library)?,
+            handles,
+            rank_info,
+            dtype,
+            memory,
+        ))),
+        8 => Ok(Box::new(Mpi::<usize>::new(
+            Api::load(&handles.library)?,
+            handles,
+            rank_info,
+            dtype,
+            memory,
+        ))),
         other => Err(Error::Unsupported(format!("this MPI's handles have {other} bytes"))),
     }
 }
@@ -58,12 +73,16 @@ struct Mpi<H> {
     byte: H,
     int64: H,
     element: H,
+    /// What `element` stands for.
+    dtype: Dtype,
     sum: H,
     max: H,
     /// By size, types for messages that are too long to count in a C int.
     long_types: BTreeMap<usize, H>,
     requests: [H; 2 * WINDOW],
     statuses: [Status; 2 * WINDOW],
+    /// The source and sink of `allreduce_max`, which a call that fails gets to keep.
+    operands: Option<Box<[[u64; 2]; 2]>>,
 }
 
 macro_rules! call {
@@ -71,17 +90,28 @@ macro_rules! call {
         let function = $mpi.api.$function;
         // SAFETY: `attach`'s caller vouches for the handles. Each use takes its counts from the
         // length that `Memory::pointers` has checked, and waits for every request that it starts.
+        // A failure may leave requests active, so the buffers are then left to them.
         match unsafe { function($($arg),*) } {
             0 => Ok(()),
-            status => $mpi.api.explain(stringify!($function), status),
+            status => {
+                $mpi.memory.host.abandon();
+                $mpi.api.explain(stringify!($function), status)
+            }
         }
     }};
 }
 
 impl<H: Handle> Mpi<H> {
-    fn new(handles: &Handles, rank_info: RankInfo, memory: Memory) -> Result<Self> {
-        Ok(Self {
-            api: Api::load(&handles.library)?,
+    fn new(
+        api: Api<H>,
+        handles: &Handles,
+        rank_info: RankInfo,
+        dtype: Dtype,
+        memory: Memory,
+    ) -> Self {
+        Self {
+            api,
+            dtype,
             rank_info,
             memory,
             comm: H::from_bits(handles.comm),
@@ -93,7 +123,8 @@ impl<H: Handle> Mpi<H> {
             long_types: BTreeMap::new(),
             requests: [H::default(); 2 * WINDOW],
             statuses: [Status::default(); 2 * WINDOW],
-        })
+            operands: Some(Box::default()),
+        }
     }
 
     /// A count and a type that come to `bytes`.
@@ -140,8 +171,8 @@ impl<H: Handle> Communicator for Mpi<H> {
         self.rank_info
     }
 
-    fn buffers(&mut self) -> &mut Buffers {
-        &mut self.memory.host
+    fn buffer(&mut self, side: Side) -> &mut [u8] {
+        self.memory.host.get(side)
     }
 
     fn upload(&mut self, side: Side, range: Range<usize>) -> Result<()> {
@@ -186,18 +217,18 @@ impl<H: Handle> Communicator for Mpi<H> {
         Ok(())
     }
 
-    fn collective(&mut self, collective: Collective, bytes: usize, dtype: Dtype) -> Result<()> {
+    fn collective(&mut self, collective: Collective, bytes: usize, _: Dtype) -> Result<()> {
         let (source, sink) = self.memory.pointers(bytes);
         let (RankInfo { rank, ranks }, comm) = (self.rank_info, self.comm);
         let piece = bytes / ranks;
         let own = |buffer: *mut u8| buffer.wrapping_add(rank * piece);
         match collective {
             Collective::Allreduce => {
-                let count = elements(bytes, dtype)?;
+                let count = elements(bytes, self.dtype)?;
                 call!(self, MPI_Allreduce(source, sink, count, self.element, self.sum, comm))
             }
             Collective::Reducescatter => {
-                let count = elements(bytes, dtype)? / ranks as c_int;
+                let count = elements(bytes, self.dtype)? / ranks as c_int;
                 call!(
                     self,
                     MPI_Reduce_scatter_block(
@@ -226,9 +257,62 @@ impl<H: Handle> Communicator for Mpi<H> {
     }
 
     fn allreduce_max(&mut self, values: [u64; 2]) -> Result<[u64; 2]> {
-        let mut all = [0_u64; 2];
-        let (source, sink) = (values.as_ptr().cast(), all.as_mut_ptr().cast());
+        let mut operands = ManuallyDrop::new(self.operands.take().unwrap_or_default());
+        let [own, all] = &mut **operands;
+        *own = values;
+        let (source, sink) = (own.as_ptr().cast(), all.as_mut_ptr().cast());
         call!(self, MPI_Allreduce(source, sink, 2, self.int64, self.max, self.comm))?;
-        Ok(all)
+        Ok(self.operands.insert(ManuallyDrop::into_inner(operands))[1])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A library in which requests start, and every other call fails.
+    fn failing_api() -> Api<u32> {
+        macro_rules! returning {
+            ($status:expr; $($arg:ident)*) => {{
+                extern "C" fn stub<$($arg),*>($(_: $arg),*) -> c_int {
+                    $status
+                }
+                stub
+            }};
+        }
+        Api {
+            MPI_Isend: returning!(0; A B C D E F G),
+            MPI_Irecv: returning!(0; A B C D E F G),
+            MPI_Waitall: returning!(1; A B C),
+            MPI_Send: returning!(1; A B C D E F),
+            MPI_Recv: returning!(1; A B C D E F G),
+            MPI_Allreduce: returning!(1; A B C D E F),
+            MPI_Reduce_scatter_block: returning!(1; A B C D E F),
+            MPI_Allgather: returning!(1; A B C D E F G),
+            MPI_Alltoall: returning!(1; A B C D E F G),
+            MPI_Bcast: returning!(1; A B C D E),
+            MPI_Type_contiguous: returning!(1; A B C),
+            MPI_Type_create_struct: returning!(1; A B C D E),
+            MPI_Type_commit: returning!(1; A),
+            MPI_Error_string: returning!(0; A B C),
+        }
+    }
+
+    #[test]
+    fn requests_that_a_failure_leaves_active_keep_the_buffers() {
+        let handles = Handles {
+            library: String::new(),
+            handle_bytes: 4,
+            comm: 0,
+            byte: 0,
+            int64: 0,
+            element: 0,
+            sum: 0,
+            max: 0,
+        };
+        let (rank_info, memory) = (RankInfo { rank: 0, ranks: 2 }, Memory::new(8, None).unwrap());
+        let mut mpi = Mpi::new(failing_api(), &handles, rank_info, Dtype::Float32, memory);
+        assert!(matches!(mpi.window(1, 8, 2, 2), Err(Error::Library { call: "MPI_Waitall", .. })));
+        assert!(mpi.buffer(Side::Source).is_empty() && mpi.buffer(Side::Sink).is_empty());
     }
 }

@@ -10,9 +10,9 @@ use std::ops::Range;
 
 use super::cuda::{DeviceBuffer, Gpu, Stream};
 use super::memory::Memory;
-use super::{Collective, Communicator, RankInfo, Side};
+use super::{Collective, Communicator, RankInfo};
 use crate::Result;
-use crate::data::{Buffers, Dtype};
+use crate::data::{Dtype, Side};
 use api::{Api, BYTE, Comm, MAX, SUM, UINT64, UniqueId, type_of};
 
 /// The version of the library at `path`, as 10000 × major + 100 × minor + patch.
@@ -92,8 +92,8 @@ impl Communicator for Nccl {
         self.rank_info
     }
 
-    fn buffers(&mut self) -> &mut Buffers {
-        &mut self.memory.host
+    fn buffer(&mut self, side: Side) -> &mut [u8] {
+        self.memory.host.get(side)
     }
 
     fn upload(&mut self, side: Side, range: Range<usize>) -> Result<()> {

@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 
 pub use device::PortSelection;
 
-use super::{Communicator, Mesh, Pump, RankInfo, Side, WaitPolicy};
-use crate::data::Buffers;
+use super::{Communicator, Mesh, Pump, RankInfo, WaitPolicy};
+use crate::data::{Buffers, Side};
 use crate::{Error, Result};
 use channel::{RdmaChannel, Regions};
 use device::{Device, MemoryRegion, PortAddress};

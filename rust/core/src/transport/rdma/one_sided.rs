@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::channel::RdmaChannel;
 use crate::Result;
 use crate::data::payload::POISON;
-use crate::data::{Buffer, Buffers, Dtype};
+use crate::data::{Buffer, Dtype, Side};
 use crate::transport::wait::Waiter;
 use crate::transport::{
     Channel, CheckRange, Collective, Communicator, Mesh, Pump, RankInfo, WaitPolicy,
@@ -51,8 +51,8 @@ impl Communicator for OneSided {
         self.mesh.rank_info()
     }
 
-    fn buffers(&mut self) -> &mut Buffers {
-        self.mesh.buffers()
+    fn buffer(&mut self, side: Side) -> &mut [u8] {
+        self.mesh.buffer(side)
     }
 
     fn send(&mut self, peer: usize, bytes: usize) -> Result<()> {

@@ -56,8 +56,9 @@ impl TcpChannel {
     fn write(&self, data: &[u8]) -> io::Result<usize> {
         #[cfg(target_os = "linux")]
         if let Some(source) = &self.zerocopy
-            && let Some(mut offset) = source.offset_of(data)
+            && let Some(offset) = source.mapping.offset_of(data)
         {
+            let mut offset = offset as u64;
             let sent =
                 rustix::fs::sendfile(&self.socket, &source.file, Some(&mut offset), data.len());
             return Ok(sent?);
