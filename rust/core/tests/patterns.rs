@@ -175,17 +175,20 @@ impl Channel for Forgetful {
     const SPINS: u32 = 0;
     const SEGMENT: usize = 1 << 20;
 
-    fn try_send(&mut self, data: &[u8]) -> Result<usize> {
-        self.0.try_send(data)
+    unsafe fn try_send(&mut self, data: &[u8]) -> Result<usize> {
+        // SAFETY: the contract is the same.
+        unsafe { self.0.try_send(data) }
     }
 
-    fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
+    unsafe fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        // SAFETY: shared memory copies the bytes out before it returns.
+        let mut recv = |buffer: &mut [u8]| unsafe { self.0.try_recv(buffer) };
         if buffer.len() <= 16 {
-            return self.0.try_recv(buffer);
+            return recv(buffer);
         }
         let count = match self.1 {
-            0 => self.0.try_recv(&mut buffer.to_vec())?,
-            _ => self.0.try_recv(buffer)?,
+            0 => recv(&mut buffer.to_vec())?,
+            _ => recv(buffer)?,
         };
         self.1 = self.1.saturating_sub(count.min(1));
         Ok(count)

@@ -53,6 +53,7 @@ pub enum Collective {
 }
 
 /// An ordered pipe of bytes to one peer. Neither call blocks; both return how many bytes moved.
+/// [`Mesh`] and [`ChannelPump`] are the safe ways to use one.
 pub trait Channel: Send + Sized + 'static {
     /// How many fruitless tries are worth making before [`Channel::sleep`].
     const SPINS: u32;
@@ -69,13 +70,33 @@ pub trait Channel: Send + Sized + 'static {
     const COALESCE: Duration = Duration::ZERO;
 
     /// After a return of 0, the next call must offer the same bytes first.
-    fn try_send(&mut self, data: &[u8]) -> Result<usize>;
+    ///
+    /// # Safety
+    /// The peer or the card may go on reading `data` after the call, even one that fails. Each byte
+    /// must stay allocated and unchanged until a call has counted it or the peer has received it.
+    unsafe fn try_send(&mut self, data: &[u8]) -> Result<usize>;
 
-    fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize>;
+    /// # Safety
+    /// The peer or the card may go on writing to `buffer` after the call, even one that fails. Each
+    /// byte must stay allocated, and be neither read nor written, until a call has counted it.
+    /// The next call must start at the first byte that this one did not count, and none may follow
+    /// a failure.
+    unsafe fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize>;
+
+    /// Whether bytes that [`Channel::try_send`] has not counted yet may still be read.
+    fn is_sending(&self) -> bool {
+        false
+    }
 
     /// Gives up the processor until one of the channels may be ready. It may return early.
     fn sleep(reader: Option<&Self>, writer: Option<&Self>, idle: Duration) -> Result<()>;
 }
+
+/// A channel whose calls are done with the caller's memory when they return.
+///
+/// # Safety
+/// [`Channel::try_send`] and [`Channel::try_recv`] must be sound to call with any slice.
+pub unsafe trait Buffered: Channel {}
 
 /// One rank's view of a group. Messages go from the start of its source to the start of a sink.
 pub trait Communicator: Send {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Channel;
+use super::Buffered;
 use crate::Result;
 use crate::data::Buffer;
 use crate::data::payload::POISON;
@@ -36,7 +36,7 @@ pub struct ChannelPump<C> {
     end: usize,
 }
 
-impl<C: Channel> ChannelPump<C> {
+impl<C: Buffered> ChannelPump<C> {
     pub fn boxed(channel: C, buffer: Buffer) -> Box<dyn Pump> {
         Box::new(Self { channel, at: 0, end: buffer.len(), buffer })
     }
@@ -51,18 +51,20 @@ impl<C: Channel> ChannelPump<C> {
     }
 }
 
-impl<C: Channel> Pump for ChannelPump<C> {
+impl<C: Buffered> Pump for ChannelPump<C> {
     fn buffer(&mut self) -> &mut [u8] {
         &mut self.buffer
     }
 
     fn send(&mut self) -> Result<usize> {
-        let count = self.channel.try_send(&self.buffer[self.at..])?;
+        // SAFETY: the channel is `Buffered`.
+        let count = unsafe { self.channel.try_send(&self.buffer[self.at..]) }?;
         self.advance(count, true)
     }
 
     fn receive(&mut self) -> Result<usize> {
-        let count = self.channel.try_recv(&mut self.buffer[self.at..self.end])?;
+        // SAFETY: the channel is `Buffered`.
+        let count = unsafe { self.channel.try_recv(&mut self.buffer[self.at..self.end]) }?;
         self.advance(count, false)
     }
 

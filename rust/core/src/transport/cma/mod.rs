@@ -4,6 +4,8 @@
 //! writes the second half of a large message itself, so that two cores copy.
 
 mod remote;
+#[cfg(test)]
+mod tests;
 
 use std::fs::File;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -97,13 +99,16 @@ impl CmaChannel {
         // Loading first keeps the line shared while there is no request.
         if answer.help.load(Relaxed) == REQUESTED && claim().is_ok() {
             let part = &data[answer.offset.load(Relaxed)..][..answer.len.load(Relaxed)];
-            self.peer.write(part, answer.destination.load(Relaxed))?;
+            // SAFETY: the peer keeps the destination for us until the claim is ended below.
+            unsafe { self.peer.write(part, answer.destination.load(Relaxed)) }?;
             answer.help.store(NO_REQUEST, Release);
         }
         Ok(())
     }
 
-    fn read_with_help(&self, address: usize, buffer: &mut [u8]) -> Result<()> {
+    /// # Safety
+    /// After a failure the peer may write to `buffer` at any time, as [`Channel::try_recv`] allows.
+    unsafe fn read_with_help(&self, address: usize, buffer: &mut [u8]) -> Result<()> {
         let (own, theirs) = buffer.split_at_mut(buffer.len() / 2);
         let answer = &self.incoming.answer;
         answer.offset.store(self.taken + own.len(), Relaxed);
@@ -116,7 +121,7 @@ impl CmaChannel {
         if withdrawn.is_ok() {
             return own_outcome.and_then(|()| self.peer.read(address + own.len(), theirs));
         }
-        // The peer is writing into `buffer`, which must stay borrowed until it has finished.
+        // The peer is writing into `buffer`, and a claim cannot be taken back.
         let mut waiter = Waiter::new(self.wait_policy);
         while answer.help.load(Acquire) != NO_REQUEST {
             waiter.pause::<Self>(None, None)?;
@@ -132,7 +137,7 @@ impl Channel for CmaChannel {
     const SENDS_PER_TURN: u64 = 2;
 
     /// Returns 0 until the peer has the bytes, so one message is in flight at a time.
-    fn try_send(&mut self, data: &[u8]) -> Result<usize> {
+    unsafe fn try_send(&mut self, data: &[u8]) -> Result<usize> {
         let Some(len) = self.pending else {
             let offer = &self.outgoing.offer;
             self.offers_made += 1;
@@ -149,7 +154,7 @@ impl Channel for CmaChannel {
         self.help_if_asked(data).map(|()| 0)
     }
 
-    fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
+    unsafe fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
         let offer = &self.incoming.offer;
         if offer.number.load(Acquire) == self.offers_taken {
             return Ok(0);
@@ -161,7 +166,8 @@ impl Channel for CmaChannel {
         if count < SHARED_COPY || self.pending.is_some() {
             self.peer.read(address, &mut buffer[..count])?;
         } else {
-            self.read_with_help(address, &mut buffer[..count])?;
+            // SAFETY: a failure counts no bytes, so our caller keeps them for the peer.
+            unsafe { self.read_with_help(address, &mut buffer[..count]) }?;
         }
         self.taken += count;
         if self.taken == len {
@@ -171,6 +177,10 @@ impl Channel for CmaChannel {
             finished.store(self.offers_taken, Release);
         }
         Ok(count)
+    }
+
+    fn is_sending(&self) -> bool {
+        self.pending.is_some()
     }
 
     fn sleep(_: Option<&Self>, _: Option<&Self>, idle: Duration) -> Result<()> {

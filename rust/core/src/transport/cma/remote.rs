@@ -30,7 +30,8 @@ impl Process {
         let mut byte = 0;
         for call in [READ, WRITE] {
             // The kernel checks permission first, so a fault at address 0 means that it is given.
-            match process.transfer(call, &raw mut byte, 0, 1) {
+            // SAFETY: the byte is a local, and nothing lies at address 0.
+            match unsafe { process.transfer(call, &raw mut byte, 0, 1) } {
                 Err(Error::System { source, .. })
                     if source.raw_os_error() == Some(libc::EFAULT) => {}
                 other => other?,
@@ -40,15 +41,22 @@ impl Process {
     }
 
     pub fn read(&self, address: usize, buffer: &mut [u8]) -> Result<()> {
-        self.transfer(READ, buffer.as_mut_ptr(), address, buffer.len())
+        // SAFETY: only `buffer` is written.
+        unsafe { self.transfer(READ, buffer.as_mut_ptr(), address, buffer.len()) }
     }
 
-    pub fn write(&self, data: &[u8], address: usize) -> Result<()> {
-        self.transfer(WRITE, data.as_ptr().cast_mut(), address, data.len())
+    /// # Safety
+    /// The process, which may be this one, must have set the range at `address` aside for this.
+    pub unsafe fn write(&self, data: &[u8], address: usize) -> Result<()> {
+        // SAFETY: `data` is only read, and the caller vouches for the remote range.
+        unsafe { self.transfer(WRITE, data.as_ptr().cast_mut(), address, data.len()) }
     }
 
     /// Loops because one call moves under 2 GiB, and may stop sooner.
-    fn transfer(
+    ///
+    /// # Safety
+    /// `local` must be good for `len` bytes, and nothing else may use the range that is written.
+    unsafe fn transfer(
         &self,
         (name, call): (&'static str, Transfer),
         local: *mut u8,
@@ -62,8 +70,7 @@ impl Process {
                 iov_len: len - done,
             };
             let (local, remote) = (rest(local), rest(std::ptr::without_provenance_mut(remote)));
-            // SAFETY: the callers above pass `len` local bytes, writable when reading. The kernel
-            // checks the remote range.
+            // SAFETY: the caller vouches for both ranges.
             let count = unsafe { call(self.0, &local, 1, &remote, 1, 0) };
             if count <= 0 {
                 return Err(explain(name, io::Error::last_os_error()));

@@ -1,3 +1,4 @@
+use super::loan::Lent;
 use crate::Result;
 use crate::transport::wait::Waiter;
 use crate::transport::{Channel, RankInfo, WaitPolicy};
@@ -27,14 +28,18 @@ impl<C: Channel> Channels<C> {
         self.by_peer[peer].as_mut().expect("peers_for lists every peer that an algorithm uses")
     }
 
-    #[inline]
-    pub fn send(&mut self, peer: usize, data: &[u8]) -> Result<()> {
-        self.exchange(peer, data, peer, &mut [])
+    pub fn any_is_sending(&self) -> bool {
+        self.by_peer.iter().flatten().any(C::is_sending)
     }
 
     #[inline]
-    pub fn recv(&mut self, peer: usize, buffer: &mut [u8]) -> Result<()> {
-        self.exchange(peer, &[], peer, buffer)
+    pub fn send(&mut self, peer: usize, data: &Lent) -> Result<()> {
+        self.exchange(peer, data, peer, Lent::empty())
+    }
+
+    #[inline]
+    pub fn recv(&mut self, peer: usize, buffer: &mut Lent) -> Result<()> {
+        self.exchange(peer, Lent::empty(), peer, buffer)
     }
 
     /// Sends and receives at once, since two ranks that both send first could wait for ever.
@@ -42,9 +47,9 @@ impl<C: Channel> Channels<C> {
     pub fn exchange(
         &mut self,
         to: usize,
-        data: &[u8],
+        data: &Lent,
         from: usize,
-        buffer: &mut [u8],
+        buffer: &mut Lent,
     ) -> Result<()> {
         let mut waiter = Waiter::new(self.wait_policy);
         let (mut sent, mut received) = (0, 0);
@@ -52,10 +57,12 @@ impl<C: Channel> Channels<C> {
             let before = sent + received;
             let (sending, receiving) = (sent < data.len(), received < buffer.len());
             if sending {
-                sent += self.to(to).try_send(&data[sent..])?;
+                // SAFETY: the bytes are lent, and the loop succeeds only once all are counted.
+                sent += unsafe { self.to(to).try_send(&data[sent..]) }?;
             }
             if receiving {
-                received += self.to(from).try_recv(&mut buffer[received..])?;
+                // SAFETY: as above.
+                received += unsafe { self.to(from).try_recv(&mut buffer[received..]) }?;
             }
             let waited_for = (receiving.then_some(from), sending.then_some(to));
             self.pause_unless(sent + received > before, &mut waiter, waited_for)?;

@@ -3,6 +3,7 @@
 //! Ranks beyond the largest power of two hand their terms to a proxy, and get the result back.
 
 use super::channels::Channels;
+use super::loan::Lent;
 use crate::Result;
 use crate::transport::{Channel, RankInfo};
 
@@ -28,9 +29,9 @@ pub(super) fn partners(rank_info: RankInfo) -> impl Iterator<Item = usize> {
 #[inline]
 pub(super) fn allreduce<C: Channel>(
     channels: &mut Channels<C>,
-    source: &[u8],
-    sink: &mut [u8],
-    scratch: &mut [u8],
+    source: &Lent,
+    sink: &mut Lent,
+    scratch: &mut Lent,
     combine: impl Fn(&mut [u8], &[u8]),
 ) -> Result<()> {
     let rank_info = channels.rank_info;

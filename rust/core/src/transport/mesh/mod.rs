@@ -2,6 +2,7 @@
 
 mod channels;
 mod doubling;
+mod loan;
 mod ring;
 
 use std::collections::BTreeSet;
@@ -9,17 +10,17 @@ use std::collections::BTreeSet;
 use super::wait::Waiter;
 use super::{Channel, Collective, Communicator, RankInfo, WaitPolicy};
 use crate::Result;
-use crate::data::{Buffer, Buffers, Dtype, Side};
+use crate::data::{Buffers, Dtype, Side};
 use channels::Channels;
+use loan::{Lender, Lent, Loan};
 
 /// Up to this size an allreduce is bound by latency, and takes the fewest steps instead of the
 /// fewest bytes.
 pub(super) const SMALL_ALLREDUCE: usize = 16 << 10;
 
-pub struct Mesh<C> {
+pub struct Mesh<C: Channel> {
     channels: Channels<C>,
-    buffers: Buffers,
-    scratch: Buffer,
+    memory: Lender,
     /// How much of a message `duplex` had sent when it last returned.
     partly_sent: usize,
 }
@@ -44,28 +45,45 @@ impl<C: Channel> Mesh<C> {
     ) -> Result<Self> {
         Ok(Self {
             channels: Channels::new(rank_info, channels, wait_policy),
-            buffers,
-            scratch: Buffer::new(SMALL_ALLREDUCE)?,
+            memory: Lender::new(buffers)?,
             partly_sent: 0,
         })
     }
 
-    pub(super) fn channel(&mut self, peer: usize) -> &mut C {
-        self.channels.to(peer)
+    /// For a transfer in which the peer writes to the sink without being asked.
+    #[inline(always)]
+    pub(super) fn with_channel(
+        &mut self,
+        peer: usize,
+        transfer: impl FnOnce(&mut C) -> Result<()>,
+    ) -> Result<()> {
+        self.memory.abandon_on_failure(|_| transfer(self.channels.to(peer)))
     }
 
-    fn alltoall(&mut self, bytes: usize) -> Result<()> {
-        let RankInfo { rank, ranks } = self.channels.rank_info;
-        let Buffers { source, sink } = &mut self.buffers;
-        let piece = |index: usize| index * (bytes / ranks)..(index + 1) * (bytes / ranks);
-        sink[piece(rank)].copy_from_slice(&source[piece(rank)]);
-        for distance in 1..ranks {
-            let (to, from) = ((rank + distance) % ranks, (rank + ranks - distance) % ranks);
-            let (data, buffer) = (&source[piece(to)], &mut sink[piece(from)]);
-            self.channels.exchange(to, data, from, buffer)?;
+    /// `duplex` may return with a message on offer, which only a later `window` sees through.
+    fn abandon_if_sending(&mut self) {
+        if self.channels.any_is_sending() {
+            self.memory.abandon();
         }
-        Ok(())
     }
+}
+
+impl<C: Channel> Drop for Mesh<C> {
+    fn drop(&mut self) {
+        self.abandon_if_sending();
+    }
+}
+
+fn alltoall<C: Channel>(channels: &mut Channels<C>, source: &Lent, sink: &mut Lent) -> Result<()> {
+    let RankInfo { rank, ranks } = channels.rank_info;
+    let len = source.len() / ranks;
+    let piece = |index: usize| index * len..(index + 1) * len;
+    sink[piece(rank)].copy_from_slice(&source[piece(rank)]);
+    for distance in 1..ranks {
+        let (to, from) = ((rank + distance) % ranks, (rank + ranks - distance) % ranks);
+        channels.exchange(to, &source[piece(to)], from, &mut sink[piece(from)])?;
+    }
+    Ok(())
 }
 
 impl<C: Channel> Communicator for Mesh<C> {
@@ -74,55 +92,64 @@ impl<C: Channel> Communicator for Mesh<C> {
     }
 
     fn buffer(&mut self, side: Side) -> &mut [u8] {
-        self.buffers.get(side)
+        if side == Side::Source {
+            self.abandon_if_sending();
+        }
+        self.memory.buffer(side)
     }
 
     fn send(&mut self, peer: usize, bytes: usize) -> Result<()> {
-        self.channels.send(peer, &self.buffers.source[..bytes])
+        self.memory.lend(|loan| self.channels.send(peer, &loan.source[..bytes]))
     }
 
     fn recv(&mut self, peer: usize, bytes: usize) -> Result<()> {
-        self.channels.recv(peer, &mut self.buffers.sink[..bytes])
+        self.memory.lend(|loan| self.channels.recv(peer, &mut loan.sink[..bytes]))
     }
 
     fn window(&mut self, peer: usize, bytes: usize, incoming: u64, outgoing: u64) -> Result<()> {
         let mut unsent = outgoing;
         self.duplex(peer, bytes, incoming, &mut unsent)?;
-        for _ in 0..unsent {
-            let rest = std::mem::take(&mut self.partly_sent)..bytes;
-            self.channels.send(peer, &self.buffers.source[rest])?;
-        }
-        Ok(())
+        self.memory.lend(|loan| {
+            for _ in 0..unsent {
+                let rest = std::mem::take(&mut self.partly_sent)..bytes;
+                self.channels.send(peer, &loan.source[rest])?;
+            }
+            Ok(())
+        })
     }
 
     fn duplex(&mut self, peer: usize, bytes: usize, incoming: u64, unsent: &mut u64) -> Result<()> {
-        let source = &self.buffers.source[..bytes];
-        let sink = &mut self.buffers.sink[..bytes];
-        let mut waiter = Waiter::new(self.channels.wait_policy);
-        let channel = self.channels.to(peer);
-        for _ in 0..incoming {
-            let mut received = 0;
-            while received < bytes {
-                let mut sent = 0;
-                for _ in 0..C::SENDS_PER_TURN.min(*unsent) {
-                    let count = channel.try_send(&source[self.partly_sent..])?;
-                    (sent, self.partly_sent) = (sent + count, self.partly_sent + count);
-                    if self.partly_sent < bytes {
-                        break;
+        self.memory.lend(|loan| {
+            let (source, sink) = (&loan.source[..bytes], &mut loan.sink[..bytes]);
+            let mut waiter = Waiter::new(self.channels.wait_policy);
+            let channel = self.channels.to(peer);
+            for _ in 0..incoming {
+                let mut received = 0;
+                while received < bytes {
+                    let mut sent = 0;
+                    for _ in 0..C::SENDS_PER_TURN.min(*unsent) {
+                        // SAFETY: the source is lent. It changes only through `buffer` and `drop`,
+                        // which abandon it if a send is unfinished.
+                        let count = unsafe { channel.try_send(&source[self.partly_sent..]) }?;
+                        (sent, self.partly_sent) = (sent + count, self.partly_sent + count);
+                        if self.partly_sent < bytes {
+                            break;
+                        }
+                        (self.partly_sent, *unsent) = (0, *unsent - 1);
                     }
-                    (self.partly_sent, *unsent) = (0, *unsent - 1);
-                }
-                let arrived = channel.try_recv(&mut sink[received..])?;
-                received += arrived;
-                if sent + arrived > 0 {
-                    waiter.progressed();
-                } else {
-                    waiter.coalesce::<C>();
-                    waiter.pause(Some(channel), (*unsent > 0).then_some(channel))?;
+                    // SAFETY: the sink is lent, and the loop succeeds only once all is counted.
+                    let arrived = unsafe { channel.try_recv(&mut sink[received..]) }?;
+                    received += arrived;
+                    if sent + arrived > 0 {
+                        waiter.progressed();
+                    } else {
+                        waiter.coalesce::<C>();
+                        waiter.pause(Some(channel), (*unsent > 0).then_some(channel))?;
+                    }
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     fn directions_are_independent(&self) -> bool {
@@ -131,33 +158,39 @@ impl<C: Channel> Communicator for Mesh<C> {
 
     fn collective(&mut self, collective: Collective, bytes: usize, dtype: Dtype) -> Result<()> {
         let channels = &mut self.channels;
-        let source = &self.buffers.source[..bytes];
-        let sink = &mut self.buffers.sink[..bytes];
-        match collective {
-            Collective::Allreduce if bytes <= SMALL_ALLREDUCE => {
-                let add = |total: &mut [u8], addend: &[u8]| dtype.add(total, addend);
-                doubling::allreduce(channels, source, sink, &mut self.scratch[..bytes], add)
+        self.memory.lend(|Loan { source, sink, scratch }| {
+            let (source, sink) = (&source[..bytes], &mut sink[..bytes]);
+            match collective {
+                Collective::Allreduce if bytes <= SMALL_ALLREDUCE => {
+                    let add = |total: &mut [u8], addend: &[u8]| dtype.add(total, addend);
+                    doubling::allreduce(channels, source, sink, &mut scratch[..bytes], add)
+                }
+                Collective::Allreduce => ring::allreduce(channels, source, sink, dtype),
+                Collective::Allgather => ring::allgather(channels, source, sink),
+                Collective::Reducescatter => ring::reducescatter(channels, source, sink, dtype),
+                Collective::Broadcast => ring::broadcast(channels, source, sink),
+                Collective::Alltoall => alltoall(channels, source, sink),
             }
-            Collective::Allreduce => ring::allreduce(channels, source, sink, dtype),
-            Collective::Allgather => ring::allgather(channels, source, sink),
-            Collective::Reducescatter => ring::reducescatter(channels, source, sink, dtype),
-            Collective::Broadcast => ring::broadcast(channels, source, sink),
-            Collective::Alltoall => self.alltoall(bytes),
-        }
+        })
     }
 
     fn allreduce_max(&mut self, values: [u64; 2]) -> Result<[u64; 2]> {
+        const LEN: usize = size_of::<[u64; 2]>();
         // Big-endian bytes compare as the numbers do.
-        let own = values.map(u64::to_be_bytes);
-        let mut all = [[0; 8]; 2];
+        let mut words = values.map(u64::to_be_bytes);
         let keep_larger = |total: &mut [u8], other: &[u8]| {
             let pairs = total.as_chunks_mut::<8>().0.iter_mut();
             for (total, other) in pairs.zip(other.as_chunks::<8>().0) {
                 *total = (*total).max(*other);
             }
         };
-        let (source, sink) = (own.as_flattened(), all.as_flattened_mut());
-        doubling::allreduce(&mut self.channels, source, sink, &mut [0; 16], keep_larger)?;
-        Ok(all.map(u64::from_be_bytes))
+        self.memory.lend(|loan| {
+            let (source, rest) = loan.scratch[..3 * LEN].split_at_mut(LEN);
+            let (sink, scratch) = rest.split_at_mut(LEN);
+            source.copy_from_slice(words.as_flattened());
+            doubling::allreduce(&mut self.channels, source, sink, scratch, keep_larger)?;
+            words.as_flattened_mut().copy_from_slice(sink);
+            Ok(words.map(u64::from_be_bytes))
+        })
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::channels::Channels;
+use super::loan::Lent;
 use crate::Result;
 use crate::data::Dtype;
 use crate::transport::wait::Waiter;
@@ -45,8 +46,8 @@ impl Cursor {
 
 pub(super) fn allreduce<C: Channel>(
     channels: &mut Channels<C>,
-    source: &[u8],
-    sink: &mut [u8],
+    source: &Lent,
+    sink: &mut Lent,
     dtype: Dtype,
 ) -> Result<()> {
     let RankInfo { rank, ranks } = channels.rank_info;
@@ -57,7 +58,9 @@ pub(super) fn allreduce<C: Channel>(
     }
     let pass = RingPass { first: rank, steps: 2 * (ranks - 1), summing_steps: ranks - 1, dtype };
     let block = C::SEGMENT * ranks;
-    for (source, sink) in source.chunks(block).zip(sink.chunks_mut(block)) {
+    for start in (0..source.len()).step_by(block) {
+        let range = start..source.len().min(start + block);
+        let (source, sink) = (&source[range.clone()], &mut sink[range]);
         let elements = source.len() / dtype.size();
         let boundary = |chunk: usize| chunk * elements / ranks * dtype.size();
         pass.run(channels, source, sink, |chunk| boundary(chunk)..boundary(chunk + 1))?;
@@ -67,8 +70,8 @@ pub(super) fn allreduce<C: Channel>(
 
 pub(super) fn reducescatter<C: Channel>(
     channels: &mut Channels<C>,
-    source: &[u8],
-    sink: &mut [u8],
+    source: &Lent,
+    sink: &mut Lent,
     dtype: Dtype,
 ) -> Result<()> {
     let steps = channels.rank_info.ranks - 1;
@@ -78,8 +81,8 @@ pub(super) fn reducescatter<C: Channel>(
 
 pub(super) fn allgather<C: Channel>(
     channels: &mut Channels<C>,
-    source: &[u8],
-    sink: &mut [u8],
+    source: &Lent,
+    sink: &mut Lent,
 ) -> Result<()> {
     let RankInfo { rank, ranks } = channels.rank_info;
     let pass = RingPass { first: rank, steps: ranks - 1, summing_steps: 0, dtype: Dtype::Float32 };
@@ -92,8 +95,8 @@ pub(super) fn allgather<C: Channel>(
 
 pub(super) fn broadcast<C: Channel>(
     channels: &mut Channels<C>,
-    source: &[u8],
-    sink: &mut [u8],
+    source: &Lent,
+    sink: &mut Lent,
 ) -> Result<()> {
     let (from, to) = (left(channels.rank_info), right(channels.rank_info));
     if channels.rank_info.rank == 0 {
@@ -108,10 +111,12 @@ pub(super) fn broadcast<C: Channel>(
         let before = sent + received;
         let limit = sink.len().min(received + C::SEGMENT);
         if received < limit {
-            received += channels.to(from).try_recv(&mut sink[received..limit])?;
+            // SAFETY: the sink is lent, and only the bytes before `received` are read.
+            received += unsafe { channels.to(from).try_recv(&mut sink[received..limit]) }?;
         }
         if sent < received {
-            sent += channels.to(to).try_send(&sink[sent..received])?;
+            // SAFETY: these bytes have arrived, and the loop succeeds only once all are counted.
+            sent += unsafe { channels.to(to).try_send(&sink[sent..received]) }?;
         }
         let waited_for = ((received < limit).then_some(from), (sent < received).then_some(to));
         channels.pause_unless(sent + received > before, &mut waiter, waited_for)?;
@@ -124,8 +129,8 @@ impl RingPass {
     fn run_on_pieces<C: Channel>(
         &self,
         channels: &mut Channels<C>,
-        source: &[u8],
-        sink: &mut [u8],
+        source: &Lent,
+        sink: &mut Lent,
     ) -> Result<()> {
         let piece = source.len() / channels.rank_info.ranks;
         for start in (0..piece).step_by(C::SEGMENT) {
@@ -138,8 +143,8 @@ impl RingPass {
     fn run<C: Channel>(
         &self,
         channels: &mut Channels<C>,
-        source: &[u8],
-        sink: &mut [u8],
+        source: &Lent,
+        sink: &mut Lent,
         chunk: impl Fn(usize) -> Range<usize>,
     ) -> Result<()> {
         let (from, to, ranks) =
@@ -158,10 +163,12 @@ impl RingPass {
                     0 => &source[range.clone()],
                     step if step <= received.step => &sink[range.clone()],
                     step if step == received.step + 1 => &sink[range.clone()][..ready],
-                    _ => &[],
+                    _ => Lent::empty(),
                 };
                 if sent.bytes < data.len() {
-                    let count = channels.to(to).try_send(&data[sent.bytes..])?;
+                    // SAFETY: the bytes are lent, and the loop succeeds only once all are counted.
+                    // What replaces them comes round the ring, so after the peer has them.
+                    let count = unsafe { channels.to(to).try_send(&data[sent.bytes..]) }?;
                     sent.bytes += count;
                     moved |= count > 0;
                     waited_for.1 = Some(to);
@@ -175,7 +182,8 @@ impl RingPass {
                 let most = if summing { C::SUM_PIECE } else { C::SEGMENT };
                 let room = received.bytes..total.len().min(received.bytes + most);
                 if !room.is_empty() {
-                    let count = channels.to(from).try_recv(&mut total[room])?;
+                    // SAFETY: the sink is lent, and only counted bytes are added to or passed on.
+                    let count = unsafe { channels.to(from).try_recv(&mut total[room]) }?;
                     received.bytes += count;
                     moved |= count > 0;
                     waited_for.0 = Some(from);

@@ -169,7 +169,10 @@ impl RdmaChannel {
     }
 
     /// Writes as much of `data`, which starts at `reported`, as the peer has made room for.
-    fn write_cleared(&mut self, data: &[u8]) -> Result<()> {
+    ///
+    /// # Safety
+    /// As for [`Channel::try_send`]: the card reads `data` after this call.
+    unsafe fn write_cleared(&mut self, data: &[u8]) -> Result<()> {
         let regions = Arc::clone(&self.regions);
         let (region, start) = [&regions.source, &regions.sink]
             .into_iter()
@@ -194,12 +197,14 @@ impl RdmaChannel {
         Ok(())
     }
 
-    /// The card goes on filling `buffer` after this call, so it must be part of the sink, and
-    /// later calls must ask for the rest of it. The mesh's algorithms do both.
-    fn clear_to_send(&mut self, buffer: &[u8]) -> Result<()> {
+    /// Asks the peer to write the next bytes straight to `buffer`, if that is part of the sink.
+    ///
+    /// # Safety
+    /// As for [`Channel::try_recv`]: the card fills `buffer` after this call.
+    unsafe fn clear_to_send(&mut self, buffer: &mut [u8]) -> Result<()> {
         let (from, until) = (self.received, self.received + buffer.len() as u64);
         if until > self.cleared && self.regions.sink.offset_of(buffer).is_some() {
-            let target = ClearToSend { from, until, address: buffer.as_ptr() as u64 };
+            let target = ClearToSend { from, until, address: buffer.as_mut_ptr() as u64 };
             if self.send_copy(bytemuck::bytes_of(&target), opcode::SEND_WITH_IMM)? > 0 {
                 self.cleared = until;
             }
@@ -258,14 +263,15 @@ impl Channel for RdmaChannel {
     const ADDS_ARE_CHEAP: bool = false;
 
     #[inline]
-    fn try_send(&mut self, data: &[u8]) -> Result<usize> {
+    unsafe fn try_send(&mut self, data: &[u8]) -> Result<usize> {
         let mut count = 0;
         if data.len() <= LARGEST_COPIED && self.writes.is_empty() {
             count = self.send_copy(data, opcode::SEND)?;
             self.queued += count as u64;
         } else {
             self.poll()?;
-            self.write_cleared(data)?;
+            // SAFETY: the contract is the same.
+            unsafe { self.write_cleared(data) }?;
             // The card reads the caller's bytes until their write has completed.
             while let Some(&(_, len)) = self.writes.front().filter(|w| w.0 <= self.completed) {
                 count += len;
@@ -277,9 +283,10 @@ impl Channel for RdmaChannel {
     }
 
     #[inline]
-    fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
+    unsafe fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
         if buffer.len() > LARGEST_COPIED {
-            self.clear_to_send(buffer)?;
+            // SAFETY: the contract is the same.
+            unsafe { self.clear_to_send(buffer) }?;
         }
         let mut count = self.take_written(buffer.len() as u64)? as usize;
         if let (0, Some(Arrival::Sent { slot, taken, len })) = (count, self.arrivals.front_mut()) {
@@ -294,6 +301,10 @@ impl Channel for RdmaChannel {
         }
         self.received += count as u64;
         Ok(count)
+    }
+
+    fn is_sending(&self) -> bool {
+        !self.writes.is_empty()
     }
 
     fn sleep(reader: Option<&Self>, writer: Option<&Self>, _idle: Duration) -> Result<()> {

@@ -30,19 +30,21 @@ impl OneSided {
         unsent: &mut u64,
         send_all: bool,
     ) -> Result<()> {
-        let (channel, mut waiter) = (self.mesh.channel(peer), Waiter::new(self.wait_policy));
-        let mut awaited = incoming * bytes as u64;
-        while awaited > 0 || (send_all && *unsent > 0) {
-            let posted = channel.write_messages(bytes, unsent)?;
-            let arrived = if awaited > 0 { channel.take_written(awaited)? } else { 0 };
-            awaited -= arrived;
-            if posted > 0 || arrived > 0 {
-                waiter.progressed();
-            } else {
-                waiter.pause(Some(channel), None)?;
+        let mut waiter = Waiter::new(self.wait_policy);
+        self.mesh.with_channel(peer, |channel| {
+            let mut awaited = incoming * bytes as u64;
+            while awaited > 0 || (send_all && *unsent > 0) {
+                let posted = channel.write_messages(bytes, unsent)?;
+                let arrived = if awaited > 0 { channel.take_written(awaited)? } else { 0 };
+                awaited -= arrived;
+                if posted > 0 || arrived > 0 {
+                    waiter.progressed();
+                } else {
+                    waiter.pause(Some(channel), None)?;
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }
 

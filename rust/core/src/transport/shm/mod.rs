@@ -40,12 +40,12 @@ impl Channel for ShmChannel {
     const SEGMENT: usize = 128 << 10;
 
     #[inline]
-    fn try_send(&mut self, data: &[u8]) -> Result<usize> {
+    unsafe fn try_send(&mut self, data: &[u8]) -> Result<usize> {
         Ok(self.outgoing.push(data))
     }
 
     #[inline]
-    fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
+    unsafe fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
         let count = self.incoming.pop(buffer);
         if count > 0 {
             self.outgoing.note_answer();

@@ -15,8 +15,8 @@ use rustix::net::{RecvFlags, SendFlags, recv, send};
 pub use connect::{Listener, Token};
 pub use info::{TcpInfo, TcpProbe};
 
-use super::Channel;
 use super::wait::wait_for;
+use super::{Buffered, Channel};
 use crate::data::FileRange;
 use crate::error::IoContext;
 use crate::{Error, Result};
@@ -79,13 +79,16 @@ fn moved(outcome: io::Result<usize>, action: &'static str) -> Result<usize> {
     }
 }
 
+// SAFETY: the kernel copies the bytes, or for `sendfile` holds the file's pages itself.
+unsafe impl Buffered for TcpChannel {}
+
 impl Channel for TcpChannel {
     const SPINS: u32 = 1_000;
     const SEGMENT: usize = 4 << 20;
     const COALESCE: Duration = Duration::from_micros(30);
 
     #[inline]
-    fn try_send(&mut self, data: &[u8]) -> Result<usize> {
+    unsafe fn try_send(&mut self, data: &[u8]) -> Result<usize> {
         if self.full && !self.has_room() {
             return Ok(0);
         }
@@ -95,7 +98,7 @@ impl Channel for TcpChannel {
     }
 
     #[inline]
-    fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
+    unsafe fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
         let outcome = recv(&self.socket, buffer, RecvFlags::empty());
         moved(outcome.map(|(count, _)| count).map_err(Into::into), "receive")
     }

@@ -1,0 +1,107 @@
+//! Rank 0 is a mesh, and each test plays a rank 1 that fails at the worst moment.
+
+use std::process::Command;
+use std::time::Instant;
+
+use super::*;
+use crate::Error;
+use crate::data::{Buffers, Side};
+use crate::transport::{Communicator, Mesh};
+
+const BRIEF: WaitPolicy = WaitPolicy { spin: false, stall: Duration::from_millis(50) };
+/// Long enough to read that the peer has time to claim its half.
+const LEN: usize = 16 << 20;
+
+/// Rank 0, which takes `pid` for rank 1, and rank 1's channel to it.
+fn ranks(pid: u32) -> (Mesh<CmaChannel>, CmaChannel) {
+    let (file, pids) = (tempfile::tempfile().unwrap(), [std::process::id() as i32, pid as i32]);
+    let rank_info = |rank| RankInfo { rank, ranks: 2 };
+    let channels = |rank| connect(&file, rank_info(rank), &[1 - rank], &pids, BRIEF).unwrap();
+    let mesh = Mesh::new(rank_info(0), channels(0), Buffers::new(LEN).unwrap(), BRIEF).unwrap();
+    (mesh, channels(1).remove(0).1)
+}
+
+fn offer(peer: &mut CmaChannel, data: &'static [u8]) {
+    // SAFETY: the bytes never change.
+    assert_eq!(unsafe { peer.try_send(data) }.unwrap(), 0);
+}
+
+/// Has `peer` claim half of a message and then stop, and returns how the receive failed.
+fn stall_after_claiming(mesh: &mut Mesh<CmaChannel>, peer: &mut CmaChannel) -> Error {
+    let (data, start) = (vec![1; LEN].leak(), Instant::now());
+    while start.elapsed() < Duration::from_secs(60) {
+        offer(peer, data);
+        let help = &peer.outgoing.answer.help;
+        let outcome = std::thread::scope(|scope| {
+            let receiver = scope.spawn(|| mesh.recv(1, LEN));
+            while !receiver.is_finished() {
+                let _ = help.compare_exchange(REQUESTED, CLAIMED, Acquire, Relaxed);
+                std::thread::sleep(Duration::from_micros(50));
+            }
+            receiver.join().unwrap()
+        });
+        match outcome {
+            Err(error) => return error,
+            // The receiver was quicker, and read both halves itself.
+            Ok(()) => peer.pending = None,
+        }
+    }
+    panic!("no request for help was seen in time");
+}
+
+/// Buffers that would take the place of any that were just freed.
+fn successors() -> [Buffers; 2] {
+    [(); 2].map(|()| Buffers::new(LEN).unwrap())
+}
+
+#[test]
+fn cma_peer_that_stalls_in_a_copy_cannot_write_to_memory_that_is_in_use() {
+    let (mut mesh, mut peer) = ranks(std::process::id());
+    assert!(matches!(stall_after_claiming(&mut mesh, &mut peer), Error::Stalled(_)));
+    let handed_back = mesh.buffer(Side::Sink).len();
+    drop(mesh);
+
+    let (late, successors) = (vec![1; LEN / 2], successors());
+    let destination = peer.outgoing.answer.destination.load(Relaxed);
+    // SAFETY: the claim has not been ended.
+    unsafe { peer.peer.write(&late, destination) }.unwrap();
+    for Buffers { source, sink } in &successors {
+        assert!(!source.contains(&1) && !sink.contains(&1));
+    }
+    assert_eq!(handed_back, 0);
+}
+
+#[test]
+fn cma_peer_that_comes_late_reads_what_was_offered() {
+    type Sender = fn(&mut Mesh<CmaChannel>);
+    let fails: Sender = |mesh| assert!(matches!(mesh.send(1, 8), Err(Error::Stalled(_))));
+    let leaves_it_unfinished: Sender = |mesh| mesh.duplex(1, 8, 1, &mut 1).unwrap();
+    let refills_its_source: Sender = |mesh| {
+        mesh.duplex(1, 8, 1, &mut 1).unwrap();
+        mesh.buffer(Side::Source).fill(0);
+    };
+    for send in [fails, leaves_it_unfinished, refills_its_source] {
+        let (mut mesh, mut peer) = ranks(std::process::id());
+        offer(&mut peer, &[1; 8]);
+        mesh.buffer(Side::Source)[..8].fill(7);
+        send(&mut mesh);
+        drop(mesh);
+
+        let (_successors, mut received) = (successors(), [0; 8]);
+        // SAFETY: so short a message is read without help.
+        assert_eq!(unsafe { peer.try_recv(&mut received) }.unwrap(), 8);
+        assert_eq!(received, [7; 8]);
+    }
+}
+
+#[test]
+fn cma_peer_that_has_died_is_reported_as_closed() {
+    let mut child = Command::new("sleep").arg("60").spawn().unwrap();
+    let (mut mesh, mut peer) = ranks(child.id());
+    offer(&mut peer, vec![1; LEN].leak());
+    child.kill().unwrap();
+    child.wait().unwrap();
+    assert!(matches!(mesh.recv(1, LEN), Err(Error::Closed)));
+    assert_eq!(peer.outgoing.answer.help.load(Relaxed), NO_REQUEST);
+    assert!(mesh.buffer(Side::Sink).is_empty());
+}
