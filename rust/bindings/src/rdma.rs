@@ -38,7 +38,9 @@ impl RdmaConnections {
         let mut mtu = 0;
         for (stream, endpoint) in self.streams.iter_mut().enumerate() {
             let addresses: Vec<_> = by_rank.iter().map(|streams| &streams[stream]).collect();
-            mtu = endpoint.connect(&addresses, first_packet).map_err(raise)?;
+            // SAFETY: the addresses are those of this series' ranks, which all go on to `session`,
+            // or all to `pumps`.
+            mtu = unsafe { endpoint.connect(&addresses, first_packet) }.map_err(raise)?;
         }
         Ok(mtu)
     }

@@ -51,6 +51,16 @@ pub struct FileRange {
 }
 
 impl Mapping {
+    #[inline]
+    pub fn start(&self) -> *mut u8 {
+        self.start
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     /// Where `data` starts, if it is part of this buffer.
     #[inline]
     pub fn offset_of(&self, data: &[u8]) -> Option<usize> {
@@ -115,10 +125,30 @@ impl Buffer {
         Some(FileRange { file: self.file.clone()?, mapping: self.mapping.clone() })
     }
 
+    #[inline]
+    pub(crate) fn mapping(&self) -> &Mapping {
+        &self.mapping
+    }
+
     /// The address, for a library that may keep it. The bytes then last as long as the process.
     pub fn leak_address(&self) -> usize {
         self.mapping.leak();
         self.mapping.start.expose_provenance()
+    }
+
+    /// Like `fill`, for bytes that a card is writing to, which no reference may cover.
+    pub(crate) fn fill_volatile(&mut self, byte: u8) {
+        for offset in 0..self.mapping.len {
+            // SAFETY: the offset is in bounds, and the buffer is not borrowed elsewhere.
+            unsafe { self.mapping.start.add(offset).write_volatile(byte) };
+        }
+    }
+
+    /// Like `to_vec`, for bytes that a card is writing to.
+    pub(crate) fn to_vec_volatile(&self) -> Vec<u8> {
+        // SAFETY: the offset is in bounds, and any value is a valid byte.
+        let read = |offset| unsafe { self.mapping.start.add(offset).read_volatile() };
+        (0..self.mapping.len).map(read).collect()
     }
 
     /// Leaves the bytes to whoever may still be using them: they stay mapped, so that their
@@ -188,6 +218,13 @@ mod tests {
         assert!(buffer.is_empty());
         drop(buffer);
         assert_eq!(map.strong_count(), 1);
+    }
+
+    #[test]
+    fn volatile_access_covers_the_whole_buffer() {
+        let mut buffer = Buffer::new(100).unwrap();
+        buffer.fill_volatile(7);
+        assert_eq!(buffer.to_vec_volatile(), [7; 100]);
     }
 
     #[test]

@@ -5,5 +5,6 @@ mod element;
 pub mod payload;
 pub mod terms;
 
+pub(crate) use buffer::Mapping;
 pub use buffer::{Buffer, Buffers, FileRange, Side};
 pub use element::Dtype;

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use crate::data::payload::{self, Key};
+use crate::data::payload::Key;
 use crate::error::IoContext;
 use crate::transport::Pump;
 use crate::{Error, Result, affinity};
@@ -159,8 +159,7 @@ impl Stream {
     }
 
     fn send(&mut self) -> Result<()> {
-        let key = self.key();
-        payload::fill(self.pump.buffer(), key);
+        self.pump.fill(self.key());
         while !self.state.abandoned.load(Relaxed) {
             self.pump.send().map(|bytes| self.count(bytes))?;
         }
@@ -178,7 +177,6 @@ impl Stream {
             }
             arrived += self.pump.receive().map(|bytes| self.count(bytes))?;
         }
-        let key = self.key();
-        payload::check(&self.pump.buffer()[..range.checked], key)
+        self.pump.check(range.checked, self.key())
     }
 }

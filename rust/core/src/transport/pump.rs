@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Buffered;
 use crate::Result;
 use crate::data::Buffer;
-use crate::data::payload::POISON;
+use crate::data::payload::{self, Key, POISON};
 
 /// How much more a receiver takes for its check: little, so that a crawling link gets there too.
 const CHECKED_BYTES: usize = 32 << 10;
@@ -18,7 +18,8 @@ pub struct CheckRange {
 
 /// One end of the traffic. It sleeps where it would wait, so its processor time is all real work.
 pub trait Pump: Send {
-    fn buffer(&mut self) -> &mut [u8];
+    /// Writes a sender's payload, before the first send.
+    fn fill(&mut self, key: Key);
 
     /// Sends some more, and returns how many bytes.
     fn send(&mut self) -> Result<usize>;
@@ -27,6 +28,9 @@ pub trait Pump: Send {
 
     /// Poisons the place where the next bytes will arrive.
     fn poison(&mut self) -> Result<CheckRange>;
+
+    /// Checks the first `len` bytes that a receiver holds.
+    fn check(&self, len: usize, key: Key) -> Result<()>;
 }
 
 pub struct ChannelPump<C> {
@@ -52,8 +56,8 @@ impl<C: Buffered> ChannelPump<C> {
 }
 
 impl<C: Buffered> Pump for ChannelPump<C> {
-    fn buffer(&mut self) -> &mut [u8] {
-        &mut self.buffer
+    fn fill(&mut self, key: Key) {
+        payload::fill(&mut self.buffer, key);
     }
 
     fn send(&mut self) -> Result<usize> {
@@ -73,5 +77,9 @@ impl<C: Buffered> Pump for ChannelPump<C> {
         self.end = self.end.min(self.at + CHECKED_BYTES);
         self.buffer[self.at..self.end].fill(POISON);
         Ok(CheckRange { awaited: self.end - self.at, checked: self.end })
+    }
+
+    fn check(&self, len: usize, key: Key) -> Result<()> {
+        payload::check(&self.buffer[..len], key)
     }
 }

@@ -24,8 +24,6 @@ const LARGEST_COPIED: usize = SMALL_ALLREDUCE;
 const PIPED_WRITE: usize = 256 << 10;
 /// Well under the largest message that any card allows.
 const LARGEST_WRITE: usize = 1 << 20;
-/// Asking for a completion costs the card a trip over PCIe, so small sends share one.
-const SIGNAL_EVERY: u64 = 16;
 
 /// A rank's registered buffers.
 pub(super) struct Regions {
@@ -57,8 +55,7 @@ pub(super) struct RdmaChannel {
     slots_region: MemoryRegion,
     /// A slot for each receive, and then one for each request in the send queue.
     slots: Buffer,
-    /// Totals of requests.
-    posted: u64,
+    /// How many of the posted requests have completed.
     completed: u64,
     /// For each write of the pipe in flight, its request's number and its length.
     writes: VecDeque<(u64, usize)>,
@@ -83,7 +80,6 @@ impl RdmaChannel {
             regions: Arc::clone(regions),
             slots_region: MemoryRegion::register(device, &slots, verbs::ACCESS_LOCAL_WRITE)?,
             slots,
-            posted: 0,
             completed: 0,
             writes: VecDeque::with_capacity(2 * DEPTH),
             reported: 0,
@@ -115,7 +111,7 @@ impl RdmaChannel {
         let (mut count, mut total) = (0, 0);
         while *unsent > 0 && count < LONGEST_CHAIN && total < PIPED_WRITE {
             chain[count] = piece(self.partly_written);
-            let len = chain[count].data.length as usize;
+            let len = chain[count].data.sge().length as usize;
             (count, total) = (count + 1, total + len);
             self.partly_written += len;
             if self.partly_written == bytes {
@@ -124,7 +120,7 @@ impl RdmaChannel {
         }
         chain[count - 1].opcode = opcode::WRITE_WITH_IMM;
         chain[count - 1].immediate = total as u32;
-        self.post(&chain[..count], false).map(|()| total)
+        self.pair.post_send(&chain[..count], false).map(|()| total)
     }
 
     /// Takes up to `most` of the bytes that the peer's `write_messages` has delivered.
@@ -142,17 +138,10 @@ impl RdmaChannel {
 
     #[inline]
     fn has_room(&mut self, requests: usize) -> Result<bool> {
-        let fits =
-            |channel: &Self| (channel.posted - channel.completed) as usize + requests <= DEPTH;
+        let fits = |channel: &Self| {
+            (channel.pair.posted() - channel.completed) as usize + requests <= DEPTH
+        };
         Ok(fits(self) || self.poll().map(|()| fits(self))?)
-    }
-
-    #[inline]
-    fn post(&mut self, chain: &[Request], must_signal: bool) -> Result<()> {
-        let before = self.posted;
-        self.posted += chain.len() as u64;
-        let signal = must_signal || self.posted / SIGNAL_EVERY > before / SIGNAL_EVERY;
-        self.pair.post_send(chain, signal.then_some(self.posted))
     }
 
     /// Sends a copy of up to a slot of `data`, and returns how much that was.
@@ -161,10 +150,12 @@ impl RdmaChannel {
         if !self.has_room(1)? {
             return Ok(0);
         }
-        let (start, len) = ((DEPTH + self.posted as usize % DEPTH) * SLOT, data.len().min(SLOT));
+        let (start, len) =
+            ((DEPTH + self.pair.posted() as usize % DEPTH) * SLOT, data.len().min(SLOT));
         self.slots[start..start + len].copy_from_slice(&data[..len]);
         let data = self.slots_region.part(start, len);
-        self.post(&[Request { opcode, data, immediate: 0, destination: (0, 0) }], false)?;
+        self.pair
+            .post_send(&[Request { opcode, data, immediate: 0, destination: (0, 0) }], false)?;
         Ok(len)
     }
 
@@ -190,8 +181,8 @@ impl RdmaChannel {
                 immediate: len as u32,
                 destination: (target.address + (self.queued - target.from), self.destination.1),
             };
-            self.post(&[request], true)?;
-            self.writes.push_back((self.posted, len));
+            self.pair.post_send(&[request], true)?;
+            self.writes.push_back((self.pair.posted(), len));
             self.queued += len as u64;
         }
         Ok(())
@@ -214,7 +205,8 @@ impl RdmaChannel {
 
     #[inline]
     fn repost(&mut self, slot: usize) -> Result<()> {
-        self.pair.post_recv(slot as u64, self.slots_region.part(slot * SLOT, SLOT))
+        // SAFETY: a receive slot is read only between its completion and this call.
+        unsafe { self.pair.post_recv(slot as u64, self.slots_region.part(slot * SLOT, SLOT)) }
     }
 
     #[inline]

@@ -2,12 +2,14 @@
 
 use std::ffi::CStr;
 use std::io;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use serde::{Deserialize, Serialize};
 
 use super::verbs::{self, AhAttr, Api, Context, Mr, Opaque, PortAttr, Sge};
+use crate::data::{Buffer, Mapping};
 use crate::{Error, Result};
 
 /// Which port to use, and which entry of its table of addresses.
@@ -147,12 +149,11 @@ impl Drop for Device {
     }
 }
 
-/// Memory that the card may use. The kernel keeps its pages for as long as it is registered.
+/// A buffer that the card may use. It stays mapped for as long as it is registered.
 pub(super) struct MemoryRegion {
     device: Arc<Device>,
     handle: *mut Mr,
-    pub address: u64,
-    len: u64,
+    mapping: Mapping,
     local_key: u32,
     pub remote_key: u32,
 }
@@ -163,37 +164,56 @@ unsafe impl Send for MemoryRegion {}
 unsafe impl Sync for MemoryRegion {}
 
 impl MemoryRegion {
-    pub fn register(device: &Arc<Device>, memory: &[u8], access: u32) -> Result<Self> {
-        let (address, len) = (memory.as_ptr().expose_provenance() as u64, memory.len());
+    pub fn register(device: &Arc<Device>, buffer: &Buffer, access: u32) -> Result<Self> {
+        let mapping = buffer.mapping().clone();
+        let (start, len) = (mapping.start(), mapping.len());
+        let address = start.expose_provenance() as u64;
         let access = access | verbs::ACCESS_RELAXED_ORDERING;
         let action = format!("lock {} KiB for the card", len.div_ceil(1024));
         // SAFETY: the range is mapped, and the handle is read only if the call succeeded.
         unsafe {
-            let register = device.api.ibv_reg_mr_iova2;
-            let handle = register(device.domain, memory.as_ptr(), len, address, access);
+            let handle = (device.api.ibv_reg_mr_iova2)(device.domain, start, len, address, access);
             let Mr { lkey, rkey, .. } = *check_pointer(handle, &action)?;
             let device = Arc::clone(device);
-            Ok(Self { device, handle, address, len: len as u64, local_key: lkey, remote_key: rkey })
+            Ok(Self { device, handle, mapping, local_key: lkey, remote_key: rkey })
         }
     }
 
     #[inline]
-    pub fn part(&self, offset: usize, len: usize) -> Sge {
-        assert!((offset + len) as u64 <= self.len);
-        Sge { addr: self.address + offset as u64, length: len as u32, lkey: self.local_key }
+    pub fn address(&self) -> u64 {
+        self.mapping.start().addr() as u64
+    }
+
+    #[inline]
+    pub fn part(&self, offset: usize, len: usize) -> Part<'_> {
+        assert!(offset.saturating_add(len) <= self.mapping.len());
+        let addr = self.address() + offset as u64;
+        Part(Sge { addr, length: len as u32, lkey: self.local_key }, PhantomData)
     }
 
     /// Where `data` starts, if it lies in this region.
     #[inline]
     pub fn offset_of(&self, data: &[u8]) -> Option<usize> {
-        let offset = (data.as_ptr() as u64).checked_sub(self.address)?;
-        (offset + data.len() as u64 <= self.len).then_some(offset as usize)
+        self.mapping.offset_of(data)
     }
 }
 
 impl Drop for MemoryRegion {
     fn drop(&mut self) {
         // SAFETY: the handle came from registering, and is not used again.
-        unsafe { (self.device.api.ibv_dereg_mr)(self.handle) };
+        if unsafe { (self.device.api.ibv_dereg_mr)(self.handle) } != 0 {
+            self.mapping.leak();
+        }
+    }
+}
+
+/// Some bytes of a region, which are mapped for as long as this exists.
+#[derive(Clone, Copy)]
+pub(super) struct Part<'a>(Sge, PhantomData<&'a MemoryRegion>);
+
+impl Part<'_> {
+    #[inline]
+    pub fn sge(self) -> Sge {
+        self.0
     }
 }

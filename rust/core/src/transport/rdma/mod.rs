@@ -65,7 +65,7 @@ impl Endpoint {
     pub fn address(&self) -> EndpointAddress {
         EndpointAddress {
             port: self.port,
-            sink: (self.regions.sink.address, self.regions.sink.remote_key),
+            sink: (self.regions.sink.address(), self.regions.sink.remote_key),
             queue_pairs: self
                 .channels
                 .iter()
@@ -76,7 +76,15 @@ impl Endpoint {
 
     /// Takes every rank's address for this stream, and returns the smallest path MTU in bytes.
     /// `first_psn` is the same on all ranks, and new, so that no older packet passes for ours.
-    pub fn connect(&mut self, addresses: &[&EndpointAddress], first_psn: u32) -> Result<u32> {
+    ///
+    /// # Safety
+    /// The peers can then write to the sink at any time, and it must not be borrowed while they do.
+    /// So all ranks must run the same rounds of a `Session`, or be the two ends of a `Flow`.
+    pub unsafe fn connect(
+        &mut self,
+        addresses: &[&EndpointAddress],
+        first_psn: u32,
+    ) -> Result<u32> {
         let mut mtu = self.port.mtu;
         for (peer, channel) in &mut self.channels {
             let remote = addresses[*peer];

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::channel::RdmaChannel;
 use crate::Result;
-use crate::data::payload::POISON;
+use crate::data::payload::{self, Key, POISON};
 use crate::data::{Buffer, Dtype, Side};
 use crate::transport::wait::Waiter;
 use crate::transport::{
@@ -98,7 +98,8 @@ impl Communicator for OneSided {
     }
 }
 
-/// The sender's source, or the receiver's sink, again and again.
+/// The sender's source, or the receiver's sink, again and again. The sender never pauses, so the
+/// sink is only ever accessed as volatile memory.
 pub(super) struct OneSidedPump {
     pub channel: RdmaChannel,
     pub buffer: Buffer,
@@ -114,8 +115,8 @@ impl OneSidedPump {
 }
 
 impl Pump for OneSidedPump {
-    fn buffer(&mut self) -> &mut [u8] {
-        &mut self.buffer
+    fn fill(&mut self, key: Key) {
+        payload::fill(&mut self.buffer, key);
     }
 
     fn send(&mut self) -> Result<usize> {
@@ -129,9 +130,14 @@ impl Pump for OneSidedPump {
     }
 
     fn poison(&mut self) -> Result<CheckRange> {
-        self.buffer.fill(POISON);
+        self.buffer.fill_volatile(POISON);
         // What has been announced by now, and the message under way, may be older than the poison.
         self.channel.take_written(u64::MAX)?;
-        Ok(CheckRange { awaited: 3 * self.buffer.len(), checked: self.buffer.len() })
+        let len = self.buffer.mapping().len();
+        Ok(CheckRange { awaited: 3 * len, checked: len })
+    }
+
+    fn check(&self, len: usize, key: Key) -> Result<()> {
+        payload::check(&self.buffer.to_vec_volatile()[..len], key)
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytemuck::Zeroable;
 use rustix::event::{PollFd, PollFlags};
 
-use super::device::{Device, PortAddress, check_pointer, check_status};
+use super::device::{Device, Part, PortAddress, check_pointer, check_status};
 use super::verbs::{
     self, CompChannel, Completion, Opaque, Qp, QpAttr, QpCap, QpInitAttr, RecvWr, SendWr, Sge,
     transition,
@@ -19,6 +19,8 @@ use crate::{Error, Result};
 /// How many requests each queue holds.
 pub(super) const DEPTH: usize = 128;
 pub(super) const LONGEST_CHAIN: usize = 32;
+/// Asking for a completion costs the card a trip over PCIe, so small sends share one.
+const SIGNAL_EVERY: u64 = 16;
 /// What is asked for first is what fits four of a ConnectX's work-queue blocks.
 const INLINE_SIZES: [u32; 3] = [220, 64, 0];
 /// 4.096 µs × 2^17 for each try, so that a dead peer shows in about four seconds.
@@ -28,9 +30,9 @@ const RNR_RETRY_FOR_EVER: u8 = 7;
 
 /// One thing to send. Only a write has a destination.
 #[derive(Clone, Copy)]
-pub(super) struct Request {
+pub(super) struct Request<'a> {
     pub opcode: u32,
-    pub data: Sge,
+    pub data: Part<'a>,
     pub immediate: u32,
     pub destination: (u64, u32),
 }
@@ -41,7 +43,9 @@ pub(super) struct QueuePair {
     completions: Opaque,
     handle: *mut Qp,
     /// Up to this size, a message travels in its request, and the card need not fetch it.
-    pub inline: usize,
+    inline: usize,
+    /// How many requests have been put in the send queue.
+    posted: u64,
     /// Whether the next completion will wake a sleeper.
     armed: Cell<bool>,
     chain: Box<[(SendWr, Sge); LONGEST_CHAIN]>,
@@ -58,6 +62,7 @@ impl QueuePair {
             completions: null_mut(),
             handle: null_mut(),
             inline: 0,
+            posted: 0,
             armed: Cell::new(false),
             chain: Box::new([Zeroable::zeroed(); LONGEST_CHAIN]),
         };
@@ -129,17 +134,27 @@ impl QueuePair {
         check_status(status, "set up the connection")
     }
 
-    /// Posts a chain with one call. With a `signal`, its last request completes under that id.
     #[inline]
-    pub fn post_send(&mut self, requests: &[Request], signal: Option<u64>) -> Result<()> {
+    pub fn posted(&self) -> u64 {
+        self.posted
+    }
+
+    /// Posts a chain with one call. If its last request is signalled, the id is the new `posted`.
+    #[inline]
+    pub fn post_send(&mut self, requests: &[Request], must_signal: bool) -> Result<()> {
+        assert!(!requests.is_empty());
+        let before = self.posted;
+        self.posted += requests.len() as u64;
+        let is_due = self.posted / SIGNAL_EVERY > before / SIGNAL_EVERY;
+        let signal = (must_signal || is_due).then_some(self.posted);
         let first = self.chain[..requests.len()].as_mut_ptr();
         for (index, request) in requests.iter().enumerate() {
             let is_last = index + 1 == requests.len();
-            let is_inline = request.data.length as usize <= self.inline;
+            let is_inline = request.data.sge().length as usize <= self.inline;
             // SAFETY: slicing above showed that the chain has an entry for each request.
             unsafe {
                 let entry = first.add(index);
-                (*entry).1 = request.data;
+                (*entry).1 = request.data.sge();
                 (*entry).0 = SendWr {
                     wr_id: signal.unwrap_or(0),
                     next: if is_last { null_mut() } else { &raw mut (*entry.add(1)).0 },
@@ -155,16 +170,19 @@ impl QueuePair {
                 };
             }
         }
-        // SAFETY: the chain ends in null. Inline data lies in a region, whose owner keeps it
-        // mapped, and the card checks all other data against its key.
+        // SAFETY: the chain ends in null. Inline data is copied during the call, from a region
+        // that is borrowed, and the card checks all other data against its key.
         let status = unsafe {
             ((*self.device.context).post_send)(self.handle, &raw mut (*first).0, &mut null_mut())
         };
         check_status(status, "send")
     }
 
+    /// # Safety
+    /// The card may write to `room` until the completion `id` is polled. Nothing else may use it.
     #[inline]
-    pub fn post_recv(&mut self, id: u64, mut room: Sge) -> Result<()> {
+    pub unsafe fn post_recv(&mut self, id: u64, room: Part) -> Result<()> {
+        let mut room = room.sge();
         let mut request = RecvWr { wr_id: id, next: null_mut(), sg_list: &mut room, num_sge: 1 };
         // SAFETY: the call copies the request, and the card checks the room against its key.
         let status = unsafe {
