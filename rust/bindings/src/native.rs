@@ -33,9 +33,9 @@ fn duplicate(fd: RawFd) -> PyResult<File> {
 #[pyfunction]
 pub fn open_shm(py: Python, setup: Setup, fd: RawFd) -> PyResult<Session> {
     let file = duplicate(fd)?;
-    Session::open(py, &setup, || {
-        mesh(&setup, shm::connect(&file, setup.rank_info, &setup.peers())?)
-    })
+    // SAFETY: the agent makes a file for each group of workers, and each worker opens it once.
+    let connect = || unsafe { shm::connect(&file, setup.rank_info, &setup.peers()) };
+    Session::open(py, &setup, || mesh(&setup, connect()?))
 }
 
 #[pyfunction]
@@ -52,7 +52,10 @@ pub fn open_cma(py: Python, setup: Setup, fd: RawFd, pids: Vec<i32>) -> PyResult
     #[cfg(target_os = "linux")]
     return Session::open(py, &setup, || {
         use netbench_core::transport::cma::connect;
-        mesh(&setup, connect(&file, setup.rank_info, &setup.peers(), &pids, setup.wait_policy())?)
+        let (peers, wait_policy) = (setup.peers(), setup.wait_policy());
+        // SAFETY: the file is as for `open_shm`, and each rank has reported its own process id.
+        let channels = unsafe { connect(&file, setup.rank_info, &peers, &pids, wait_policy) }?;
+        mesh(&setup, channels)
     });
     #[cfg(not(target_os = "linux"))]
     Err(raise(Error::Unsupported("CMA needs Linux".into())))

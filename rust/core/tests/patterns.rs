@@ -62,6 +62,7 @@ fn tcp(pattern: Pattern, ranks: usize, streams: usize) -> Connections<TcpChannel
     wire_tcp(listeners(address, ranks), address, pattern, streams)
 }
 
+/// Calls `connect` once for each rank, on a new file.
 fn shared<C>(
     pattern: Pattern,
     ranks: usize,
@@ -126,7 +127,12 @@ fn tcp_delivers_every_pattern() {
 
 #[test]
 fn shm_delivers_every_pattern() {
-    every_pattern_delivers(|pattern, ranks| shared(pattern, ranks, shm::connect));
+    every_pattern_delivers(|pattern, ranks| {
+        shared(pattern, ranks, |file, rank_info, peers| {
+            // SAFETY: `shared` sees to the file.
+            unsafe { shm::connect(file, rank_info, peers) }
+        })
+    });
 }
 
 #[test]
@@ -135,7 +141,9 @@ fn cma_delivers_every_pattern() {
     every_pattern_delivers(|pattern, ranks| {
         let pids = vec![std::process::id() as i32; ranks];
         shared(pattern, ranks, |file, rank_info, peers| {
-            netbench_core::transport::cma::connect(file, rank_info, peers, &pids, WAIT_POLICY)
+            use netbench_core::transport::cma::connect;
+            // SAFETY: `shared` sees to the file, and every rank is a thread of this process.
+            unsafe { connect(file, rank_info, peers, &pids, WAIT_POLICY) }
         })
     });
 }
@@ -202,7 +210,8 @@ impl Channel for Forgetful {
 #[test]
 fn data_left_over_from_the_warm_up_does_not_pass_the_check() {
     let wiring = shared(Pattern::Stream, 2, |file, rank_info, peers| {
-        let channels = shm::connect(file, rank_info, peers)?.into_iter();
+        // SAFETY: `shared` sees to the file.
+        let channels = unsafe { shm::connect(file, rank_info, peers) }?.into_iter();
         Ok(channels.map(|(peer, channel)| (peer, Forgetful(channel, 2))).collect())
     });
     let brief = WaitPolicy { stall: Duration::from_secs(1), ..WAIT_POLICY };

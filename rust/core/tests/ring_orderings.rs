@@ -92,7 +92,9 @@ fn check(fragments: &'static [usize], piece: usize, weak: Weaknesses) {
     model.check(move || {
         let sent: Vec<u8> = (1..=fragments.iter().sum::<usize>() as u8).collect();
         let ring = empty_ring(weak);
-        let (mut producer, mut consumer) = (Producer::new(ring.clone()), Consumer::new(ring));
+        // SAFETY: the ring is new.
+        let ends = unsafe { (Producer::new(ring.clone()), Consumer::new(ring)) };
+        let (mut producer, mut consumer) = ends;
         let mut unsent = sent.clone();
         thread::spawn(move || {
             for &len in fragments {

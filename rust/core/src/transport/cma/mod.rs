@@ -68,14 +68,20 @@ pub struct CmaChannel {
 }
 
 /// Channels to `peers`, whose process ids are `pids[peer]`. `file` is shared by all and starts empty.
-pub fn connect(
+///
+/// # Safety
+/// Only this group's calls of this function may use `file`, one for each rank and all with the same
+/// `ranks`. No peer may be listed twice. Each of `pids` must be the process that calls as that
+/// rank, since it is written to wherever that rank asks.
+pub unsafe fn connect(
     file: &File,
     rank_info: RankInfo,
     peers: &[usize],
     pids: &[i32],
     wait_policy: WaitPolicy,
 ) -> Result<Vec<(usize, CmaChannel)>> {
-    let segment = Segment::<ControlBlock>::map(file, rank_info.ranks)?;
+    // SAFETY: the caller vouches for the file.
+    let segment = unsafe { Segment::<ControlBlock>::map(file, rank_info.ranks) }?;
     let channel = |peer: usize| {
         let channel = CmaChannel {
             peer: Process::attach(pids[peer])?,

@@ -16,7 +16,10 @@ const LEN: usize = 16 << 20;
 fn ranks(pid: u32) -> (Mesh<CmaChannel>, CmaChannel) {
     let (file, pids) = (tempfile::tempfile().unwrap(), [std::process::id() as i32, pid as i32]);
     let rank_info = |rank| RankInfo { rank, ranks: 2 };
-    let channels = |rank| connect(&file, rank_info(rank), &[1 - rank], &pids, BRIEF).unwrap();
+    let channels = |rank| {
+        // SAFETY: the file is new. Where `pid` is not ours, rank 1 never asks for help.
+        unsafe { connect(&file, rank_info(rank), &[1 - rank], &pids, BRIEF) }.unwrap()
+    };
     let mesh = Mesh::new(rank_info(0), channels(0), Buffers::new(LEN).unwrap(), BRIEF).unwrap();
     (mesh, channels(1).remove(0).1)
 }

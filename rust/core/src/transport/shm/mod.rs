@@ -22,15 +22,23 @@ pub struct ShmChannel {
 }
 
 /// Channels to `peers` through `file`, which every rank has open and which starts empty.
-pub fn connect(
+///
+/// # Safety
+/// Only this group's calls of this function may use `file`, one for each rank and all with the same
+/// `ranks`. No peer may be listed twice.
+pub unsafe fn connect(
     file: &File,
     rank_info: RankInfo,
     peers: &[usize],
 ) -> Result<Vec<(usize, ShmChannel)>> {
-    let segment = Segment::<Ring>::map(file, rank_info.ranks)?;
-    let channel = |peer| ShmChannel {
-        outgoing: Producer::new(segment.between(rank_info.rank, peer)),
-        incoming: Consumer::new(segment.between(peer, rank_info.rank)),
+    // SAFETY: the caller vouches for the file.
+    let segment = unsafe { Segment::<Ring>::map(file, rank_info.ranks) }?;
+    // SAFETY: only this rank sends on the one ring and receives on the other, by this one channel.
+    let channel = |peer| unsafe {
+        ShmChannel {
+            outgoing: Producer::new(segment.between(rank_info.rank, peer)),
+            incoming: Consumer::new(segment.between(peer, rank_info.rank)),
+        }
     };
     Ok(peers.iter().map(|&peer| (peer, channel(peer))).collect())
 }
@@ -66,8 +74,11 @@ mod tests {
     use crate::data::payload::{Key, check, fill};
 
     fn ring() -> (Producer, Consumer) {
-        let segment = Segment::<Ring>::map(&tempfile::tempfile().unwrap(), 1).unwrap();
-        (Producer::new(segment.between(0, 0)), Consumer::new(segment.between(0, 0)))
+        // SAFETY: the file is new, and its ring gets one producer and one consumer.
+        unsafe {
+            let segment = Segment::<Ring>::map(&tempfile::tempfile().unwrap(), 1).unwrap();
+            (Producer::new(segment.between(0, 0)), Consumer::new(segment.between(0, 0)))
+        }
     }
 
     #[test]

@@ -93,7 +93,9 @@ pub(super) struct Producer {
 }
 
 impl Producer {
-    pub fn new(ring: Shared<Ring>) -> Self {
+    /// # Safety
+    /// A ring may only ever have one producer.
+    pub unsafe fn new(ring: Shared<Ring>) -> Self {
         Self {
             ring,
             at: Position::default(),
@@ -146,7 +148,9 @@ pub(super) struct Consumer {
 }
 
 impl Consumer {
-    pub fn new(ring: Shared<Ring>) -> Self {
+    /// # Safety
+    /// A ring may only ever have one consumer.
+    pub unsafe fn new(ring: Shared<Ring>) -> Self {
         Self { ring, at: Position::default(), taken: 0 }
     }
 

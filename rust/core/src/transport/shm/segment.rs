@@ -32,8 +32,10 @@ pub(crate) struct Shared<T> {
 unsafe impl<T: Shareable> Send for Shared<T> {}
 
 impl<T: Shareable> Segment<T> {
-    pub fn map(file: &File, ranks: usize) -> Result<Self> {
-        let len = ranks * ranks * size_of::<T>();
+    /// # Safety
+    /// `file` must start empty, and be used only through segments with the same `T` and `ranks`.
+    pub unsafe fn map(file: &File, ranks: usize) -> Result<Self> {
+        let len = ranks.saturating_mul(ranks).saturating_mul(size_of::<T>());
         // Every rank sets the same length, so it does not matter which is first.
         file.set_len(len as u64).context("size the shared memory")?;
         let map = MmapOptions::new().len(len).map_raw(file);
