@@ -103,7 +103,7 @@ pub trait Communicator: Send {
     fn rank_info(&self) -> RankInfo;
 
     /// A host buffer. A call that fails may leave someone else using the buffers. They are then
-    /// [abandoned](crate::data::Buffer::abandon), and any further transfer panics.
+    /// [abandoned](crate::data::Buffer::abandon), and a further transfer may panic.
     fn buffer(&mut self, side: Side) -> &mut [u8];
 
     /// Copies part of a host buffer to where the transport reads it, if that is elsewhere.

@@ -67,7 +67,7 @@ pub struct CmaChannel {
     taken: usize,
 }
 
-/// Channels to `peers`, whose process ids are `pids[peer]`. `file` is shared by all and starts empty.
+/// Channels to `peers`, whose process ids are `pids[peer]`. The shared `file` starts empty.
 ///
 /// # Safety
 /// Only this group's calls of this function may use `file`, one for each rank and all with the same

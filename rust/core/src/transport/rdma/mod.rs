@@ -1,7 +1,7 @@
 //! RDMA verbs on reliable connections, for RoCE v2 and InfiniBand. libibverbs is opened at run time.
 //!
-//! Each rank makes an [`Endpoint`] for each stream. The controller passes their [`EndpointAddress`]s round,
-//! and once every rank has connected, any may send.
+//! Each rank makes an [`Endpoint`] for each stream. The controller passes their addresses round, and
+//! once every rank has connected, any may send.
 
 mod channel;
 mod device;
