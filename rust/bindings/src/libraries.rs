@@ -15,8 +15,10 @@ pub fn open_mpi(
     gpu: Option<i32>,
 ) -> PyResult<Session> {
     let handles = pythonize::depythonize(handles)?;
-    // SAFETY: this module is private, and its one caller takes the handles from mpi4py.
-    let attach = || unsafe { mpi::attach(&handles, setup.place, gpu, setup.capacity) };
+    // SAFETY: this module is private, and its one caller takes the handles from mpi4py, for
+    // the ranks and the dtype of `setup`. MPI stays initialised while that rank measures.
+    let attach =
+        || unsafe { mpi::attach(&handles, setup.rank_info, setup.dtype, gpu, setup.capacity) };
     Session::open(py, &setup, || Ok(vec![attach()?]))
 }
 
@@ -29,7 +31,7 @@ pub fn open_nccl(
     gpu: i32,
 ) -> PyResult<Session> {
     Session::open(py, &setup, || {
-        Nccl::connect(library, setup.place, id, gpu, setup.capacity).map(only)
+        Nccl::connect(library, setup.rank_info, id, gpu, setup.capacity).map(only)
     })
 }
 
@@ -45,5 +47,5 @@ pub fn nccl_unique_id(library: &str) -> PyResult<[u8; 128]> {
 
 #[pyfunction]
 pub fn survey_gpus() -> PyResult<(i32, Vec<String>)> {
-    cuda::survey().map_err(raise)
+    cuda::list_gpus().map_err(raise)
 }

@@ -6,8 +6,8 @@ use std::os::fd::{BorrowedFd, RawFd};
 use std::time::Duration;
 
 use netbench_core::data::{Buffer, Buffers};
-use netbench_core::transport::tcp::{self, TcpLink, TcpProbe, Token};
-use netbench_core::transport::{Link, LinkPump, Mesh, shm};
+use netbench_core::transport::tcp::{self, TcpChannel, TcpProbe, Token};
+use netbench_core::transport::{Channel, ChannelPump, Mesh, shm};
 use netbench_core::{Error, Result};
 use pyo3::prelude::*;
 
@@ -19,9 +19,9 @@ fn used_up() -> PyErr {
     raise(Error::Invalid("this object can be used only once".into()))
 }
 
-fn mesh<L: Link>(setup: &Setup, links: Vec<(usize, L)>) -> Result<Streams> {
+fn mesh<C: Channel>(setup: &Setup, channels: Vec<(usize, C)>) -> Result<Streams> {
     let buffers = Buffers::new(setup.capacity)?;
-    Mesh::new(setup.place, links, buffers, setup.patience()).map(only)
+    Mesh::new(setup.rank_info, channels, buffers, setup.wait_policy()).map(only)
 }
 
 fn duplicate(fd: RawFd) -> PyResult<File> {
@@ -33,7 +33,9 @@ fn duplicate(fd: RawFd) -> PyResult<File> {
 #[pyfunction]
 pub fn open_shm(py: Python, setup: Setup, fd: RawFd) -> PyResult<Session> {
     let file = duplicate(fd)?;
-    Session::open(py, &setup, || mesh(&setup, shm::connect(&file, setup.place, &setup.peers())?))
+    // SAFETY: the agent makes a file for each group of workers, and each worker opens it once.
+    let connect = || unsafe { shm::connect(&file, setup.rank_info, &setup.peers()) };
+    Session::open(py, &setup, || mesh(&setup, connect()?))
 }
 
 #[pyfunction]
@@ -50,7 +52,10 @@ pub fn open_cma(py: Python, setup: Setup, fd: RawFd, pids: Vec<i32>) -> PyResult
     #[cfg(target_os = "linux")]
     return Session::open(py, &setup, || {
         use netbench_core::transport::cma::connect;
-        mesh(&setup, connect(&file, setup.place, &setup.peers(), &pids, setup.patience())?)
+        let (peers, wait_policy) = (setup.peers(), setup.wait_policy());
+        // SAFETY: the file is as for `open_shm`, and each rank has reported its own process id.
+        let channels = unsafe { connect(&file, setup.rank_info, &peers, &pids, wait_policy) }?;
+        mesh(&setup, channels)
     });
     #[cfg(not(target_os = "linux"))]
     Err(raise(Error::Unsupported("CMA needs Linux".into())))
@@ -87,10 +92,10 @@ impl TcpListener {
         let peers = setup.peers().into_iter().map(endpoint).collect::<PyResult<_>>()?;
         let timeout = Duration::from_secs_f64(timeout);
         let connect =
-            || listener.connect(setup.place.rank, &peers, setup.cpus.len(), token, timeout);
+            || listener.connect(setup.rank_info.rank, &peers, setup.cpus.len(), token, timeout);
         let streams = py.detach(connect).map_err(raise)?;
         Ok(TcpConnections {
-            probes: streams.iter().flatten().map(|(_, link)| link.probe()).collect(),
+            probes: streams.iter().flatten().map(|(_, channel)| channel.probe()).collect(),
             streams,
             setup,
         })
@@ -100,15 +105,15 @@ impl TcpListener {
 #[pyclass(module = "netbench._core")]
 pub struct TcpConnections {
     setup: Setup,
-    streams: Vec<Vec<(usize, TcpLink)>>,
+    streams: Vec<Vec<(usize, TcpChannel)>>,
     probes: Vec<TcpProbe>,
 }
 
-/// Makes a stream's source, and has its links send from it without copying if that is wanted.
-fn source_for(links: &mut [(usize, TcpLink)], len: usize, zerocopy: bool) -> Result<Buffer> {
+/// Makes a stream's source, and has its channels send from it without copying if that is wanted.
+fn source_for(channels: &mut [(usize, TcpChannel)], len: usize, zerocopy: bool) -> Result<Buffer> {
     let source = if zerocopy { Buffer::file_backed(len)? } else { Buffer::new(len)? };
-    for (_, link) in links {
-        link.send_without_copying(source.file_range());
+    for (_, channel) in channels {
+        channel.send_without_copying(source.file_range());
     }
     Ok(source)
 }
@@ -117,22 +122,22 @@ fn source_for(links: &mut [(usize, TcpLink)], len: usize, zerocopy: bool) -> Res
 impl TcpConnections {
     fn session(&mut self, py: Python, zerocopy: bool) -> PyResult<Session> {
         let (setup, streams) = (&self.setup, std::mem::take(&mut self.streams));
-        let mesh = |mut links: Vec<_>| {
+        let mesh = |mut channels: Vec<_>| {
             let buffers = Buffers {
-                source: source_for(&mut links, setup.capacity, zerocopy)?,
+                source: source_for(&mut channels, setup.capacity, zerocopy)?,
                 sink: Buffer::new(setup.capacity)?,
             };
-            Ok(Box::new(Mesh::new(setup.place, links, buffers, setup.patience())?) as _)
+            Ok(Box::new(Mesh::new(setup.rank_info, channels, buffers, setup.wait_policy())?) as _)
         };
         Session::open(py, setup, || streams.into_iter().map(mesh).collect())
     }
 
     /// For steady traffic from rank 0 to rank 1.
     fn pumps(&mut self, zerocopy: bool) -> PyResult<Pumps> {
-        let sending = self.setup.place.rank == 0;
-        let pump = |mut links: Vec<_>| {
-            let buffer = source_for(&mut links, self.setup.capacity, zerocopy && sending)?;
-            Ok(LinkPump::boxed(links.swap_remove(0).1, buffer))
+        let sending = self.setup.rank_info.rank == 0;
+        let pump = |mut channels: Vec<_>| {
+            let buffer = source_for(&mut channels, self.setup.capacity, zerocopy && sending)?;
+            Ok(ChannelPump::boxed(channels.swap_remove(0).1, buffer))
         };
         let pumps: Result<_> = self.streams.drain(..).map(pump).collect();
         Ok(Pumps::new(&self.setup, pumps.map_err(raise)?))

@@ -11,22 +11,22 @@ use netbench_core::pattern::Pattern;
 use netbench_core::transport::Collective::{
     Allgather, Allreduce, Alltoall, Broadcast, Reducescatter,
 };
-use netbench_core::transport::tcp::{Listener, TcpLink};
+use netbench_core::transport::tcp::{Listener, TcpChannel};
 use netbench_core::transport::{
-    Communicator, Link, LinkPump, Mesh, Patience, Place, peers_for, shm,
+    Channel, ChannelPump, Communicator, Mesh, RankInfo, WaitPolicy, peers_for, shm,
 };
 use netbench_core::{Error, Result};
 
 const LOOPBACK: &str = if cfg!(target_os = "linux") { "lo" } else { "lo0" };
-const PATIENCE: Patience = Patience { spin: false, stall: Duration::from_secs(20) };
+const WAIT_POLICY: WaitPolicy = WaitPolicy { spin: false, stall: Duration::from_secs(20) };
 const ROUND: Duration = Duration::from_micros(500);
 const TOKEN: [u8; 16] = *b"a one-time token";
 
-/// For each rank, for each stream, its links.
-type Wiring<L> = Vec<Vec<Vec<(usize, L)>>>;
+/// For each rank, for each stream, its channels.
+type Connections<C> = Vec<Vec<Vec<(usize, C)>>>;
 
-fn places(ranks: usize) -> impl Iterator<Item = Place> {
-    (0..ranks).map(move |rank| Place { rank, ranks })
+fn rank_infos(ranks: usize) -> impl Iterator<Item = RankInfo> {
+    (0..ranks).map(move |rank| RankInfo { rank, ranks })
 }
 
 fn in_parallel<T: Send, R: Send>(
@@ -40,7 +40,7 @@ fn in_parallel<T: Send, R: Send>(
 }
 
 fn listeners(address: IpAddr, ranks: usize) -> Vec<Listener> {
-    places(ranks).map(|_| Listener::bind(address, LOOPBACK).unwrap()).collect()
+    rank_infos(ranks).map(|_| Listener::bind(address, LOOPBACK).unwrap()).collect()
 }
 
 fn wire_tcp(
@@ -48,42 +48,44 @@ fn wire_tcp(
     address: IpAddr,
     pattern: Pattern,
     streams: usize,
-) -> Wiring<TcpLink> {
+) -> Connections<TcpChannel> {
     let ports: Vec<_> = listeners.iter().map(|listener| listener.port().unwrap()).collect();
-    in_parallel(places(ports.len()).zip(listeners), |(place, listener)| {
-        let peers = peers_for(place, pattern.collective()).into_iter();
+    in_parallel(rank_infos(ports.len()).zip(listeners), |(rank_info, listener)| {
+        let peers = peers_for(rank_info, pattern.collective()).into_iter();
         let peers: BTreeMap<_, _> = peers.map(|peer| (peer, (address, ports[peer]))).collect();
-        listener.connect(place.rank, &peers, streams, TOKEN, PATIENCE.stall).unwrap()
+        listener.connect(rank_info.rank, &peers, streams, TOKEN, WAIT_POLICY.stall).unwrap()
     })
 }
 
-fn tcp(pattern: Pattern, ranks: usize, streams: usize) -> Wiring<TcpLink> {
+fn tcp(pattern: Pattern, ranks: usize, streams: usize) -> Connections<TcpChannel> {
     let address = [127, 0, 0, 1].into();
     wire_tcp(listeners(address, ranks), address, pattern, streams)
 }
 
-fn shared<L>(
+/// Calls `connect` once for each rank, on a new file.
+fn shared<C>(
     pattern: Pattern,
     ranks: usize,
-    connect: impl Fn(&std::fs::File, Place, &[usize]) -> Result<Vec<(usize, L)>>,
-) -> Wiring<L> {
+    connect: impl Fn(&std::fs::File, RankInfo, &[usize]) -> Result<Vec<(usize, C)>>,
+) -> Connections<C> {
     let file = tempfile::tempfile().unwrap();
-    let links = |place| connect(&file, place, &peers_for(place, pattern.collective())).unwrap();
-    places(ranks).map(|place| vec![links(place)]).collect()
+    let channels =
+        |rank_info| connect(&file, rank_info, &peers_for(rank_info, pattern.collective())).unwrap();
+    rank_infos(ranks).map(|rank_info| vec![channels(rank_info)]).collect()
 }
 
 /// Each rank's summary of the last size.
-fn measure<L: Link>(
-    wiring: Wiring<L>,
+fn measure<C: Channel>(
+    wiring: Connections<C>,
     pattern: Pattern,
     dtype: Dtype,
     sizes: &[usize],
-    patience: Patience,
+    wait_policy: WaitPolicy,
 ) -> Vec<Result<Summary>> {
     let capacity = *sizes.iter().max().unwrap();
-    in_parallel(places(wiring.len()).zip(wiring), |(place, streams)| {
-        let stream = |links| {
-            let mesh = Mesh::new(place, links, Buffers::new(capacity).unwrap(), patience);
+    in_parallel(rank_infos(wiring.len()).zip(wiring), |(rank_info, streams)| {
+        let stream = |channels| {
+            let mesh = Mesh::new(rank_info, channels, Buffers::new(capacity).unwrap(), wait_policy);
             (Box::new(mesh.unwrap()) as Box<dyn Communicator>, None)
         };
         let mut session = Session::new(streams.into_iter().map(stream).collect(), pattern, dtype)?;
@@ -101,10 +103,10 @@ fn assert_measured(outcomes: Vec<Result<Summary>>) {
     }
 }
 
-fn every_pattern_delivers<L: Link>(wire: impl Fn(Pattern, usize) -> Wiring<L>) {
+fn every_pattern_delivers<C: Channel>(wire: impl Fn(Pattern, usize) -> Connections<C>) {
     for pattern in [Pattern::Pingpong, Pattern::Stream, Pattern::Bidir] {
         let sizes = [1, 8, 56, 57, 4097, 70_001, 3 << 20];
-        assert_measured(measure(wire(pattern, 2), pattern, Dtype::Float32, &sizes, PATIENCE));
+        assert_measured(measure(wire(pattern, 2), pattern, Dtype::Float32, &sizes, WAIT_POLICY));
     }
     for collective in [Allreduce, Allgather, Reducescatter, Broadcast, Alltoall] {
         let pattern = Pattern::Collective(collective);
@@ -113,7 +115,7 @@ fn every_pattern_delivers<L: Link>(wire: impl Fn(Pattern, usize) -> Wiring<L>) {
         for (ranks, dtype) in cases {
             let uneven = if collective == Allreduce { 4 } else { 0 };
             let sizes = [4, 1000, 20_004, 600_000].map(|piece| piece * ranks + uneven);
-            assert_measured(measure(wire(pattern, ranks), pattern, dtype, &sizes, PATIENCE));
+            assert_measured(measure(wire(pattern, ranks), pattern, dtype, &sizes, WAIT_POLICY));
         }
     }
 }
@@ -125,7 +127,12 @@ fn tcp_delivers_every_pattern() {
 
 #[test]
 fn shm_delivers_every_pattern() {
-    every_pattern_delivers(|pattern, ranks| shared(pattern, ranks, shm::connect));
+    every_pattern_delivers(|pattern, ranks| {
+        shared(pattern, ranks, |file, rank_info, peers| {
+            // SAFETY: `shared` sees to the file.
+            unsafe { shm::connect(file, rank_info, peers) }
+        })
+    });
 }
 
 #[test]
@@ -133,8 +140,10 @@ fn shm_delivers_every_pattern() {
 fn cma_delivers_every_pattern() {
     every_pattern_delivers(|pattern, ranks| {
         let pids = vec![std::process::id() as i32; ranks];
-        shared(pattern, ranks, |file, place, peers| {
-            netbench_core::transport::cma::connect(file, place, peers, &pids, PATIENCE)
+        shared(pattern, ranks, |file, rank_info, peers| {
+            use netbench_core::transport::cma::connect;
+            // SAFETY: `shared` sees to the file, and every rank is a thread of this process.
+            unsafe { connect(file, rank_info, peers, &pids, WAIT_POLICY) }
         })
     });
 }
@@ -147,7 +156,7 @@ fn parallel_streams_each_deliver_their_own_data() {
             pattern,
             Dtype::Float32,
             &[8, 1 << 20],
-            PATIENCE,
+            WAIT_POLICY,
         ));
     }
 }
@@ -156,52 +165,56 @@ fn parallel_streams_each_deliver_their_own_data() {
 fn stray_clients_do_not_spoil_a_series() {
     let address = [127, 0, 0, 1].into();
     let listeners = listeners(address, 2);
-    let stray = |greeting: &[u8]| {
+    let stray = |handshake: &[u8]| {
         let mut socket = TcpStream::connect((address, listeners[1].port().unwrap())).unwrap();
-        socket.write_all(greeting).unwrap();
+        socket.write_all(handshake).unwrap();
         socket
     };
     let wrong_rank = [&TOKEN[..], &[0xff; 8]].concat();
     let _strays = [stray(b""), stray(b"GET /"), stray(&[0; 100]), stray(&wrong_rank)];
     let wiring = wire_tcp(listeners, address, Pattern::Pingpong, 1);
-    assert_measured(measure(wiring, Pattern::Pingpong, Dtype::Float32, &[8], PATIENCE));
+    assert_measured(measure(wiring, Pattern::Pingpong, Dtype::Float32, &[8], WAIT_POLICY));
 }
 
 /// Reports large messages as received, but after the first few leaves them out of the buffer.
-struct Forgetful(shm::ShmLink, usize);
+struct Forgetful(shm::ShmChannel, usize);
 
-impl Link for Forgetful {
+impl Channel for Forgetful {
     const SPINS: u32 = 0;
     const SEGMENT: usize = 1 << 20;
 
-    fn try_send(&mut self, data: &[u8]) -> Result<usize> {
-        self.0.try_send(data)
+    unsafe fn try_send(&mut self, data: &[u8]) -> Result<usize> {
+        // SAFETY: the contract is the same.
+        unsafe { self.0.try_send(data) }
     }
 
-    fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
+    unsafe fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        // SAFETY: shared memory copies the bytes out before it returns.
+        let mut recv = |buffer: &mut [u8]| unsafe { self.0.try_recv(buffer) };
         if buffer.len() <= 16 {
-            return self.0.try_recv(buffer);
+            return recv(buffer);
         }
         let count = match self.1 {
-            0 => self.0.try_recv(&mut buffer.to_vec())?,
-            _ => self.0.try_recv(buffer)?,
+            0 => recv(&mut buffer.to_vec())?,
+            _ => recv(buffer)?,
         };
         self.1 = self.1.saturating_sub(count.min(1));
         Ok(count)
     }
 
     fn sleep(_: Option<&Self>, _: Option<&Self>, idle: Duration) -> Result<()> {
-        shm::ShmLink::sleep(None, None, idle)
+        shm::ShmChannel::sleep(None, None, idle)
     }
 }
 
 #[test]
 fn data_left_over_from_the_warm_up_does_not_pass_the_check() {
-    let wiring = shared(Pattern::Stream, 2, |file, place, peers| {
-        let links = shm::connect(file, place, peers)?.into_iter();
-        Ok(links.map(|(peer, link)| (peer, Forgetful(link, 2))).collect())
+    let wiring = shared(Pattern::Stream, 2, |file, rank_info, peers| {
+        // SAFETY: `shared` sees to the file.
+        let channels = unsafe { shm::connect(file, rank_info, peers) }?.into_iter();
+        Ok(channels.map(|(peer, channel)| (peer, Forgetful(channel, 2))).collect())
     });
-    let brief = Patience { stall: Duration::from_secs(1), ..PATIENCE };
+    let brief = WaitPolicy { stall: Duration::from_secs(1), ..WAIT_POLICY };
     let outcomes = measure(wiring, Pattern::Stream, Dtype::Float32, &[1000], brief);
     assert!(matches!(outcomes[1], Err(Error::Corrupt { .. })), "{outcomes:?}");
     assert!(matches!(outcomes[0], Err(Error::Stalled(_))), "{outcomes:?}");
@@ -212,16 +225,16 @@ fn a_zerocopy_flow_counts_and_checks_what_arrives() {
     let allocate = if cfg!(target_os = "linux") { Buffer::file_backed } else { Buffer::new };
     let mut ends = tcp(Pattern::Stream, 2, 2).into_iter();
     let mut start = |sending: bool| {
-        let stream = |mut links: Vec<(usize, TcpLink)>| {
-            let (mut link, buffer) = (links.remove(0).1, allocate(100_000).unwrap());
-            link.send_without_copying(buffer.file_range());
-            (LinkPump::boxed(link, buffer), None)
+        let stream = |mut channels: Vec<(usize, TcpChannel)>| {
+            let (mut channel, buffer) = (channels.remove(0).1, allocate(100_000).unwrap());
+            channel.send_without_copying(buffer.file_range());
+            (ChannelPump::boxed(channel, buffer), None)
         };
         Flow::start(ends.next().unwrap().into_iter().map(stream).collect(), sending).unwrap()
     };
     let (sender, receiver) = (start(true), start(false));
     std::thread::sleep(Duration::from_millis(100));
-    receiver.check(PATIENCE.stall).unwrap();
+    receiver.check(WAIT_POLICY.stall).unwrap();
     let (_, received) = receiver.now().unwrap();
     assert!(received > 0 && !receiver.take_ticks().is_empty());
     drop((sender, receiver));

@@ -1,21 +1,33 @@
 use std::fs::File;
+use std::io::ErrorKind;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use memmap2::MmapMut;
+use memmap2::{MmapMut, MmapRaw};
 
 use crate::Result;
-use crate::error::Doing;
+use crate::error::IoContext;
 
 const HUGE_PAGE: usize = 2 << 20;
 
 /// Memory for messages, on huge pages where the kernel gives them.
 pub struct Buffer {
-    map: MmapMut,
-    start: usize,
-    len: usize,
+    mapping: Mapping,
     file: Option<Arc<File>>,
 }
+
+/// Keeps a buffer's bytes mapped, even once the buffer is gone. It gives no access to them.
+#[derive(Clone)]
+pub(crate) struct Mapping {
+    map: Arc<MmapRaw>,
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: only the one `Buffer` follows the pointer, under the rules of borrowing.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
 
 /// What a rank sends from, and what it receives into.
 pub struct Buffers {
@@ -23,31 +35,57 @@ pub struct Buffers {
     pub sink: Buffer,
 }
 
-/// Where a file-backed buffer lies, so that a transport can send it by `sendfile`.
-#[derive(Clone)]
-pub struct FileRange {
-    pub file: Arc<File>,
-    address: usize,
-    len: usize,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Source,
+    Sink,
 }
 
-impl FileRange {
-    /// The offset of `data` in the file, if it is part of this buffer.
-    pub fn offset_of(&self, data: &[u8]) -> Option<u64> {
-        let offset = (data.as_ptr() as usize).checked_sub(self.address)?;
-        (offset + data.len() <= self.len).then_some(offset as u64)
+/// Where a file-backed buffer lies, so that a transport can send it by `sendfile`.
+#[derive(Clone)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+pub struct FileRange {
+    /// Not for writing, which would change the buffer behind its owner's back.
+    pub(crate) file: Arc<File>,
+    pub(crate) mapping: Mapping,
+}
+
+impl Mapping {
+    #[inline]
+    pub fn start(&self) -> *mut u8 {
+        self.start
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Where `data` starts, if it is part of this buffer.
+    #[inline]
+    pub fn offset_of(&self, data: &[u8]) -> Option<usize> {
+        let offset = data.as_ptr().addr().checked_sub(self.start.addr())?;
+        (offset + data.len() <= self.len).then_some(offset)
+    }
+
+    /// Keeps the bytes mapped for as long as the process lasts.
+    pub fn leak(&self) {
+        std::mem::forget(Arc::clone(&self.map));
     }
 }
 
 impl Buffer {
     pub fn new(len: usize) -> Result<Self> {
-        let padded = len.max(1).next_multiple_of(HUGE_PAGE) + HUGE_PAGE;
-        let map = MmapMut::map_anon(padded).doing("allocate a buffer")?;
+        let whole_pages = len.max(1).checked_next_multiple_of(HUGE_PAGE);
+        let map = (whole_pages.and_then(|len| len.checked_add(HUGE_PAGE)))
+            .map_or_else(|| Err(ErrorKind::OutOfMemory.into()), MmapMut::map_anon)
+            .context("allocate a buffer")?;
         // Huge pages are only a speed-up, so a kernel without them is no error.
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
-        let start = map.as_ptr().align_offset(HUGE_PAGE);
-        Ok(Self { map, start, len, file: None })
+        let map = Arc::new(MmapRaw::from(map));
+        let start = map.as_mut_ptr().map_addr(|address| address.next_multiple_of(HUGE_PAGE));
+        Ok(Self { mapping: Mapping { map, start, len }, file: None })
     }
 
     /// A buffer that is also a file, which the kernel can send without copying.
@@ -57,18 +95,19 @@ impl Buffer {
         use rustix::mm::{MapFlags, ProtFlags, mmap};
         const MADV_COLLAPSE: libc::c_int = 25;
 
-        let padded = len.max(1).next_multiple_of(HUGE_PAGE);
-        let memory = memfd_create("netbench", MemfdFlags::CLOEXEC).doing("create a memory file")?;
-        let file = File::from(memory);
-        file.set_len(padded as u64).doing("size a memory file")?;
         // A huge page needs an aligned address, which only laying the file over a buffer ensures.
         let mut buffer = Self::new(len)?;
+        let padded = len.max(1).next_multiple_of(HUGE_PAGE);
+        let memory =
+            memfd_create("netbench", MemfdFlags::CLOEXEC).context("create a memory file")?;
+        let file = File::from(memory);
+        file.set_len(padded as u64).context("size a memory file")?;
         let (access, flags) =
             (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::FIXED);
         // SAFETY: the range lies inside the buffer's own mapping, to which nothing refers yet. The
         // file has no name, so only this mapping ever writes to it.
         unsafe { mmap(buffer.as_mut_ptr().cast(), padded, access, flags, &file, 0) }
-            .doing("map a memory file")?;
+            .context("map a memory file")?;
         // Collapsing works where huge shared memory is off, but needs a page in each huge page.
         buffer.iter_mut().step_by(HUGE_PAGE).for_each(|byte| *byte = 1);
         // SAFETY: the range is the one just mapped, and the advice keeps its contents.
@@ -83,7 +122,41 @@ impl Buffer {
     }
 
     pub fn file_range(&self) -> Option<FileRange> {
-        Some(FileRange { file: self.file.clone()?, address: self.as_ptr() as usize, len: self.len })
+        Some(FileRange { file: self.file.clone()?, mapping: self.mapping.clone() })
+    }
+
+    #[inline]
+    pub(crate) fn mapping(&self) -> &Mapping {
+        &self.mapping
+    }
+
+    /// The address, for a library that may keep it. The bytes then last as long as the process.
+    pub fn leak_address(&self) -> usize {
+        self.mapping.leak();
+        self.mapping.start.expose_provenance()
+    }
+
+    /// Like `fill`, for bytes that a card is writing to, which no reference may cover.
+    pub(crate) fn fill_volatile(&mut self, byte: u8) {
+        for offset in 0..self.mapping.len {
+            // SAFETY: the offset is in bounds, and the buffer is not borrowed elsewhere.
+            unsafe { self.mapping.start.add(offset).write_volatile(byte) };
+        }
+    }
+
+    /// Like `to_vec`, for bytes that a card is writing to.
+    pub(crate) fn to_vec_volatile(&self) -> Vec<u8> {
+        // SAFETY: the offset is in bounds, and any value is a valid byte.
+        let read = |offset| unsafe { self.mapping.start.add(offset).read_volatile() };
+        (0..self.mapping.len).map(read).collect()
+    }
+
+    /// Leaves the bytes to whoever may still be using them: they stay mapped, so that their
+    /// addresses are never used again, and the buffer becomes empty.
+    #[cold]
+    pub fn abandon(&mut self) {
+        self.mapping.leak();
+        self.mapping.len = 0;
     }
 }
 
@@ -92,19 +165,72 @@ impl Deref for Buffer {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.map[self.start..self.start + self.len]
+        // SAFETY: `new` put the range inside the mapping, and no other buffer has it.
+        unsafe { std::slice::from_raw_parts(self.mapping.start, self.mapping.len) }
     }
 }
 
 impl DerefMut for Buffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.map[self.start..self.start + self.len]
+        // SAFETY: as in `deref`.
+        unsafe { std::slice::from_raw_parts_mut(self.mapping.start, self.mapping.len) }
     }
 }
 
 impl Buffers {
     pub fn new(len: usize) -> Result<Self> {
         Ok(Self { source: Buffer::new(len)?, sink: Buffer::new(len)? })
+    }
+
+    pub fn get(&mut self, side: Side) -> &mut [u8] {
+        match side {
+            Side::Source => &mut self.source,
+            Side::Sink => &mut self.sink,
+        }
+    }
+
+    #[cold]
+    pub fn abandon(&mut self) {
+        self.source.abandon();
+        self.sink.abandon();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mapping_keeps_the_bytes_of_a_buffer_that_is_gone() {
+        let mapping = Buffer::new(100).unwrap().mapping.clone();
+        let map = Arc::downgrade(&mapping.map);
+        assert_eq!(map.strong_count(), 1);
+        drop(mapping);
+        assert_eq!(map.strong_count(), 0);
+    }
+
+    #[test]
+    fn an_abandoned_buffer_is_empty_and_stays_mapped() {
+        let mut buffer = Buffer::new(100).unwrap();
+        let map = Arc::downgrade(&buffer.mapping.map);
+        buffer.abandon();
+        assert!(buffer.is_empty());
+        drop(buffer);
+        assert_eq!(map.strong_count(), 1);
+    }
+
+    #[test]
+    fn volatile_access_covers_the_whole_buffer() {
+        let mut buffer = Buffer::new(100).unwrap();
+        buffer.fill_volatile(7);
+        assert_eq!(buffer.to_vec_volatile(), [7; 100]);
+    }
+
+    #[test]
+    fn a_length_that_overflows_when_padded_is_refused() {
+        for len in [usize::MAX, usize::MAX - HUGE_PAGE] {
+            assert!(Buffer::new(len).is_err());
+        }
     }
 }

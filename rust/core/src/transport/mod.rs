@@ -1,6 +1,6 @@
 //! Moving bytes, with no knowledge of timing.
 //!
-//! Patterns are written against [`Communicator`]. A native transport implements only [`Link`], a
+//! Patterns are written against [`Communicator`]. A native transport implements only [`Channel`], a
 //! byte pipe to one peer, and [`Mesh`] builds a communicator from those. A library, which has
 //! collectives of its own, is a communicator itself.
 
@@ -23,15 +23,15 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use mesh::{Mesh, peers_for};
-pub use pump::{LinkPump, Pump, Stretch};
-pub use wait::Patience;
+pub use pump::{ChannelPump, CheckRange, Pump};
+pub use wait::WaitPolicy;
 
 use crate::Result;
-use crate::data::{Buffers, Dtype};
+use crate::data::{Dtype, Side};
 
 /// One rank's position among all.
 #[derive(Clone, Copy, Debug, Deserialize)]
-pub struct Place {
+pub struct RankInfo {
     pub rank: usize,
     pub ranks: usize,
 }
@@ -52,15 +52,10 @@ pub enum Collective {
     Alltoall,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    Source,
-    Sink,
-}
-
 /// An ordered pipe of bytes to one peer. Neither call blocks; both return how many bytes moved.
-pub trait Link: Send + Sized + 'static {
-    /// How many fruitless tries are worth making before [`Link::sleep`].
+/// [`Mesh`] and [`ChannelPump`] are the safe ways to use one.
+pub trait Channel: Send + Sized + 'static {
+    /// How many fruitless tries are worth making before [`Channel::sleep`].
     const SPINS: u32;
     /// How much a collective sends to its neighbour before it needs something back.
     const SEGMENT: usize;
@@ -72,22 +67,44 @@ pub trait Link: Send + Sized + 'static {
     const SENDS_PER_TURN: u64 = 1;
     /// How long a stream's receiver lets data gather once it has caught up. Where each read has a
     /// cost to the sender, fewer and larger reads are faster.
-    const GATHER: Duration = Duration::ZERO;
+    const COALESCE: Duration = Duration::ZERO;
 
     /// After a return of 0, the next call must offer the same bytes first.
-    fn try_send(&mut self, data: &[u8]) -> Result<usize>;
+    ///
+    /// # Safety
+    /// The peer or the card may go on reading `data` after the call, even one that fails. Each byte
+    /// must stay allocated and unchanged until a call has counted it or the peer has received it.
+    unsafe fn try_send(&mut self, data: &[u8]) -> Result<usize>;
 
-    fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize>;
+    /// # Safety
+    /// The peer or the card may go on writing to `buffer` after the call, even one that fails. Each
+    /// byte must stay allocated, and be neither read nor written, until a call has counted it.
+    /// The next call must start at the first byte that this one did not count, and none may follow
+    /// a failure.
+    unsafe fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize>;
 
-    /// Gives up the processor until one of the links may be ready. It may return early.
+    /// Whether bytes that [`Channel::try_send`] has not counted yet may still be read.
+    fn is_sending(&self) -> bool {
+        false
+    }
+
+    /// Gives up the processor until one of the channels may be ready. It may return early.
     fn sleep(reader: Option<&Self>, writer: Option<&Self>, idle: Duration) -> Result<()>;
 }
 
+/// A channel whose calls are done with the caller's memory when they return.
+///
+/// # Safety
+/// [`Channel::try_send`] and [`Channel::try_recv`] must be sound to call with any slice.
+pub unsafe trait Buffered: Channel {}
+
 /// One rank's view of a group. Messages go from the start of its source to the start of a sink.
 pub trait Communicator: Send {
-    fn place(&self) -> Place;
+    fn rank_info(&self) -> RankInfo;
 
-    fn buffers(&mut self) -> &mut Buffers;
+    /// A host buffer. A call that fails may leave someone else using the buffers. They are then
+    /// [abandoned](crate::data::Buffer::abandon), and a further transfer may panic.
+    fn buffer(&mut self, side: Side) -> &mut [u8];
 
     /// Copies part of a host buffer to where the transport reads it, if that is elsewhere.
     fn upload(&mut self, _side: Side, _range: Range<usize>) -> Result<()> {
@@ -130,5 +147,5 @@ pub trait Communicator: Send {
     }
 
     /// The largest of all ranks' values, place by place. No rank leaves before all have entered.
-    fn agree(&mut self, values: [u64; 2]) -> Result<[u64; 2]>;
+    fn allreduce_max(&mut self, values: [u64; 2]) -> Result<[u64; 2]>;
 }

@@ -2,23 +2,24 @@
 
 use std::time::Duration;
 
-use super::Link;
+use super::Buffered;
 use crate::Result;
 use crate::data::Buffer;
-use crate::data::payload::POISON;
+use crate::data::payload::{self, Key, POISON};
 
 /// How much more a receiver takes for its check: little, so that a crawling link gets there too.
-const LAST_STRETCH: usize = 32 << 10;
+const CHECKED_BYTES: usize = 32 << 10;
 
 /// Once `awaited` more bytes have arrived, the buffer's first `checked` must be as they were sent.
-pub struct Stretch {
+pub struct CheckRange {
     pub awaited: usize,
     pub checked: usize,
 }
 
 /// One end of the traffic. It sleeps where it would wait, so its processor time is all real work.
 pub trait Pump: Send {
-    fn buffer(&mut self) -> &mut [u8];
+    /// Writes a sender's payload, before the first send.
+    fn fill(&mut self, key: Key);
 
     /// Sends some more, and returns how many bytes.
     fn send(&mut self) -> Result<usize>;
@@ -26,50 +27,59 @@ pub trait Pump: Send {
     fn receive(&mut self) -> Result<usize>;
 
     /// Poisons the place where the next bytes will arrive.
-    fn spoil(&mut self) -> Result<Stretch>;
+    fn poison(&mut self) -> Result<CheckRange>;
+
+    /// Checks the first `len` bytes that a receiver holds.
+    fn check(&self, len: usize, key: Key) -> Result<()>;
 }
 
-pub struct LinkPump<L> {
-    link: L,
+pub struct ChannelPump<C> {
+    channel: C,
     buffer: Buffer,
     at: usize,
     end: usize,
 }
 
-impl<L: Link> LinkPump<L> {
-    pub fn boxed(link: L, buffer: Buffer) -> Box<dyn Pump> {
-        Box::new(Self { link, at: 0, end: buffer.len(), buffer })
+impl<C: Buffered> ChannelPump<C> {
+    pub fn boxed(channel: C, buffer: Buffer) -> Box<dyn Pump> {
+        Box::new(Self { channel, at: 0, end: buffer.len(), buffer })
     }
 
     fn advance(&mut self, count: usize, sending: bool) -> Result<usize> {
         self.at = (self.at + count) % self.buffer.len();
         if count == 0 {
-            let link = Some(&self.link);
-            L::sleep(link.filter(|_| !sending), link.filter(|_| sending), Duration::ZERO)?;
+            let channel = Some(&self.channel);
+            C::sleep(channel.filter(|_| !sending), channel.filter(|_| sending), Duration::ZERO)?;
         }
         Ok(count)
     }
 }
 
-impl<L: Link> Pump for LinkPump<L> {
-    fn buffer(&mut self) -> &mut [u8] {
-        &mut self.buffer
+impl<C: Buffered> Pump for ChannelPump<C> {
+    fn fill(&mut self, key: Key) {
+        payload::fill(&mut self.buffer, key);
     }
 
     fn send(&mut self) -> Result<usize> {
-        let count = self.link.try_send(&self.buffer[self.at..])?;
+        // SAFETY: the channel is `Buffered`.
+        let count = unsafe { self.channel.try_send(&self.buffer[self.at..]) }?;
         self.advance(count, true)
     }
 
     fn receive(&mut self) -> Result<usize> {
-        let count = self.link.try_recv(&mut self.buffer[self.at..self.end])?;
+        // SAFETY: the channel is `Buffered`.
+        let count = unsafe { self.channel.try_recv(&mut self.buffer[self.at..self.end]) }?;
         self.advance(count, false)
     }
 
-    fn spoil(&mut self) -> Result<Stretch> {
+    fn poison(&mut self) -> Result<CheckRange> {
         // A byte lost or repeated at any time shifts this last stretch, too.
-        self.end = self.end.min(self.at + LAST_STRETCH);
+        self.end = self.end.min(self.at + CHECKED_BYTES);
         self.buffer[self.at..self.end].fill(POISON);
-        Ok(Stretch { awaited: self.end - self.at, checked: self.end })
+        Ok(CheckRange { awaited: self.end - self.at, checked: self.end })
+    }
+
+    fn check(&self, len: usize, key: Key) -> Result<()> {
+        payload::check(&self.buffer[..len], key)
     }
 }

@@ -4,6 +4,8 @@
 //! writes the second half of a large message itself, so that two cores copy.
 
 mod remote;
+#[cfg(test)]
+mod tests;
 
 use std::fs::File;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -14,7 +16,7 @@ pub use remote::allow_descendants_of;
 
 use super::shm::{Segment, Shareable, Shared};
 use super::wait::{Waiter, yield_or_nap};
-use super::{Link, Patience, Place};
+use super::{Channel, RankInfo, WaitPolicy};
 use crate::Result;
 use remote::Process;
 
@@ -44,19 +46,19 @@ struct Answer {
 }
 
 #[repr(C)]
-struct Channel {
+struct ControlBlock {
     offer: Offer,
     answer: Answer,
 }
 
 // SAFETY: it is made of atomics, and zero means that nothing was offered yet.
-unsafe impl Shareable for Channel {}
+unsafe impl Shareable for ControlBlock {}
 
-pub struct CmaLink {
+pub struct CmaChannel {
     peer: Process,
-    patience: Patience,
-    outgoing: Shared<Channel>,
-    incoming: Shared<Channel>,
+    wait_policy: WaitPolicy,
+    outgoing: Shared<ControlBlock>,
+    incoming: Shared<ControlBlock>,
     offers_made: u64,
     /// The length of the offer that the peer has yet to finish.
     pending: Option<usize>,
@@ -65,45 +67,54 @@ pub struct CmaLink {
     taken: usize,
 }
 
-/// Links to `peers`, whose process ids are `pids[peer]`. `file` is shared by all and starts empty.
-pub fn connect(
+/// Channels to `peers`, whose process ids are `pids[peer]`. The shared `file` starts empty.
+///
+/// # Safety
+/// Only this group's calls of this function may use `file`, one for each rank and all with the same
+/// `ranks`. No peer may be listed twice. Each of `pids` must be the process that calls as that
+/// rank, since it is written to wherever that rank asks.
+pub unsafe fn connect(
     file: &File,
-    place: Place,
+    rank_info: RankInfo,
     peers: &[usize],
     pids: &[i32],
-    patience: Patience,
-) -> Result<Vec<(usize, CmaLink)>> {
-    let segment = Segment::<Channel>::map(file, place.ranks)?;
-    let link = |peer: usize| {
-        let link = CmaLink {
+    wait_policy: WaitPolicy,
+) -> Result<Vec<(usize, CmaChannel)>> {
+    // SAFETY: the caller vouches for the file.
+    let segment = unsafe { Segment::<ControlBlock>::map(file, rank_info.ranks) }?;
+    let channel = |peer: usize| {
+        let channel = CmaChannel {
             peer: Process::attach(pids[peer])?,
-            patience,
-            outgoing: segment.channel(place.rank, peer),
-            incoming: segment.channel(peer, place.rank),
+            wait_policy,
+            outgoing: segment.between(rank_info.rank, peer),
+            incoming: segment.between(peer, rank_info.rank),
             offers_made: 0,
             pending: None,
             offers_taken: 0,
             taken: 0,
         };
-        Ok((peer, link))
+        Ok((peer, channel))
     };
-    peers.iter().copied().map(link).collect()
+    peers.iter().copied().map(channel).collect()
 }
 
-impl CmaLink {
+impl CmaChannel {
     fn help_if_asked(&self, data: &[u8]) -> Result<()> {
         let answer = &self.outgoing.answer;
         let claim = || answer.help.compare_exchange(REQUESTED, CLAIMED, Acquire, Relaxed);
         // Loading first keeps the line shared while there is no request.
         if answer.help.load(Relaxed) == REQUESTED && claim().is_ok() {
             let part = &data[answer.offset.load(Relaxed)..][..answer.len.load(Relaxed)];
-            self.peer.write(part, answer.destination.load(Relaxed))?;
+            // SAFETY: the peer keeps the destination for us until the claim is ended below.
+            unsafe { self.peer.write(part, answer.destination.load(Relaxed)) }?;
             answer.help.store(NO_REQUEST, Release);
         }
         Ok(())
     }
 
-    fn read_with_help(&self, address: usize, buffer: &mut [u8]) -> Result<()> {
+    /// # Safety
+    /// After a failure the peer may write to `buffer` at any time, as [`Channel::try_recv`] allows.
+    unsafe fn read_with_help(&self, address: usize, buffer: &mut [u8]) -> Result<()> {
         let (own, theirs) = buffer.split_at_mut(buffer.len() / 2);
         let answer = &self.incoming.answer;
         answer.offset.store(self.taken + own.len(), Relaxed);
@@ -116,8 +127,8 @@ impl CmaLink {
         if withdrawn.is_ok() {
             return own_outcome.and_then(|()| self.peer.read(address + own.len(), theirs));
         }
-        // The peer is writing into `buffer`, which must stay borrowed until it has finished.
-        let mut waiter = Waiter::new(self.patience);
+        // The peer is writing into `buffer`, and a claim cannot be taken back.
+        let mut waiter = Waiter::new(self.wait_policy);
         while answer.help.load(Acquire) != NO_REQUEST {
             waiter.pause::<Self>(None, None)?;
         }
@@ -125,14 +136,14 @@ impl CmaLink {
     }
 }
 
-impl Link for CmaLink {
+impl Channel for CmaChannel {
     const SPINS: u32 = 10_000;
     const SEGMENT: usize = 256 << 10;
     /// One to see finished and the next to offer, so that both ranks read at the same time.
     const SENDS_PER_TURN: u64 = 2;
 
     /// Returns 0 until the peer has the bytes, so one message is in flight at a time.
-    fn try_send(&mut self, data: &[u8]) -> Result<usize> {
+    unsafe fn try_send(&mut self, data: &[u8]) -> Result<usize> {
         let Some(len) = self.pending else {
             let offer = &self.outgoing.offer;
             self.offers_made += 1;
@@ -149,7 +160,7 @@ impl Link for CmaLink {
         self.help_if_asked(data).map(|()| 0)
     }
 
-    fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
+    unsafe fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
         let offer = &self.incoming.offer;
         if offer.number.load(Acquire) == self.offers_taken {
             return Ok(0);
@@ -161,7 +172,8 @@ impl Link for CmaLink {
         if count < SHARED_COPY || self.pending.is_some() {
             self.peer.read(address, &mut buffer[..count])?;
         } else {
-            self.read_with_help(address, &mut buffer[..count])?;
+            // SAFETY: a failure counts no bytes, so our caller keeps them for the peer.
+            unsafe { self.read_with_help(address, &mut buffer[..count]) }?;
         }
         self.taken += count;
         if self.taken == len {
@@ -171,6 +183,10 @@ impl Link for CmaLink {
             finished.store(self.offers_taken, Release);
         }
         Ok(count)
+    }
+
+    fn is_sending(&self) -> bool {
+        self.pending.is_some()
     }
 
     fn sleep(_: Option<&Self>, _: Option<&Self>, idle: Duration) -> Result<()> {

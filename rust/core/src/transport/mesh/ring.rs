@@ -2,22 +2,23 @@
 
 use std::ops::Range;
 
-use super::links::Links;
+use super::channels::Channels;
+use super::loan::Lent;
 use crate::Result;
 use crate::data::Dtype;
 use crate::transport::wait::Waiter;
-use crate::transport::{Link, Place};
+use crate::transport::{Channel, RankInfo};
 
-pub(super) fn left(place: Place) -> usize {
-    (place.rank + place.ranks - 1) % place.ranks
+pub(super) fn left(rank_info: RankInfo) -> usize {
+    (rank_info.rank + rank_info.ranks - 1) % rank_info.ranks
 }
 
-pub(super) fn right(place: Place) -> usize {
-    (place.rank + 1) % place.ranks
+pub(super) fn right(rank_info: RankInfo) -> usize {
+    (rank_info.rank + 1) % rank_info.ranks
 }
 
 /// At step `s` a rank sends chunk `first - s`, and receives the chunk that it sends next.
-struct Tour {
+struct RingPass {
     first: usize,
     steps: usize,
     /// Over this many steps, the rank adds its own terms to what arrives.
@@ -25,7 +26,7 @@ struct Tour {
     dtype: Dtype,
 }
 
-/// A position in a tour.
+/// A position in a pass.
 #[derive(Default)]
 struct Cursor {
     step: usize,
@@ -43,111 +44,116 @@ impl Cursor {
     }
 }
 
-pub(super) fn allreduce<L: Link>(
-    links: &mut Links<L>,
-    source: &[u8],
-    sink: &mut [u8],
+pub(super) fn allreduce<C: Channel>(
+    channels: &mut Channels<C>,
+    source: &Lent,
+    sink: &mut Lent,
     dtype: Dtype,
 ) -> Result<()> {
-    let Place { rank, ranks } = links.place;
-    if ranks == 2 && L::ADDS_ARE_CHEAP {
+    let RankInfo { rank, ranks } = channels.rank_info;
+    if ranks == 2 && C::ADDS_ARE_CHEAP {
         // Swapping whole buffers moves as many bytes as the ring, and nothing waits for a sum.
-        let swap = Tour { first: rank, steps: 1, summing_steps: 1, dtype };
-        return swap.run(links, source, sink, |_| 0..source.len());
+        let swap = RingPass { first: rank, steps: 1, summing_steps: 1, dtype };
+        return swap.run(channels, source, sink, |_| 0..source.len());
     }
-    let tour = Tour { first: rank, steps: 2 * (ranks - 1), summing_steps: ranks - 1, dtype };
-    let block = L::SEGMENT * ranks;
-    for (source, sink) in source.chunks(block).zip(sink.chunks_mut(block)) {
+    let pass = RingPass { first: rank, steps: 2 * (ranks - 1), summing_steps: ranks - 1, dtype };
+    let block = C::SEGMENT * ranks;
+    for start in (0..source.len()).step_by(block) {
+        let range = start..source.len().min(start + block);
+        let (source, sink) = (&source[range.clone()], &mut sink[range]);
         let elements = source.len() / dtype.size();
         let boundary = |chunk: usize| chunk * elements / ranks * dtype.size();
-        tour.run(links, source, sink, |chunk| boundary(chunk)..boundary(chunk + 1))?;
+        pass.run(channels, source, sink, |chunk| boundary(chunk)..boundary(chunk + 1))?;
     }
     Ok(())
 }
 
-pub(super) fn reducescatter<L: Link>(
-    links: &mut Links<L>,
-    source: &[u8],
-    sink: &mut [u8],
+pub(super) fn reducescatter<C: Channel>(
+    channels: &mut Channels<C>,
+    source: &Lent,
+    sink: &mut Lent,
     dtype: Dtype,
 ) -> Result<()> {
-    let steps = links.place.ranks - 1;
-    let tour = Tour { first: left(links.place), steps, summing_steps: steps, dtype };
-    tour.run_on_pieces(links, source, sink)
+    let steps = channels.rank_info.ranks - 1;
+    let pass = RingPass { first: left(channels.rank_info), steps, summing_steps: steps, dtype };
+    pass.run_on_pieces(channels, source, sink)
 }
 
-pub(super) fn allgather<L: Link>(
-    links: &mut Links<L>,
-    source: &[u8],
-    sink: &mut [u8],
+pub(super) fn allgather<C: Channel>(
+    channels: &mut Channels<C>,
+    source: &Lent,
+    sink: &mut Lent,
 ) -> Result<()> {
-    let Place { rank, ranks } = links.place;
-    let tour = Tour { first: rank, steps: ranks - 1, summing_steps: 0, dtype: Dtype::Float32 };
-    tour.run_on_pieces(links, source, sink)?;
+    let RankInfo { rank, ranks } = channels.rank_info;
+    let pass = RingPass { first: rank, steps: ranks - 1, summing_steps: 0, dtype: Dtype::Float32 };
+    pass.run_on_pieces(channels, source, sink)?;
     let piece = source.len() / ranks;
     let own = rank * piece..(rank + 1) * piece;
     sink[own.clone()].copy_from_slice(&source[own]);
     Ok(())
 }
 
-pub(super) fn broadcast<L: Link>(
-    links: &mut Links<L>,
-    source: &[u8],
-    sink: &mut [u8],
+pub(super) fn broadcast<C: Channel>(
+    channels: &mut Channels<C>,
+    source: &Lent,
+    sink: &mut Lent,
 ) -> Result<()> {
-    let (from, to) = (left(links.place), right(links.place));
-    if links.place.rank == 0 {
-        return links.send(to, source);
+    let (from, to) = (left(channels.rank_info), right(channels.rank_info));
+    if channels.rank_info.rank == 0 {
+        return channels.send(to, source);
     }
     if to == 0 {
-        return links.recv(from, sink);
+        return channels.recv(from, sink);
     }
-    let mut waiter = Waiter::new(links.patience);
+    let mut waiter = Waiter::new(channels.wait_policy);
     let (mut sent, mut received) = (0, 0);
     while sent < sink.len() {
         let before = sent + received;
-        let limit = sink.len().min(received + L::SEGMENT);
+        let limit = sink.len().min(received + C::SEGMENT);
         if received < limit {
-            received += links.to(from).try_recv(&mut sink[received..limit])?;
+            // SAFETY: the sink is lent, and only the bytes before `received` are read.
+            received += unsafe { channels.to(from).try_recv(&mut sink[received..limit]) }?;
         }
         if sent < received {
-            sent += links.to(to).try_send(&sink[sent..received])?;
+            // SAFETY: these bytes have arrived, and the loop succeeds only once all are counted.
+            sent += unsafe { channels.to(to).try_send(&sink[sent..received]) }?;
         }
         let waited_for = ((received < limit).then_some(from), (sent < received).then_some(to));
-        links.pause_unless(sent + received > before, &mut waiter, waited_for)?;
+        channels.pause_unless(sent + received > before, &mut waiter, waited_for)?;
     }
     Ok(())
 }
 
-impl Tour {
+impl RingPass {
     /// Runs on each rank's piece of the buffer, a segment at a time.
-    fn run_on_pieces<L: Link>(
+    fn run_on_pieces<C: Channel>(
         &self,
-        links: &mut Links<L>,
-        source: &[u8],
-        sink: &mut [u8],
+        channels: &mut Channels<C>,
+        source: &Lent,
+        sink: &mut Lent,
     ) -> Result<()> {
-        let piece = source.len() / links.place.ranks;
-        for start in (0..piece).step_by(L::SEGMENT) {
-            let end = piece.min(start + L::SEGMENT);
-            self.run(links, source, sink, |chunk| chunk * piece + start..chunk * piece + end)?;
+        let piece = source.len() / channels.rank_info.ranks;
+        for start in (0..piece).step_by(C::SEGMENT) {
+            let end = piece.min(start + C::SEGMENT);
+            self.run(channels, source, sink, |chunk| chunk * piece + start..chunk * piece + end)?;
         }
         Ok(())
     }
 
-    fn run<L: Link>(
+    fn run<C: Channel>(
         &self,
-        links: &mut Links<L>,
-        source: &[u8],
-        sink: &mut [u8],
+        channels: &mut Channels<C>,
+        source: &Lent,
+        sink: &mut Lent,
         chunk: impl Fn(usize) -> Range<usize>,
     ) -> Result<()> {
-        let (from, to, ranks) = (left(links.place), right(links.place), links.place.ranks);
+        let (from, to, ranks) =
+            (left(channels.rank_info), right(channels.rank_info), channels.rank_info.ranks);
         let sent_at = |step: usize| chunk((self.first + 2 * ranks - step) % ranks);
         let (mut sent, mut received) = (Cursor::default(), Cursor::default());
         // How much of the chunk being received is ready to pass on.
         let mut ready = 0;
-        let mut waiter = Waiter::new(links.patience);
+        let mut waiter = Waiter::new(channels.wait_policy);
         while sent.step < self.steps || received.step < self.steps {
             let mut moved = false;
             let mut waited_for = (None, None);
@@ -157,10 +163,12 @@ impl Tour {
                     0 => &source[range.clone()],
                     step if step <= received.step => &sink[range.clone()],
                     step if step == received.step + 1 => &sink[range.clone()][..ready],
-                    _ => &[],
+                    _ => Lent::empty(),
                 };
                 if sent.bytes < data.len() {
-                    let count = links.to(to).try_send(&data[sent.bytes..])?;
+                    // SAFETY: the bytes are lent, and the loop succeeds only once all are counted.
+                    // What replaces them comes round the ring, so after the peer has them.
+                    let count = unsafe { channels.to(to).try_send(&data[sent.bytes..]) }?;
                     sent.bytes += count;
                     moved |= count > 0;
                     waited_for.1 = Some(to);
@@ -171,10 +179,11 @@ impl Tour {
                 let range = sent_at(received.step + 1);
                 let (terms, total) = (&source[range.clone()], &mut sink[range]);
                 let summing = received.step < self.summing_steps;
-                let most = if summing { L::SUM_PIECE } else { L::SEGMENT };
+                let most = if summing { C::SUM_PIECE } else { C::SEGMENT };
                 let room = received.bytes..total.len().min(received.bytes + most);
                 if !room.is_empty() {
-                    let count = links.to(from).try_recv(&mut total[room])?;
+                    // SAFETY: the sink is lent, and only counted bytes are added to or passed on.
+                    let count = unsafe { channels.to(from).try_recv(&mut total[room]) }?;
                     received.bytes += count;
                     moved |= count > 0;
                     waited_for.0 = Some(from);
@@ -189,7 +198,7 @@ impl Tour {
                     moved = true;
                 }
             }
-            links.pause_unless(moved, &mut waiter, waited_for)?;
+            channels.pause_unless(moved, &mut waiter, waited_for)?;
         }
         Ok(())
     }

@@ -2,17 +2,19 @@
 
 use std::ffi::CStr;
 use std::io;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use serde::{Deserialize, Serialize};
 
 use super::verbs::{self, AhAttr, Api, Context, Mr, Opaque, PortAttr, Sge};
+use crate::data::{Buffer, Mapping};
 use crate::{Error, Result};
 
 /// Which port to use, and which entry of its table of addresses.
 #[derive(Deserialize)]
-pub struct Choice {
+pub struct PortSelection {
     pub device: String,
     pub port: u8,
     pub gid_index: u8,
@@ -20,7 +22,7 @@ pub struct Choice {
 
 /// How a peer reaches a port.
 #[derive(Clone, Copy, Deserialize, Serialize)]
-pub(super) struct Address {
+pub(super) struct PortAddress {
     gid: [u8; 16],
     lid: u16,
     /// As in [`PortAttr::active_mtu`].
@@ -32,7 +34,7 @@ pub(super) struct Device {
     pub context: *mut Context,
     pub domain: Opaque,
     pub port: u8,
-    pub address: Address,
+    pub address: PortAddress,
     gid_index: u8,
     routes_by_gid: bool,
 }
@@ -54,13 +56,13 @@ fn locked_memory_is_limited() -> bool {
 }
 
 /// The outcome of a call that returns null and sets `errno` when it fails.
-pub(super) fn made<T>(pointer: *mut T, action: &str) -> Result<*mut T> {
+pub(super) fn check_pointer<T>(pointer: *mut T, action: &str) -> Result<*mut T> {
     if pointer.is_null() { Err(unusable(action, io::Error::last_os_error())) } else { Ok(pointer) }
 }
 
 /// The outcome of a call that returns 0 or an error's number.
 #[inline]
-pub(super) fn done(status: i32, action: &str) -> Result<()> {
+pub(super) fn check_status(status: i32, action: &str) -> Result<()> {
     match status {
         0 => Ok(()),
         ..0 => Err(unusable(action, io::Error::last_os_error())),
@@ -69,39 +71,43 @@ pub(super) fn done(status: i32, action: &str) -> Result<()> {
 }
 
 impl Device {
-    pub fn open(choice: &Choice) -> Result<Arc<Self>> {
-        let api = Api::load(verbs::LIBRARY)
-            .map_err(|error| Error::RdmaUnusable(format!("cannot load libibverbs: {error}")))?;
+    pub fn open(selection: &PortSelection) -> Result<Arc<Self>> {
+        let api =
+            Api::load(verbs::LIBRARY).map_err(|error| Error::NoLibibverbs(error.to_string()))?;
         let mut device = Self {
-            context: open_named(&api, &choice.device)?,
+            context: open_named(&api, &selection.device)?,
             api,
             domain: std::ptr::null_mut(),
-            port: choice.port,
-            address: Address { gid: [0; 16], lid: 0, mtu: 0 },
-            gid_index: choice.gid_index,
+            port: selection.port,
+            address: PortAddress { gid: [0; 16], lid: 0, mtu: 0 },
+            gid_index: selection.gid_index,
             routes_by_gid: false,
         };
         let (api, context) = (&device.api, device.context);
         let (mut port, mut gid) = (PortAttr::zeroed(), [0; 2]);
         // SAFETY: the context is open, and `port` and `gid` are at least as large as the C types.
         unsafe {
-            done((api.ibv_query_port)(context, choice.port, &mut port), "read the RDMA port")?;
+            check_status(
+                (api.ibv_query_port)(context, selection.port, &mut port),
+                "read the RDMA port",
+            )?;
             let status =
-                (api.ibv_query_gid)(context, choice.port, choice.gid_index.into(), &mut gid);
-            done(status, "read the port's GID")?;
-            device.domain = made((api.ibv_alloc_pd)(context), "make a protection domain")?;
+                (api.ibv_query_gid)(context, selection.port, selection.gid_index.into(), &mut gid);
+            check_status(status, "read the port's GID")?;
+            device.domain = check_pointer((api.ibv_alloc_pd)(context), "make a protection domain")?;
         }
         if port.state != verbs::PORT_ACTIVE {
-            return Err(Error::RdmaUnusable(format!("{}'s port is not active", choice.device)));
+            return Err(Error::RdmaUnusable(format!("{}'s port is not active", selection.device)));
         }
-        device.address = Address { gid: bytemuck::cast(gid), lid: port.lid, mtu: port.active_mtu };
+        device.address =
+            PortAddress { gid: bytemuck::cast(gid), lid: port.lid, mtu: port.active_mtu };
         device.routes_by_gid =
             port.link_layer == verbs::LINK_LAYER_ETHERNET || port.flags & verbs::GRH_REQUIRED != 0;
         Ok(Arc::new(device))
     }
 
     /// RoCE goes by GID, which holds an IP address. InfiniBand goes by LID, and needs none.
-    pub fn route_to(&self, peer: &Address) -> AhAttr {
+    pub fn route_to(&self, peer: &PortAddress) -> AhAttr {
         AhAttr {
             dgid: bytemuck::cast(peer.gid),
             sgid_index: self.gid_index,
@@ -118,13 +124,13 @@ fn open_named(api: &Api, name: &str) -> Result<*mut Context> {
     let mut count = 0;
     // SAFETY: the list holds `count` devices with names, and is freed only after the last use.
     unsafe {
-        let list = made((api.ibv_get_device_list)(&mut count), "list the RDMA devices")?;
+        let list = check_pointer((api.ibv_get_device_list)(&mut count), "list the RDMA devices")?;
         let is_named = |device: &&Opaque| {
             CStr::from_ptr((api.ibv_get_device_name)(**device)).to_bytes() == name.as_bytes()
         };
         let context = match std::slice::from_raw_parts(list, count as usize).iter().find(is_named) {
-            Some(&device) => made((api.ibv_open_device)(device), &format!("open {name}")),
-            None => Err(Error::RdmaUnusable(format!("libibverbs does not list {name}"))),
+            Some(&device) => check_pointer((api.ibv_open_device)(device), &format!("open {name}")),
+            None => Err(Error::DeviceNotListed(name.into())),
         };
         (api.ibv_free_device_list)(list);
         context
@@ -143,53 +149,71 @@ impl Drop for Device {
     }
 }
 
-/// Memory that the card may use. The kernel keeps its pages for as long as it is registered.
-pub(super) struct Region {
+/// A buffer that the card may use. It stays mapped for as long as it is registered.
+pub(super) struct MemoryRegion {
     device: Arc<Device>,
     handle: *mut Mr,
-    pub address: u64,
-    len: u64,
+    mapping: Mapping,
     local_key: u32,
     pub remote_key: u32,
 }
 
 // SAFETY: the handle is used only to deregister, which any thread may do.
-unsafe impl Send for Region {}
+unsafe impl Send for MemoryRegion {}
 // SAFETY: as above.
-unsafe impl Sync for Region {}
+unsafe impl Sync for MemoryRegion {}
 
-impl Region {
-    pub fn register(device: &Arc<Device>, memory: &[u8], access: u32) -> Result<Self> {
-        let (address, len) = (memory.as_ptr().expose_provenance() as u64, memory.len());
+impl MemoryRegion {
+    pub fn register(device: &Arc<Device>, buffer: &Buffer, access: u32) -> Result<Self> {
+        let mapping = buffer.mapping().clone();
+        let (start, len) = (mapping.start(), mapping.len());
+        let address = start.expose_provenance() as u64;
         let access = access | verbs::ACCESS_RELAXED_ORDERING;
         let action = format!("lock {} KiB for the card", len.div_ceil(1024));
         // SAFETY: the range is mapped, and the handle is read only if the call succeeded.
         unsafe {
-            let register = device.api.ibv_reg_mr_iova2;
-            let handle = register(device.domain, memory.as_ptr(), len, address, access);
-            let Mr { lkey, rkey, .. } = *made(handle, &action)?;
+            let handle = (device.api.ibv_reg_mr_iova2)(device.domain, start, len, address, access);
+            let Mr { lkey, rkey, .. } = *check_pointer(handle, &action)?;
             let device = Arc::clone(device);
-            Ok(Self { device, handle, address, len: len as u64, local_key: lkey, remote_key: rkey })
+            Ok(Self { device, handle, mapping, local_key: lkey, remote_key: rkey })
         }
     }
 
     #[inline]
-    pub fn part(&self, offset: usize, len: usize) -> Sge {
-        assert!((offset + len) as u64 <= self.len);
-        Sge { addr: self.address + offset as u64, length: len as u32, lkey: self.local_key }
+    pub fn address(&self) -> u64 {
+        self.mapping.start().addr() as u64
+    }
+
+    #[inline]
+    pub fn part(&self, offset: usize, len: usize) -> Part<'_> {
+        assert!(offset.saturating_add(len) <= self.mapping.len());
+        let addr = self.address() + offset as u64;
+        Part(Sge { addr, length: len as u32, lkey: self.local_key }, PhantomData)
     }
 
     /// Where `data` starts, if it lies in this region.
     #[inline]
     pub fn offset_of(&self, data: &[u8]) -> Option<usize> {
-        let offset = (data.as_ptr() as u64).checked_sub(self.address)?;
-        (offset + data.len() as u64 <= self.len).then_some(offset as usize)
+        self.mapping.offset_of(data)
     }
 }
 
-impl Drop for Region {
+impl Drop for MemoryRegion {
     fn drop(&mut self) {
         // SAFETY: the handle came from registering, and is not used again.
-        unsafe { (self.device.api.ibv_dereg_mr)(self.handle) };
+        if unsafe { (self.device.api.ibv_dereg_mr)(self.handle) } != 0 {
+            self.mapping.leak();
+        }
+    }
+}
+
+/// Some bytes of a region, which are mapped for as long as this exists.
+#[derive(Clone, Copy)]
+pub(super) struct Part<'a>(Sge, PhantomData<&'a MemoryRegion>);
+
+impl Part<'_> {
+    #[inline]
+    pub fn sge(self) -> Sge {
+        self.0
     }
 }

@@ -2,7 +2,7 @@
 
 mod cells;
 #[cfg(target_arch = "x86_64")]
-mod past_cache;
+mod non_temporal;
 mod ring;
 mod segment;
 
@@ -12,36 +12,48 @@ use std::time::Duration;
 pub(crate) use segment::{Segment, Shareable, Shared};
 
 use super::wait::yield_or_nap;
-use super::{Link, Place};
+use super::{Channel, RankInfo};
 use crate::Result;
 use ring::{Consumer, Producer, Ring};
 
-pub struct ShmLink {
+pub struct ShmChannel {
     outgoing: Producer,
     incoming: Consumer,
 }
 
-/// Links to `peers` through `file`, which every rank has open and which starts empty.
-pub fn connect(file: &File, place: Place, peers: &[usize]) -> Result<Vec<(usize, ShmLink)>> {
-    let segment = Segment::<Ring>::map(file, place.ranks)?;
-    let link = |peer| ShmLink {
-        outgoing: Producer::new(segment.channel(place.rank, peer)),
-        incoming: Consumer::new(segment.channel(peer, place.rank)),
+/// Channels to `peers` through `file`, which every rank has open and which starts empty.
+///
+/// # Safety
+/// Only this group's calls of this function may use `file`, one for each rank and all with the same
+/// `ranks`. No peer may be listed twice.
+pub unsafe fn connect(
+    file: &File,
+    rank_info: RankInfo,
+    peers: &[usize],
+) -> Result<Vec<(usize, ShmChannel)>> {
+    // SAFETY: the caller vouches for the file.
+    let segment = unsafe { Segment::<Ring>::map(file, rank_info.ranks) }?;
+    // SAFETY: only this rank sends on the one ring and receives on the other, by this one channel.
+    let channel = |peer| unsafe {
+        ShmChannel {
+            outgoing: Producer::new(segment.between(rank_info.rank, peer)),
+            incoming: Consumer::new(segment.between(peer, rank_info.rank)),
+        }
     };
-    Ok(peers.iter().map(|&peer| (peer, link(peer))).collect())
+    Ok(peers.iter().map(|&peer| (peer, channel(peer))).collect())
 }
 
-impl Link for ShmLink {
+impl Channel for ShmChannel {
     const SPINS: u32 = 10_000;
     const SEGMENT: usize = 128 << 10;
 
     #[inline]
-    fn try_send(&mut self, data: &[u8]) -> Result<usize> {
+    unsafe fn try_send(&mut self, data: &[u8]) -> Result<usize> {
         Ok(self.outgoing.push(data))
     }
 
     #[inline]
-    fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
+    unsafe fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
         let count = self.incoming.pop(buffer);
         if count > 0 {
             self.outgoing.note_answer();
@@ -62,8 +74,11 @@ mod tests {
     use crate::data::payload::{Key, check, fill};
 
     fn ring() -> (Producer, Consumer) {
-        let segment = Segment::<Ring>::map(&tempfile::tempfile().unwrap(), 1).unwrap();
-        (Producer::new(segment.channel(0, 0)), Consumer::new(segment.channel(0, 0)))
+        // SAFETY: the file is new, and its ring gets one producer and one consumer.
+        unsafe {
+            let segment = Segment::<Ring>::map(&tempfile::tempfile().unwrap(), 1).unwrap();
+            (Producer::new(segment.between(0, 0)), Consumer::new(segment.between(0, 0)))
+        }
     }
 
     #[test]

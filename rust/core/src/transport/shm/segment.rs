@@ -6,7 +6,7 @@ use std::sync::Arc;
 use memmap2::{MmapOptions, MmapRaw};
 
 use crate::Result;
-use crate::error::Doing;
+use crate::error::IoContext;
 
 /// A type that can live in memory shared between processes.
 ///
@@ -19,7 +19,7 @@ pub(crate) unsafe trait Shareable: 'static {}
 pub(crate) struct Segment<T> {
     map: Arc<MmapRaw>,
     ranks: usize,
-    channel: PhantomData<fn() -> T>,
+    element: PhantomData<fn() -> T>,
 }
 
 /// One `T` of a segment, which it keeps mapped.
@@ -32,15 +32,21 @@ pub(crate) struct Shared<T> {
 unsafe impl<T: Shareable> Send for Shared<T> {}
 
 impl<T: Shareable> Segment<T> {
-    pub fn map(file: &File, ranks: usize) -> Result<Self> {
-        let len = ranks * ranks * size_of::<T>();
+    /// # Safety
+    /// `file` must start empty, and be used only through segments with the same `T` and `ranks`.
+    pub unsafe fn map(file: &File, ranks: usize) -> Result<Self> {
+        let len = ranks.saturating_mul(ranks).saturating_mul(size_of::<T>());
         // Every rank sets the same length, so it does not matter which is first.
-        file.set_len(len as u64).doing("size the shared memory")?;
+        file.set_len(len as u64).context("size the shared memory")?;
         let map = MmapOptions::new().len(len).map_raw(file);
-        Ok(Self { map: Arc::new(map.doing("map the shared memory")?), ranks, channel: PhantomData })
+        Ok(Self {
+            map: Arc::new(map.context("map the shared memory")?),
+            ranks,
+            element: PhantomData,
+        })
     }
 
-    pub fn channel(&self, from: usize, to: usize) -> Shared<T> {
+    pub fn between(&self, from: usize, to: usize) -> Shared<T> {
         assert!(from < self.ranks && to < self.ranks);
         let first = self.map.as_ptr().cast::<T>();
         Shared { target: first.wrapping_add(from * self.ranks + to), _map: Arc::clone(&self.map) }
@@ -52,7 +58,7 @@ impl<T: Shareable> Deref for Shared<T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: `channel` checked the bounds, the mapping is alive and page-aligned, and a new
+        // SAFETY: `between` checked the bounds, the mapping is alive and page-aligned, and a new
         // file is all zeroes, which is a valid `Shareable`.
         unsafe { &*self.target }
     }

@@ -15,25 +15,27 @@ use rustix::net::{RecvFlags, SendFlags, recv, send};
 pub use connect::{Listener, Token};
 pub use info::{TcpInfo, TcpProbe};
 
-use super::Link;
 use super::wait::wait_for;
+use super::{Buffered, Channel};
 use crate::data::FileRange;
-use crate::error::Doing;
+use crate::error::IoContext;
 use crate::{Error, Result};
 
-pub struct TcpLink {
+pub struct TcpChannel {
     socket: Arc<TcpStream>,
     zerocopy: Option<FileRange>,
     /// Whether the last send moved less than was asked for.
     full: bool,
 }
 
-impl TcpLink {
+impl TcpChannel {
     fn new(socket: TcpStream) -> Result<Self> {
-        socket.set_nodelay(true).doing("set TCP_NODELAY")?;
-        socket.set_nonblocking(true).doing("make a socket non-blocking")?;
+        socket.set_nodelay(true).context("set TCP_NODELAY")?;
+        socket.set_nonblocking(true).context("make a socket non-blocking")?;
         // Closing then discards what is queued, which would otherwise load the next series' link.
-        socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO)).doing("set SO_LINGER")?;
+        socket2::SockRef::from(&socket)
+            .set_linger(Some(Duration::ZERO))
+            .context("set SO_LINGER")?;
         Ok(Self { socket: Arc::new(socket), zerocopy: None, full: false })
     }
 
@@ -54,8 +56,9 @@ impl TcpLink {
     fn write(&self, data: &[u8]) -> io::Result<usize> {
         #[cfg(target_os = "linux")]
         if let Some(source) = &self.zerocopy
-            && let Some(mut offset) = source.offset_of(data)
+            && let Some(offset) = source.mapping.offset_of(data)
         {
+            let mut offset = offset as u64;
             let sent =
                 rustix::fs::sendfile(&self.socket, &source.file, Some(&mut offset), data.len());
             return Ok(sent?);
@@ -71,18 +74,21 @@ fn moved(outcome: io::Result<usize>, action: &'static str) -> Result<usize> {
         Err(error) => match error.kind() {
             ErrorKind::WouldBlock | ErrorKind::Interrupted => Ok(0),
             ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => Err(Error::Closed),
-            _ => Err(error).doing(action),
+            _ => Err(error).context(action),
         },
     }
 }
 
-impl Link for TcpLink {
+// SAFETY: the kernel copies the bytes, or for `sendfile` holds the file's pages itself.
+unsafe impl Buffered for TcpChannel {}
+
+impl Channel for TcpChannel {
     const SPINS: u32 = 1_000;
     const SEGMENT: usize = 4 << 20;
-    const GATHER: Duration = Duration::from_micros(30);
+    const COALESCE: Duration = Duration::from_micros(30);
 
     #[inline]
-    fn try_send(&mut self, data: &[u8]) -> Result<usize> {
+    unsafe fn try_send(&mut self, data: &[u8]) -> Result<usize> {
         if self.full && !self.has_room() {
             return Ok(0);
         }
@@ -92,14 +98,14 @@ impl Link for TcpLink {
     }
 
     #[inline]
-    fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
+    unsafe fn try_recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
         let outcome = recv(&self.socket, buffer, RecvFlags::empty());
         moved(outcome.map(|(count, _)| count).map_err(Into::into), "receive")
     }
 
     fn sleep(reader: Option<&Self>, writer: Option<&Self>, _idle: Duration) -> Result<()> {
-        let reader = reader.map(|link| PollFd::new(&link.socket, PollFlags::IN));
-        let writer = writer.map(|link| PollFd::new(&link.socket, PollFlags::OUT));
+        let reader = reader.map(|channel| PollFd::new(&channel.socket, PollFlags::IN));
+        let writer = writer.map(|channel| PollFd::new(&channel.socket, PollFlags::OUT));
         match (reader, writer) {
             (Some(reader), Some(writer)) => wait_for(&mut [reader, writer]),
             (Some(only), None) | (None, Some(only)) => wait_for(&mut [only]),

@@ -3,20 +3,22 @@
 
 use std::time::Duration;
 
-use super::link::RdmaLink;
+use super::channel::RdmaChannel;
 use crate::Result;
-use crate::data::payload::POISON;
-use crate::data::{Buffer, Buffers, Dtype};
+use crate::data::payload::{self, Key, POISON};
+use crate::data::{Buffer, Dtype, Side};
 use crate::transport::wait::Waiter;
-use crate::transport::{Collective, Communicator, Link, Mesh, Patience, Place, Pump, Stretch};
+use crate::transport::{
+    Channel, CheckRange, Collective, Communicator, Mesh, Pump, RankInfo, WaitPolicy,
+};
 
-pub(super) struct Direct {
+pub(super) struct OneSided {
     /// For collectives, and for messages small enough to be sent inline.
-    pub mesh: Mesh<RdmaLink>,
-    pub patience: Patience,
+    pub mesh: Mesh<RdmaChannel>,
+    pub wait_policy: WaitPolicy,
 }
 
-impl Direct {
+impl OneSided {
     /// Both ends have to choose alike, so this is what any card can inline or nearly as quickly send.
     const LARGEST_SENT: usize = 220;
 
@@ -28,29 +30,31 @@ impl Direct {
         unsent: &mut u64,
         send_all: bool,
     ) -> Result<()> {
-        let (link, mut waiter) = (self.mesh.link(peer), Waiter::new(self.patience));
-        let mut awaited = incoming * bytes as u64;
-        while awaited > 0 || (send_all && *unsent > 0) {
-            let posted = link.write_messages(bytes, unsent)?;
-            let arrived = if awaited > 0 { link.take_written(awaited)? } else { 0 };
-            awaited -= arrived;
-            if posted > 0 || arrived > 0 {
-                waiter.progressed();
-            } else {
-                waiter.pause(Some(link), None)?;
+        let mut waiter = Waiter::new(self.wait_policy);
+        self.mesh.with_channel(peer, |channel| {
+            let mut awaited = incoming * bytes as u64;
+            while awaited > 0 || (send_all && *unsent > 0) {
+                let posted = channel.write_messages(bytes, unsent)?;
+                let arrived = if awaited > 0 { channel.take_written(awaited)? } else { 0 };
+                awaited -= arrived;
+                if posted > 0 || arrived > 0 {
+                    waiter.progressed();
+                } else {
+                    waiter.pause(Some(channel), None)?;
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }
 
-impl Communicator for Direct {
-    fn place(&self) -> Place {
-        self.mesh.place()
+impl Communicator for OneSided {
+    fn rank_info(&self) -> RankInfo {
+        self.mesh.rank_info()
     }
 
-    fn buffers(&mut self) -> &mut Buffers {
-        self.mesh.buffers()
+    fn buffer(&mut self, side: Side) -> &mut [u8] {
+        self.mesh.buffer(side)
     }
 
     fn send(&mut self, peer: usize, bytes: usize) -> Result<()> {
@@ -89,45 +93,51 @@ impl Communicator for Direct {
         self.mesh.collective(collective, bytes, dtype)
     }
 
-    fn agree(&mut self, values: [u64; 2]) -> Result<[u64; 2]> {
-        self.mesh.agree(values)
+    fn allreduce_max(&mut self, values: [u64; 2]) -> Result<[u64; 2]> {
+        self.mesh.allreduce_max(values)
     }
 }
 
-/// The sender's source, or the receiver's sink, again and again.
-pub(super) struct DirectPump {
-    pub link: RdmaLink,
+/// The sender's source, or the receiver's sink, again and again. The sender never pauses, so the
+/// sink is only ever accessed as volatile memory.
+pub(super) struct OneSidedPump {
+    pub channel: RdmaChannel,
     pub buffer: Buffer,
 }
 
-impl DirectPump {
+impl OneSidedPump {
     fn sleep_unless(&self, moved: usize) -> Result<usize> {
         if moved == 0 {
-            RdmaLink::sleep(Some(&self.link), None, Duration::ZERO)?;
+            RdmaChannel::sleep(Some(&self.channel), None, Duration::ZERO)?;
         }
         Ok(moved)
     }
 }
 
-impl Pump for DirectPump {
-    fn buffer(&mut self) -> &mut [u8] {
-        &mut self.buffer
+impl Pump for OneSidedPump {
+    fn fill(&mut self, key: Key) {
+        payload::fill(&mut self.buffer, key);
     }
 
     fn send(&mut self) -> Result<usize> {
-        let posted = self.link.write_messages(self.buffer.len(), &mut 1)?;
+        let posted = self.channel.write_messages(self.buffer.len(), &mut 1)?;
         self.sleep_unless(posted)
     }
 
     fn receive(&mut self) -> Result<usize> {
-        let arrived = self.link.take_written(u64::MAX)?;
+        let arrived = self.channel.take_written(u64::MAX)?;
         self.sleep_unless(arrived as usize)
     }
 
-    fn spoil(&mut self) -> Result<Stretch> {
-        self.buffer.fill(POISON);
+    fn poison(&mut self) -> Result<CheckRange> {
+        self.buffer.fill_volatile(POISON);
         // What has been announced by now, and the message under way, may be older than the poison.
-        self.link.take_written(u64::MAX)?;
-        Ok(Stretch { awaited: 3 * self.buffer.len(), checked: self.buffer.len() })
+        self.channel.take_written(u64::MAX)?;
+        let len = self.buffer.mapping().len();
+        Ok(CheckRange { awaited: 3 * len, checked: len })
+    }
+
+    fn check(&self, len: usize, key: Key) -> Result<()> {
+        payload::check(&self.buffer.to_vec_volatile()[..len], key)
     }
 }
