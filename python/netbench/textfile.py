@@ -1,12 +1,12 @@
 """Reading the files that users bring, however their editor or terminal saved them."""
 
-import codecs
 import io
 import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+
+import webencodings
 
 from . import units
 from .errors import UsageError
@@ -24,6 +24,10 @@ def printable(text: str) -> str:
     return _CONTROL.sub("", _ESCAPE_SEQUENCE.sub("", text))
 
 
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
 def read_bytes(path: Path, what: str, limit: int) -> bytes:
     with _open(path, what, limit) as file:
         data = file.read(limit + 1)
@@ -35,17 +39,20 @@ def read_bytes(path: Path, what: str, limit: int) -> bytes:
 def read_lines(path: Path, what: str, limit: int, whole: bool = False) -> Iterator[str]:
     """Streams a file, or standard input for `-`. Very long lines come in pieces, unless `whole`."""
     with _open(path, what, limit) as file:
-        buffered = io.BufferedReader(file)  # type: ignore[type-var]
-        text = io.TextIOWrapper(buffered, _encoding(buffered.peek(4096)), errors="replace")
+        # As a browser reads it: UTF-8, or the UTF-16 that a byte-order mark announces.
+        _, encoding = webencodings.decode(file.peek(), webencodings.UTF8)
+        text = io.TextIOWrapper(file, encoding.name, errors="replace")
         total = 0
         while line := text.readline(limit + 1 if whole else LONGEST_LINE):
             total += len(line)
             if total > limit:
                 raise _too_large(path, what, limit)
-            yield printable(line.rstrip("\n").replace("\ufeff", "").replace("\xa0", " "))
+            # The zeros are those of a truncated log, or of UTF-16 that has lost its mark.
+            line = line.rstrip("\n").replace("\0", "")
+            yield printable(line.replace("\ufeff", "").replace("\xa0", " "))
 
 
-def _open(path: Path, what: str, limit: int) -> IO[bytes]:
+def _open(path: Path, what: str, limit: int) -> io.BufferedReader:
     if str(path) == "-":
         return open(sys.stdin.fileno(), "rb", closefd=False)
     try:
@@ -58,15 +65,3 @@ def _open(path: Path, what: str, limit: int) -> IO[bytes]:
 
 def _too_large(path: Path, what: str, limit: int) -> UsageError:
     return UsageError(f"The {what} {path} is over the limit of {units.size(limit)}.")
-
-
-def _encoding(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Without a mark, UTF-16 shows as a zero in every other byte.
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 4 > 4 * min(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"

@@ -1,17 +1,13 @@
 """Options from a TOML file, or from a preset that ships with netbench."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
+import tomli
+
 from .. import textfile
 from ..errors import UsageError, suggestion
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 PRESETS = Path(__file__).parent.parent / "bench_configs"
 
@@ -29,7 +25,7 @@ def locate(name: str) -> Path:
 def read(path: Path) -> dict[str, Any]:
     text = "\n".join(textfile.read_lines(path, "config file", textfile.SMALL_FILE_LIMIT))
     try:
-        settings = tomllib.loads(text + "\n")
+        settings = tomli.loads(text + "\n")
     except (ValueError, RecursionError) as error:
         raise UsageError(
             f'{path} is not valid TOML: {error}. Text needs quotes, as in sizes = "8:64M".'
