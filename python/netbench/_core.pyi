@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import Any, TypedDict, final, type_check_only
 
 __all__ = [
@@ -34,11 +35,22 @@ class Setup(TypedDict):
     spin: bool
     stall_seconds: float
 
+@type_check_only
+class Summary(TypedDict):
+    p50: float
+    mean: float
+    p99: float
+    min: float
+    max: float
+    rounds: list[float]
+    operations: int
+    batched: bool
+
 class CoreError(Exception): ...
 
 @final
 class Session:
-    def round(self, size: int, seconds: float) -> dict[str, Any]: ...
+    def round(self, size: int, seconds: float) -> Summary: ...
 
 @final
 class Pumps: ...
@@ -53,9 +65,11 @@ class Flow:
 
 @final
 class RdmaConnections:
-    def __new__(cls, setup: Setup, choice: dict[str, Any], one_way: bool) -> RdmaConnections: ...
-    def cards(self) -> list[Any]: ...
-    def connect(self, cards: list[list[Any]], first_packet: int) -> int: ...
+    def __new__(
+        cls, setup: Setup, choice: Mapping[str, object], one_way: bool
+    ) -> RdmaConnections: ...
+    def endpoints(self) -> list[Any]: ...
+    def connect(self, endpoints: list[list[Any]], first_packet: int) -> int: ...
     def session(self) -> Session: ...
     def pumps(self) -> Pumps: ...
 

@@ -5,99 +5,82 @@ is stored only if `out` is given. Bad options raise `NetbenchError`; what could 
 listed in the run's `problems`.
 """
 
-from __future__ import annotations
-
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING
+
+from msgspec.structs import asdict
 
 from . import store
-from .commands import compare as compare_job
-from .commands import doctor as doctor_job
-from .commands import sweep as sweep_job
-from .commands import verify as verify_job
-from .commands.recording import Recording
+from .analysis.comparison import compare as compare_runs
+from .commands import doctor as doctor_command
+from .commands import sweep as sweep_command
+from .commands import verify as verify_command
+from .commands.compare import Side, load_sides
+from .commands.recording import Command, Recording
 from .errors import UsageError
-from .model.comparison import Comparison
-from .model.run import Run
-from .options.table import parse_options
+from .model.comparison import Comparison as BareComparison
+from .model.run import Run as BareRun
+from .model.run import RunKind
+from .options.parsing import parse_options
 from .progress import Progress
+from .report.export import markdown
 from .store import history
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
+    from plotly.graph_objects import Figure
 
 Names = str | Sequence[str]
 FilePath = str | os.PathLike[str]
+Value = FilePath | float | Sequence[str | int] | None
 
 
-class _CommonOptions(TypedDict, total=False):
-    hostfile: FilePath
-    pairs: str
-    iface: Names
-    expect: Names
-    launcher: str
-    python: FilePath
-    shell_init: str
-    config: FilePath
-    name: str
-    out: FilePath
-    force: bool
+class Run(BareRun, dict=True):
+    """A run that can draw itself, which the model cannot."""
+
+    def figure(self, pattern: str | None = None) -> "Figure":
+        """A plotly figure of one pattern on every link and transport; by default, of `stream`."""
+        from .report.html import figures
+
+        return figures.for_pattern(self, pattern)
+
+    def _repr_markdown_(self) -> str:
+        return markdown.of_runs([self])
 
 
-class _SweepOptions(_CommonOptions, total=False):
-    transport: Names
-    pattern: Names
-    sizes: str | int | Sequence[str | int]
-    streams: int | str
-    mode: str
-    ranks: int
-    dtype: str
-    device: str
-    mpi_arg: Names
-    min: str
-    time: str
+class Comparison(BareComparison):
+    def _repr_markdown_(self) -> str:
+        return markdown.of_comparison(self)
 
 
-class _VerifyOptions(_CommonOptions, total=False):
-    transport: Names
-    min: str
-    duration: str
-    mode: str
-
-
-class _DoctorOptions(_CommonOptions, total=False):
-    log: FilePath
-
-
-def sweep(hosts: Names | None = None, **options: Unpack[_SweepOptions]) -> Run:
+def sweep(hosts: Names | None = None, **options: Value) -> Run:
     """Measures latency and bandwidth by transport, interface and size; see the run's `series`."""
-    return _run("sweep", sweep_job.run, {"hosts": hosts, **options})
+    return _run("sweep", sweep_command.run, {"hosts": hosts, **options})
 
 
-def verify(hosts: Names | None = None, **options: Unpack[_VerifyOptions]) -> Run:
+def verify(hosts: Names | None = None, **options: Value) -> Run:
     """Judges each direction of every link against its ceiling; see the run's `links`."""
-    return _run("verify", verify_job.run, {"hosts": hosts, **options})
+    return _run("verify", verify_command.run, {"hosts": hosts, **options})
 
 
-def doctor(hosts: Names | None = None, **options: Unpack[_DoctorOptions]) -> Run:
+def doctor(hosts: Names | None = None, **options: Value) -> Run:
     """Looks at the hosts, or at a failed job's `log`; see the run's `findings` and `settings`."""
-    return _run("doctor", doctor_job.run, {"hosts": hosts, **options})
+    return _run("doctor", doctor_command.run, {"hosts": hosts, **options})
 
 
 def compare(
-    old: compare_job.Side | None = None,
-    new: compare_job.Side | None = None,
+    old: Side | None = None,
+    new: Side | None = None,
     *,
     threshold: float | str = 0.05,
-    iface: Names | None = None,
-    transport: Names | None = None,
-    results: FilePath = store.DEFAULT_FOLDER,
+    **options: Value,
 ) -> Comparison:
     """Says what changed beyond noise. Each side is a run, what `load` takes, or a list of those."""
-    sides = compare_job.load_sides(old, new, Path(results), iface=iface, transport=transport)
-    return compare_job.run(*sides, threshold)
+    percent = threshold if isinstance(threshold, str) else f"{threshold * 100:f}%"
+    wanted = parse_options({"threshold": percent, **options}, "compare")
+    before, after = load_sides(old, new, wanted)
+    return Comparison(**asdict(compare_runs(before, after, wanted.threshold)))
 
 
 def load(run: FilePath, *, results: FilePath = store.DEFAULT_FOLDER) -> Run:
@@ -105,12 +88,10 @@ def load(run: FilePath, *, results: FilePath = store.DEFAULT_FOLDER) -> Run:
     paths = history.resolve(run, Path(results))
     if len(paths) > 1:
         raise UsageError(f"{len(paths)} runs are called '{run}'. Give a path, such as {paths[-1]}.")
-    return store.load(paths[0])
+    return Run(**asdict(store.load(paths[0])))
 
 
-def _run(
-    kind: str, job: Callable[[Recording, Progress], None], options: Mapping[str, object]
-) -> Run:
-    with Recording(kind, parse_options(options)) as recording:
-        job(recording, Progress())
-    return recording.run
+def _run(kind: RunKind, command: Command, options: Mapping[str, object]) -> Run:
+    with Recording(kind, parse_options(options, kind)) as recording:
+        command(recording, Progress())
+    return Run(**asdict(recording.run))

@@ -1,19 +1,32 @@
-from collections.abc import Callable
+import logging
+import time
+
+log = logging.getLogger(__name__)
 
 
 class Progress:
-    """Hears what a run is doing. This one says nothing; the command line's shows it."""
+    """Hears what a run is doing, and logs it. The command line's shows it too."""
+
+    def __init__(self) -> None:
+        self._step, self._began = "starting", time.monotonic()
+        #: What is going on now.
+        self.activity = self._step
 
     def expect(self, steps: int) -> None:
-        """The run has this many steps."""
+        """`done` will be called so many times."""
 
-    def doing(self, text: str) -> None:
-        """What is going on now, which may change many times a second."""
+    def begin(self, step: str) -> None:
+        log.info("%s took %.2f s; next: %s", self._step, time.monotonic() - self._began, step)
+        self._step, self._began = step, time.monotonic()
+        self._show(step)
 
-    def done(self, text: str) -> None:
-        """A step has ended, with this outcome."""
+    def detail(self, text: str) -> None:
+        """Of the step that was begun last. It may change many times a second."""
+        log.debug("%s: %s", self._step, text)
+        self._show(f"{self._step}: {text}")
 
-    def within(self, step: str) -> Callable[[str], None]:
-        """Begins a step, and returns what its details are told to."""
-        self.doing(step)
-        return lambda detail: self.doing(f"{step}: {detail}")
+    def done(self, outcome: str) -> None:
+        """A part of the run that `expect` counted has ended."""
+
+    def _show(self, activity: str) -> None:
+        self.activity = activity

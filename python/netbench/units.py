@@ -9,28 +9,32 @@ def _digits(value: float, significant: int) -> str:
     return f"{value:.{max(0, significant - whole)}f}"
 
 
-def _scaled(value: float, units: Sequence[tuple[float, str]], significant: int) -> str:
+def _scaled(value: float, units: Sequence[tuple[float, str]], significant: int) -> tuple[str, str]:
     rounded = float(f"{value:.{significant}g}")
     scale, name = next((unit for unit in units if rounded >= unit[0]), units[-1])
-    return f"{_digits(rounded / scale, significant)} {name}"
+    return _digits(rounded / scale, significant), name
 
 
-def _trimmed(quantity: str) -> str:
-    number, unit = quantity.split(" ")
+def _in_bits(bits_per_s: float) -> tuple[str, str]:
+    return _scaled(bits_per_s, [(1e9, "Gb/s"), (1e6, "Mb/s"), (1e3, "kb/s"), (1, "b/s")], 4)
+
+
+def _trimmed(number: str, unit: str) -> str:
     return f"{float(number):g} {unit}"
 
 
 def bit_rate(bits_per_s: float) -> str:
-    return _scaled(bits_per_s, [(1e9, "Gb/s"), (1e6, "Mb/s"), (1e3, "kb/s"), (1, "b/s")], 4)
+    return " ".join(_in_bits(bits_per_s))
 
 
 def line_rate(bits_per_s: float) -> str:
     """A nominal rate, which has no digits to spare."""
-    return _trimmed(bit_rate(bits_per_s))
+    return _trimmed(*_in_bits(bits_per_s))
 
 
 def byte_rate(bits_per_s: float) -> str:
-    return _scaled(bits_per_s / 8, [(1e9, "GB/s"), (1e6, "MB/s"), (1e3, "kB/s"), (1, "B/s")], 3)
+    units = [(1e9, "GB/s"), (1e6, "MB/s"), (1e3, "kB/s"), (1, "B/s")]
+    return " ".join(_scaled(bits_per_s / 8, units, 3))
 
 
 def duration(seconds: float) -> str:
@@ -38,13 +42,13 @@ def duration(seconds: float) -> str:
         hours, minutes = divmod(round(seconds) // 60, 60)
         parts = [(hours, "h"), (minutes, "min"), (round(seconds) % 60, "s")]
         return " ".join(f"{count} {unit}" for count, unit in parts if count)
-    return _scaled(seconds, [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")], 3)
+    return " ".join(_scaled(seconds, [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")], 3))
 
 
 def size(count: float) -> str:
     units = [(1 << 40, "TiB"), (1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B")]
     scale, name = next((unit for unit in units if count >= unit[0]), units[-1])
-    return _trimmed(f"{_digits(count / scale, 3)} {name}")
+    return _trimmed(_digits(count / scale, 3), name)
 
 
 def percent(fraction: float) -> str:
@@ -56,7 +60,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def two_rates(first: float, joint: str, second: float) -> str:
+    """A unit that they share is written once."""
+    (number, unit), (_, other) = _in_bits(first), _in_bits(second)
+    return f"{number if unit == other else bit_rate(first)} {joint} {bit_rate(second)}"
+
+
 def rate_range(rates: Sequence[float]) -> str:
-    low, high = bit_rate(min(rates)), bit_rate(max(rates))
-    number, unit = low.split()
-    return low if low == high else f"{number if high.endswith(f' {unit}') else low} to {high}"
+    low, high = min(rates), max(rates)
+    return bit_rate(low) if _in_bits(low) == _in_bits(high) else two_rates(low, "to", high)

@@ -18,16 +18,17 @@ SIMULATION = (
     WITH_PEAK
     + """
 from rich.console import Console
-from netbench.plan.options import parse_options
+from netbench.options.parsing import parse_options
 from netbench.plan.series import plan_series
-from netbench.report import page, terminal
-from netbench.results import store
+from netbench.report.html import page
+from netbench.report.terminal import summary
+from netbench import store
 from support import simulation
 hosts = simulation.rack(1024)
 plan_series(parse_options({}), hosts, simulation.cabling(hosts)[0])
 run = simulation.verified(hosts, lambda link: 0.5 if "node0700" in link.interfaces else 1)
 assert simulation.alarms(run) == [("slow-host", "node0700")]
-store.encode(run), page.render(run), terminal.show(run, Console())
+store.encode(run), page.render(run), summary.show(run, Console())
 """
 )
 

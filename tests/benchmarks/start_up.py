@@ -14,8 +14,8 @@ from .lab_links import FAST_LINK
 # Says when a link is first loaded, by the clock that all processes share.
 FIRST_LOAD = """
 import os, runpy, time
-from netbench.measure import trials
-trials.Stream.begin = lambda _: (print(time.monotonic(), flush=True), os._exit(0))
+from netbench.measure.load import flows
+flows.Flow.begin = lambda _: (print(time.monotonic(), flush=True), os._exit(0))
 runpy.run_module('netbench', run_name='__main__')
 """
 

@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from netbench.agent.messages import SurveyCalls
 from netbench.cluster.agent import RemoteError
-from netbench.cluster.cluster import Cluster, gather
+from netbench.cluster.cluster import Cluster
+from netbench.cluster.replies import gather
 from netbench.options.table import Options
 
 
@@ -24,7 +26,7 @@ def test_each_thread_gets_its_own_answers(started):
 
     def ask(number):
         address = f"127.0.0.{number}"
-        return gather([cluster.survey(name, "resolve", names=[address])], 30, "asking")
+        return gather([cluster.survey(name, SurveyCalls.resolve, names=[address])], "asking")
 
     with ThreadPoolExecutor(16) as pool:
         answers = list(pool.map(ask, range(1, 200)))
@@ -35,9 +37,9 @@ def test_a_frozen_agent_holds_up_no_caller_and_a_dead_one_is_listed(started):
     cluster, name, pid = started
     os.kill(pid, signal.SIGSTOP)
     began = time.monotonic()
-    replies = [cluster.survey(name, "resolve", names=["x" * 100_000]) for _ in range(20)]
+    replies = [cluster.survey(name, SurveyCalls.resolve, names=["x" * 100_000]) for _ in range(20)]
     assert (time.monotonic() - began < 5, cluster.lost) == (True, {})
     os.kill(pid, signal.SIGKILL)
     with pytest.raises(RemoteError, match=f"{name}: while asking, the connection to its agent"):
-        gather(replies, 5, "asking")
+        gather(replies, "asking", 5)
     assert (list(cluster.lost), cluster.is_lost(name)) == ([name], True)

@@ -15,13 +15,14 @@ import pytest
 
 import netbench
 from netbench import _core
+from netbench.agent.messages import AgentCalls
 from netbench.agent.protocol import LONGEST_MESSAGE, Decoder, encode
 from netbench.cluster import ssh
 from netbench.cluster.agent import Agent, RemoteError
 from netbench.cluster.callback_server import CallbackServer
 from netbench.cluster.channel import Channel
 from netbench.errors import UsageError
-from netbench.options.table import parse_options
+from netbench.options.parsing import parse_options
 from support import cli, needs
 
 SEED = 7
@@ -95,7 +96,7 @@ def test_only_an_awaited_node_with_the_token_reaches_the_controller():
 MESSAGES = [
     {"id": 0, "result": {"text": "é\n", "numbers": [1, 2.5, None]}},
     {},
-    {"id": 1, "error": {"kind": "closed", "message": "gone"}},
+    {"id": 1, "error": {"kind": "closed", "message": "gone", "detail": None}},
 ]
 
 
@@ -130,7 +131,7 @@ def test_whatever_an_agent_sends_each_call_ends():
         with os.fdopen(far_end, "wb", buffering=0) as host:
             host.write(b"@netbench@ ready \n")
             agent.ready.result(10)
-            replies = [agent.call(None, "end") for _ in range(2)]
+            replies = [agent.call(None, AgentCalls.end, []) for _ in range(2)]
             host.write(data)
         talk.join(10)
         assert agent.is_lost

@@ -2,8 +2,7 @@
 
 from netbench.model.evidence import EndLoad, TcpStats, Trial
 from netbench.model.inventory import Core, Host, Interface, Pcie, PcieLink
-from netbench.model.topology import End, Path
-from netbench.plan.port_pairs import PortPair
+from netbench.model.topology import End, Path, PortPair
 
 
 def card(name, *addresses, gigabits=100, mtu=1500, **fields):

@@ -4,8 +4,9 @@ from netbench.analysis import findings, verdicts
 from netbench.analysis.ceilings import rdma_ceiling, tcp_ceiling
 from netbench.model.evidence import Reach
 from netbench.model.run import Link, Run
-from netbench.plan import pairs, port_pairs
+from netbench.plan import pairs
 from netbench.plan.cabling import candidates, match, untested_ports
+from netbench.plan.port_pairs import by_port
 
 from .builders import card, host, trial
 
@@ -27,7 +28,7 @@ def cabling(hosts, choice=None):
     """The links and port_pairs, if every pair of cards that shares a subnet is cabled."""
     found = candidates(pairs.choose(hosts, choice), [])
     links = [one.path for one in match(one for one in found if one.on_shared_subnet)]
-    return links, port_pairs.group({one.name: one for one in hosts}, [], links, set(links))
+    return links, by_port({one.name: one for one in hosts}, [], links, set(links))
 
 
 def verified(hosts, share=lambda link: 1.0, transport="tcp", kind="verify"):

@@ -5,7 +5,7 @@ from netbench.analysis.ceilings import pcie_bits_per_s, tcp_ceiling
 from netbench.model.evidence import EndLoad, Fault
 from netbench.model.inventory import PcieLink
 from netbench.model.run import Ceiling, Link
-from netbench.options.table import parse_options
+from netbench.options.parsing import parse_options
 from support.builders import card, host, pcie, port_pair_between, trial
 
 

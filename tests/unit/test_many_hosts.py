@@ -5,8 +5,9 @@ import pytest
 from rich.console import Console
 
 from netbench.analysis import findings, verdicts
+from netbench.model.codes import Reason
 from netbench.model.evidence import Fault
-from netbench.options.table import parse_options
+from netbench.options.parsing import parse_options
 from netbench.plan import pairs
 from netbench.plan.series import plan_series
 from netbench.report.terminal import summary
@@ -101,7 +102,7 @@ def test_a_slow_trial_among_others_fails_nothing_until_it_is_confirmed():
     link = verified(rack(2), lambda _: 0.5).links[0]
     link.trials[0].alongside = 3
     verdicts.judge(link, 0.9)
-    assert (link.verdict, link.reason) == ("unknown", verdicts.UNCONFIRMED)
+    assert (link.verdict, link.reason_code) == ("unknown", Reason.UNCONFIRMED)
 
 
 @pytest.mark.parametrize("code", ["blocked", "rdma-unusable"])

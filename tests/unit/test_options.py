@@ -3,9 +3,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from netbench.errors import UsageError
+from netbench.model.catalogue import TCP, TRANSPORTS
+from netbench.model.targets import HostSpec
 from netbench.options import config
-from netbench.options.hosts import HostSpec
-from netbench.options.table import PARSERS, parse_options
+from netbench.options.parsing import parse_options
+from netbench.options.table import ON_HOSTS, Options, rows
 
 
 def names(**flags):
@@ -25,7 +27,7 @@ def names(**flags):
         ({"time": "2m"}, "time", 120),
         ({"min": "85%"}, "min", 0.85),
         ({"streams": "auto"}, "streams", None),
-        ({"transport": ["TCP,shm", "tcp"]}, "transport", ("tcp", "shm")),
+        ({"transport": ["TCP,shm", "tcp"]}, "transport", (TCP, TRANSPORTS["shm"])),
     ],
 )
 def test_values_are_read_in_base_units(flags, field, expected):
@@ -70,7 +72,7 @@ def test_bad_values_are_refused_with_the_way_out(flags, words):
 
 @settings(derandomize=True, max_examples=1500, database=None, deadline=None)
 @given(
-    st.sampled_from(sorted(PARSERS.keys() - {"hostfile", "out"})),
+    st.sampled_from(sorted(rows(Options, *ON_HOSTS).keys() - {"hostfile", "config"})),
     st.text("0123456789.,:-=[]/@%KMGsmb eé\n", max_size=12) | st.floats() | st.lists(st.none()),
 )
 def test_no_value_causes_anything_but_a_usage_error(key, value):

@@ -2,9 +2,10 @@ import pytest
 
 from netbench.errors import UsageError
 from netbench.model.inventory import Core
-from netbench.options.table import parse_options
+from netbench.options.parsing import parse_options
+from netbench.options.table import Options
 from netbench.plan import cabling, pinning
-from netbench.plan.series import plan_series
+from netbench.plan.series import plan_series, with_streams
 from support.builders import card, host, path_between
 
 A, B = host("a", card("e", "10.0.0.1/24")), host("b", card("e", "10.0.0.2/24"))
@@ -59,7 +60,7 @@ def test_memory_shortens_the_default_sizes_and_refuses_named_ones():
     small = host("b", *B.interfaces, memory_available=64 << 20)
     stream = plans(A, small, transport="tcp", pattern="stream")[0]
     assert stream.sizes[-1] == 16 << 20
-    assert stream.with_streams(8).streams == 1
+    assert with_streams(Options(), stream, 8).streams == 1
     with pytest.raises(UsageError, match=r"on b, and the limit is half .* 32 MiB"):
         plans(A, small, transport="tcp", sizes="32M")
 

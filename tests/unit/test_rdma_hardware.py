@@ -6,10 +6,10 @@ from netbench.analysis import findings, settings, verdicts
 from netbench.analysis.ceilings import rdma_ceiling, tcp_ceiling
 from netbench.errors import UsageError
 from netbench.model.evidence import Fault
-from netbench.options.table import parse_options
+from netbench.model.topology import PortPair
+from netbench.options.parsing import parse_options
 from netbench.plan import selection
 from netbench.plan.cabling import without_ip
-from netbench.plan.port_pairs import PortPair
 from netbench.plan.series import plan_series
 from support import sysfs
 from support.builders import card, host
@@ -137,7 +137,7 @@ def test_infiniband_with_no_address(tmp_path, rate, data_rate):
     ceiling = rdma_ceiling(hosts, PortPair((found.path,)), [])
     assert ceiling.bits_per_s == pytest.approx(data_rate * 1e9 * 4096 / 4122, rel=1e-4)
     planned = plan_series(parse_options({}), hosts, [found.path])
-    assert {plan.transport.name for plan in planned if plan.path} == {"rdma"}
+    assert {plan.transport.name for plan in planned if plan.rails} == {"rdma"}
 
 
 def test_a_memlock_limit_shortens_the_default_sizes(sparks):

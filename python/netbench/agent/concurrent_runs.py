@@ -21,11 +21,11 @@ def announce() -> socket.socket | None:
     if sys.platform != "linux":
         return None
     own = PREFIX + os.urandom(8).hex()
-    bell = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-    bell.setblocking(False)
-    bell.bind(f"\0{own}")
+    notifier = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    notifier.setblocking(False)
+    notifier.bind(f"\0{own}")
     others = set(re.findall(rf" @({PREFIX}\w+)", read("/proc/net/unix") or "")) - {own}
     for name in {*others, own} if others else ():
         with contextlib.suppress(OSError):
-            bell.sendto(b"!", f"\0{name}")
-    return bell
+            notifier.sendto(b"!", f"\0{name}")
+    return notifier

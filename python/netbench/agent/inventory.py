@@ -1,4 +1,4 @@
-"""The inventory: `results.inventory.Host` describes its fields."""
+"""The inventory: `model.inventory.Host` describes its fields."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ VARIABLES = """
 """.split()  # noqa: SIM905
 
 
-def inventory() -> dict[str, Any]:
+def collect() -> dict[str, Any]:
     system = os.uname()
     return {
         "hostname": system.nodename,

@@ -7,7 +7,8 @@ import select
 import socket
 import time
 
-from .reach import Call, bound_socket, locate
+from .messages import Call
+from .reach import bound_socket, locate
 from .system import sockets
 
 COPIES = 5
@@ -34,11 +35,10 @@ def known_mtu(call: Call) -> int | None:
     return None
 
 
-def arrives(catcher: socket.socket, token: str, timeout: float) -> bool:
+def arrives(receiver: socket.socket, token: str, timeout: float) -> bool:
     deadline = time.monotonic() + timeout
     while (remaining := deadline - time.monotonic()) > 0:
-        if select.select([catcher], [], [], remaining)[0] and catcher.recv(64).startswith(
-            token.encode()
-        ):
+        is_readable = select.select([receiver], [], [], remaining)[0]
+        if is_readable and receiver.recv(64).startswith(token.encode()):
             return True
     return False

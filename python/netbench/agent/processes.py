@@ -69,13 +69,13 @@ class Worker:
         self._last_output = b""
 
     @classmethod
-    def fork(cls, shared: worker.Shared) -> Worker:
+    def fork(cls, role: str, shared: worker.Shared) -> Worker:
         ours, theirs = socket.socketpair()
         output, their_output = os.pipe()
         their_lifeline, lifeline = os.pipe()
         pid = os.fork()
         if pid == 0:
-            _become_worker(theirs, their_output, their_lifeline, shared)
+            _become_worker(theirs, their_output, their_lifeline, role, shared)
         theirs.close()
         os.close(their_output)
         os.close(their_lifeline)
@@ -130,7 +130,7 @@ class Worker:
 
 
 def _become_worker(
-    channel: socket.socket, output: int, lifeline: int, shared: worker.Shared
+    channel: socket.socket, output: int, lifeline: int, role: str, shared: worker.Shared
 ) -> NoReturn:
     try:
         # The agent's objects must not be collected here: they would close reused descriptors.
@@ -143,7 +143,7 @@ def _become_worker(
                 with contextlib.suppress(OSError):
                     os.close(fd)
         die_with(lifeline)
-        worker.serve(channel, shared)
+        worker.serve(channel, role, shared)
     except BaseException:
         traceback.print_exc()
     finally:

@@ -1,15 +1,17 @@
-"""Control messages: one JSON object a line.
+"""How `messages` travel: one JSON object a line.
 
 A request is `{id, worker, op, args}`, with a null worker for the agent itself. Its reply is
-`{id, result}` or `{id, error: {kind, message}}`. An empty object, either way, is a heartbeat.
+`{id, result}` or `{id, error}`. An empty object, either way, is a heartbeat.
 """
 
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 from .masking import conceal
+from .messages import Failure
 
 Message = dict[str, Any]
 
@@ -21,19 +23,18 @@ LONGEST_MESSAGE = 16 << 20
 PLAIN_PATH = "NETBENCH_PLAIN_PATH"
 
 
-class AgentError(Exception):
-    """A failure whose kind the controller can act on."""
-
-    def __init__(self, kind: str, message: str) -> None:
-        super().__init__(kind, message)
-
-
 def encode(message: Message) -> bytes:
     return json.dumps(message, separators=(",", ":")).encode() + b"\n"
 
 
-def failure(request_id: int, kind: str, message: str) -> Message:
-    return {"id": request_id, "error": {"kind": kind, "message": conceal(message)}}
+def request(method: Callable[..., Any], *args: Any, **named: Any) -> Message:
+    """The call of one of the methods in `messages`."""
+    names = method.__code__.co_varnames[1:]
+    return {"op": method.__name__, "args": {**dict(zip(names, args)), **named}}
+
+
+def failure(request_id: int, kind: str, message: str, detail: str | None = None) -> Message:
+    return {"id": request_id, "error": Failure(kind=kind, message=conceal(message), detail=detail)}
 
 
 class Decoder:

@@ -12,10 +12,8 @@ import socket
 import time
 from typing import Any
 
+from .messages import Call, Dialled
 from .system import sockets
-
-# The interface and address to call from, and the address and port to call.
-Call = tuple[str, str, str, int]
 
 
 def locate(interface: str, address: str, port: int) -> tuple[Any, ...]:
@@ -52,8 +50,7 @@ def listen(interface: str, address: str) -> socket.socket | None:
     return listener
 
 
-def dial(calls: list[Call], timeout: float) -> list[dict[str, Any]]:
-    """For each call its error, if any, and the address that an unbound program would call from."""
+def dial(calls: list[Call], timeout: float) -> list[Dialled]:
     errors = [errno.ETIMEDOUT] * len(calls)
     with selectors.DefaultSelector() as pending:
         for index, (interface, source, target, port) in enumerate(calls):

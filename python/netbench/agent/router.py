@@ -11,11 +11,13 @@ from functools import partial
 
 from . import concurrent_runs
 from .deadman import Deadman
+from .faults import FaultKind
 from .masking import conceal
+from .messages import AgentCalls, Health
 from .processes import Worker, is_stopped, memory_file
 from .protocol import HEARTBEAT_SECONDS, SILENCE_SECONDS, Decoder, Message, encode, failure
 from .scratch import Scratch
-from .worker import LIGHT_ROLES, Shared, load_role
+from .worker import FLOW, SURVEYOR, Shared, load_role
 
 # An MPI that saw these would take itself to be launched by Slurm, or try to launch through it.
 SCHEDULERS_VARIABLES = ("SLURM", "PMI_", "PMIX_RANK", "PMIX_NAMESPACE", "PMIX_SERVER")
@@ -29,7 +31,8 @@ def serve() -> None:
     os.dup2(2, 1)
     for name in [name for name in os.environ if name.startswith(SCHEDULERS_VARIABLES)]:
         del os.environ[name]
-    for role in LIGHT_ROLES:
+    # These load no library and are needed again and again, so every fork shares them.
+    for role in (SURVEYOR, FLOW):
         load_role(role)
     router = Router(incoming, outgoing)
     try:
@@ -39,7 +42,7 @@ def serve() -> None:
         router.end(list(router.workers))
 
 
-class Router:
+class Router(AgentCalls):
     def __init__(self, incoming: int, outgoing: int) -> None:
         self.workers: dict[str, Worker] = {}
         self._incoming, self._outgoing = incoming, outgoing
@@ -61,25 +64,22 @@ class Router:
             for key, _ in self._selector.select(wake - now)[:1]:
                 key.data()
 
-    def start(self, names: list[str], with_folder: bool = False) -> None:
-        """Starts workers that share one memory file."""
+    def start(self, names: list[str], role: str, with_folder: bool = False) -> None:
         scratch = self._folders.setdefault(names[0], Scratch()) if with_folder else None
         folder = scratch.path if scratch else None
         with memory_file() as shared:
             for name in names:
-                self._watch(name, Worker.fork(Shared(shared.fileno(), folder)))
+                self._watch(name, Worker.fork(role, Shared(shared.fileno(), folder)))
                 if scratch:
                     scratch.clean_up_after(self.workers[name].pid)
 
-    def examine(self, names: list[str]) -> Message:
-        """Says how one of these workers has crashed, if any has, and whether one is frozen."""
+    def examine(self, names: list[str]) -> Health:
         pids = [self.workers[name].pid for name in names if name in self.workers]
         pids += [p for name in names if name in self._folders for p in self._folders[name].ranks()]
         exits = (conceal(self._exits[name]) for name in names if name in self._exits)
         return {"crashed": next(exits, None), "frozen": any(map(is_stopped, pids))}
 
     def end(self, names: list[str]) -> str:
-        """Returns the last of what the workers and their libraries printed."""
         leaving = [self.workers.pop(name) for name in names if name in self.workers]
         for worker in leaving:
             worker.kill()
@@ -90,16 +90,15 @@ class Router:
         logs = [self._folders.pop(name).close() for name in names if name in self._folders]
         return conceal("\n".join(filter(None, [*(one.last_output for one in leaving), *logs])))
 
-    def await_other_run(self, request_id: int) -> None:
-        """Answers only when another run uses this host, which may be never."""
+    def await_other_run(self) -> None:
+        self._notifier = concurrent_runs.announce()
 
-        def ring(bell: socket.socket) -> None:
-            self._selector.unregister(bell)
+    def _reply_when_notified(self, notifier: socket.socket, request_id: int) -> None:
+        def reply() -> None:
+            self._selector.unregister(notifier)
             self._send({"id": request_id, "result": None})
 
-        self._bell = concurrent_runs.announce()
-        if self._bell:
-            self._selector.register(self._bell, selectors.EVENT_READ, partial(ring, self._bell))
+        self._selector.register(notifier, selectors.EVENT_READ, reply)
 
     def _watch(self, name: str, worker: Worker) -> None:
         self.workers[name] = worker
@@ -124,7 +123,7 @@ class Router:
             del self.workers[name]
             ending = f"{self._forget(worker)}\n{worker.last_output}".strip()
             self._exits[name] = ending
-            replies = [failure(waiting, "crashed", ending) for waiting in worker.unanswered]
+            replies = [failure(waiting, FaultKind.CRASHED, ending) for waiting in worker.unanswered]
         for reply in replies:
             self._send(reply)
 
@@ -139,23 +138,23 @@ class Router:
 
     def _route(self, request: Message) -> None:
         if request["worker"] is None:
-            self._obey(request)
+            self._handle(request)
         elif request["worker"] in self.workers:
             self.workers[request["worker"]].ask(request)
         else:
             ending = self._exits.get(request["worker"], "the worker process has ended")
-            self._send(failure(request["id"], "crashed", ending))
+            self._send(failure(request["id"], FaultKind.CRASHED, ending))
 
-    def _obey(self, request: Message) -> None:
+    def _handle(self, request: Message) -> None:
         try:
-            if request["op"] == "await_other_run":
-                self.await_other_run(request["id"])
-                return
             result = getattr(self, request["op"])(**request["args"])
         except OSError as error:
-            self._send(failure(request["id"], "system", f"cannot start a process: {error}"))
-        else:
+            self._send(failure(request["id"], FaultKind.SYSTEM, f"cannot start a process: {error}"))
+            return
+        if request["op"] != self.await_other_run.__name__:
             self._send({"id": request["id"], "result": result})
+        elif self._notifier:
+            self._reply_when_notified(self._notifier, request["id"])
 
     def _send(self, message: Message) -> None:
         data, self._last_sent = encode(message), time.monotonic()

@@ -69,6 +69,5 @@ def _found_by_shell(flags: str) -> dict[str, str]:
         except (OSError, subprocess.TimeoutExpired):
             return {}
         output.seek(0)
-        return dict(
-            re.findall(r"@found (\S+) (/.+)", output.read(1 << 20).decode(errors="replace"))
-        )
+        printed = output.read(1 << 20).decode(errors="replace")
+    return dict(re.findall(r"@found (\S+) (/.+)", printed))

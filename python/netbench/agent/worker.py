@@ -1,32 +1,20 @@
-"""A worker's loop. Its first request picks a role, and the later ones call that role's methods."""
+"""A worker's loop. Each request calls a method of its role."""
 
 from __future__ import annotations
 
 import errno
+import functools
 import importlib
 import socket
 import traceback
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from netbench import _core
 
-from .protocol import AgentError, Decoder, Message, encode, failure
+from .faults import AgentError, FaultKind
+from .protocol import Decoder, Message, encode, failure
 
-ROLES = {
-    "surveyor": ("surveyor", "Surveyor"),
-    "prober": ("prober", "Prober"),
-    "tcp": ("drivers.tcp", "TcpRank"),
-    "rdma": ("drivers.rdma", "RdmaRank"),
-    "flow": ("drivers.flow", "FlowEnd"),
-    "shm": ("drivers.local", "ShmRank"),
-    "cma": ("drivers.local", "CmaRank"),
-    "mpi": ("drivers.mpi.proxy", "MpiProxy"),
-    "mpi-rank": ("drivers.mpi.rank", "MpiRank"),
-    "nccl": ("drivers.nccl", "NcclRank"),
-    "torch": ("drivers.pytorch", "TorchRank"),
-}
-# These load no library, and are taken again and again. The others are imported by their workers.
-LIGHT_ROLES = ("surveyor", "flow", "tcp", "rdma", "shm", "cma")
+SURVEYOR, PROBER, FLOW = "surveyor:Surveyor", "libraries:Prober", "drivers.flow:FlowEnd"
 
 
 class Shared(NamedTuple):
@@ -42,32 +30,27 @@ class Role:
 
 
 def load_role(role: str) -> type[Role]:
-    module, name = ROLES[role]
+    module, name = role.split(":")
     found: type[Role] = getattr(importlib.import_module(f"{__package__}.{module}"), name)
     return found
 
 
-def serve(channel: socket.socket, shared: Shared) -> None:
-    role: Role | None = None
-
-    def perform(op: str, args: dict[str, Any]) -> Any:
-        nonlocal role
-        if op != "become":
-            return getattr(role, op)(**args)
-        role = load_role(args["role"])(shared)
-        return None
+def serve(channel: socket.socket, role: str, shared: Shared) -> None:
+    # Made on the first request, whose reply then says why if it cannot be.
+    instance = functools.cache(lambda: load_role(role)(shared))
 
     def answer(request: Message) -> Message:
         try:
-            return {"id": request["id"], "result": perform(request["op"], request["args"])}
+            result = getattr(instance(), request["op"])(**request["args"])
+            return {"id": request["id"], "result": result}
         except (_core.CoreError, AgentError) as error:
             return failure(request["id"], *error.args)
         except OSError as error:
             is_full = error.errno == errno.ENOSPC and shared.scratch
             where = f", in {shared.scratch}" if is_full else ""
-            return failure(request["id"], "system", f"{error}{where}")
+            return failure(request["id"], FaultKind.SYSTEM, f"{error}{where}")
         except Exception as error:
-            return failure(request["id"], "crashed", f"{error!r}\n{traceback.format_exc()}")
+            return failure(request["id"], FaultKind.CRASHED, f"{error!r}\n{traceback.format_exc()}")
 
     decoder = Decoder()
     while data := channel.recv(1 << 16):

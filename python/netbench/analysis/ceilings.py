@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
+from ..grouping import grouped
 from ..model.inventory import Host, Interface, PcieLink
-from ..model.run import Ceiling
-from ..plan.port_pairs import PortPair, by_host
-from ..plan.selection import Selector, stated_rate
+from ..model.run import Ceiling, Series
+from ..model.targets import Expectations
+from ..model.topology import PortPair
+from ..plan.selection import stated_rate
+from ..plan.workload import Workload
 
 # Ethernet's preamble, header, checksum and gap. IP over InfiniBand comes to the same.
 FRAMING = 38
@@ -19,7 +22,6 @@ ROCE_RESERVE, LARGEST_PATH_MTU = 96, 4096
 # A 256-byte PCIe packet takes about 280 on the bus.
 PCIE_PAYLOAD_SHARE = 256 / 280
 
-Expectations = Sequence[tuple[Selector | None, float]]
 # Each host, with the interfaces that it uses.
 Ends = Sequence[tuple[Host, Sequence[Interface]]]
 
@@ -38,7 +40,7 @@ def tcp_ceiling(
     streams: int | None = None,
 ) -> Ceiling | None:
     """None if an end's line rate is unknown. `streams` matters only to a bond; None is plenty."""
-    ends, headers = _ends(hosts, way), IPV6_HEADERS if way.rails[0].is_ipv6 else IPV4_HEADERS
+    ends, headers = _ends(hosts, way), _headers(way)
     mtu = _mtu(hosts, way)
     payload = mss or mtu - headers
     # A clamped MSS makes the whole packet smaller, not its headers larger.
@@ -59,13 +61,35 @@ def rdma_ceiling(
     else:
         fitting = 1 << max(256, _mtu(hosts, way) - ROCE_RESERVE).bit_length() - 1
         payload = path_mtu or min(fitting, LARGEST_PATH_MTU)
-        overhead = ROCE_OVERHEAD + _tag(ends) + (IPV6_HEADERS - IPV4_HEADERS) * way.rails[0].is_ipv6
+        overhead = ROCE_OVERHEAD + _tag(ends) + _headers(way) - IPV4_HEADERS
     return _ceiling(ends, expectations, payload / (payload + overhead), streams)
+
+
+def series_ceiling(plan: Workload, series: Series, expectations: Expectations) -> Ceiling | None:
+    """That of the protocol which the series is known to have used, if it is known."""
+    # With several ranks on a host, part of a collective never crosses the wire.
+    if not plan.rails or plan.ranks_per_host > 1:
+        return None
+    way, details = PortPair(plan.rails), series.details
+    streams = series.streams if plan.transport.most_streams else None
+    if plan.transport.verbs or details.get("via", "").startswith("NET/IB"):
+        mtu = int(details["mtu"]) if details.get("mtu", "").isdecimal() else None
+        return rdma_ceiling(plan.hosts, way, expectations, mtu, streams)
+    is_proved = details.get("via") == "NET/Socket" or details.get("btl") == "tcp"
+    if plan.transport.may_use_rdma and any(card.rdma for card in plan.cards) and not is_proved:
+        return None
+    return tcp_ceiling(
+        plan.hosts, way, expectations, series.tcp.mss if series.tcp else None, streams
+    )
+
+
+def _headers(way: PortPair) -> int:
+    return IPV6_HEADERS if way.rails[0].is_ipv6 else IPV4_HEADERS
 
 
 def _ends(hosts: Sequence[Host], way: PortPair) -> Ends:
     """Idle twins count: a port that cannot use them is not healthy."""
-    names = by_host([*way.ports, *way.idle])
+    names = grouped([*way.ports, *way.idle])
     return [(host, list(map(host.interface, names[host.name]))) for host in hosts]
 
 
@@ -74,7 +98,7 @@ def _mtu(hosts: Sequence[Host], way: PortPair) -> int:
 
 
 def _tag(ends: Ends) -> int:
-    return VLAN_TAG * any(port.kind == "vlan" for _, ports in ends for port in ports)
+    return VLAN_TAG if any(port.kind == "vlan" for _, ports in ends for port in ports) else 0
 
 
 def _ceiling(
@@ -121,10 +145,8 @@ def _members_used(interface: Interface, members: int, streams: int | None) -> in
     if interface.bond_mode == "balance-rr":
         return members
     # Only a hash that takes in the ports can spread the traffic between two hosts.
-    by_port = interface.bond_mode in ("802.3ad", "balance-xor") and "3+4" in (
-        interface.bond_hash or ""
-    )
-    return (streams or members) if by_port else 1
+    is_hashed = interface.bond_mode in ("802.3ad", "balance-xor")
+    return (streams or members) if is_hashed and "3+4" in (interface.bond_hash or "") else 1
 
 
 def pcie_bound(host: Host, interfaces: Sequence[Interface]) -> float:

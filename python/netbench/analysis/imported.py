@@ -1,5 +1,7 @@
 """Verdicts on an imported run, against the line rate that the user states."""
 
+from ..model.catalogue import pattern_of
+from ..model.codes import Reason
 from ..model.evidence import EndLoad, TcpStats, Trial
 from ..model.run import UNNAMED_HOSTS, Ceiling, Link, Run, Series
 from . import curves, verdicts
@@ -8,7 +10,6 @@ from .ceilings import FRAMING, INFINIBAND_OVERHEAD, IPV4_HEADERS, IPV6_HEADERS, 
 RDMA_OVERHEAD = {"IB": INFINIBAND_OVERHEAD, "Ethernet": ROCE_OVERHEAD}
 # Smaller messages need not fill a healthy link.
 FILLS_A_LINK = 64 << 10
-TOO_SMALL = "its messages are too small to fill a link"
 
 
 def judge(run: Run, line_rate: float | None) -> None:
@@ -28,9 +29,7 @@ def judge(run: Run, line_rate: float | None) -> None:
 
 
 def _tcp_ceiling(link: Link, line_rate: float) -> Ceiling:
-    headers = (
-        IPV6_HEADERS if any(":" in address for address in link.addresses.values()) else IPV4_HEADERS
-    )
+    headers = IPV6_HEADERS if ":" in "".join(link.addresses.values()) else IPV4_HEADERS
     mss = max(link.trials[0].tcp.mss or 0, 0) or 1500 - headers
     return Ceiling(line_rate * mss / (mss + headers + FRAMING), "stated", line_rate)
 
@@ -39,7 +38,7 @@ def _crosses_one_wire(series: Series) -> bool:
     """With several ranks on a host, bus bandwidth can exceed the line rate, and proves nothing."""
     if series.points[0].bus_bits_per_s is not None:
         return len(series.hosts) == series.ranks
-    return series.pattern != "pingpong" or series.points[-1].bytes >= FILLS_A_LINK
+    return not pattern_of(series.pattern).is_latency or series.points[-1].bytes >= FILLS_A_LINK
 
 
 def _ceiling(series: Series, line_rate: float) -> Ceiling:
@@ -75,8 +74,8 @@ def _as_link(series: Series, pass_mark: float) -> Link:
     )
     verdicts.judge(link, pass_mark)
     # A ping-pong leaves the link idle between messages, so it can clear a link but not fail it.
-    if link.verdict == "fail" and series.pattern == "pingpong":
-        link.verdict, link.reason = "unknown", "a ping-pong need not fill a link"
+    if link.verdict == "fail" and pattern_of(series.pattern).is_latency:
+        verdicts.conclude(link, "unknown", Reason.ONLY_PINGPONG)
     elif link.verdict == "fail" and series.points[-1].bytes < FILLS_A_LINK:
-        link.verdict, link.reason = "unknown", TOO_SMALL
+        verdicts.conclude(link, "unknown", Reason.TOO_SMALL)
     return link

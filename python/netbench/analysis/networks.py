@@ -2,8 +2,10 @@
 
 import statistics
 from collections.abc import Sequence
+from functools import partial
 
-from ..model.run import Link
+from ..model.codes import Reason
+from ..model.run import Link, Run
 from ..plan.networks import connected
 from . import verdicts
 
@@ -35,11 +37,18 @@ def hosts_of(links: Sequence[Link]) -> set[str]:
 def laggards(links: Sequence[Link]) -> list[Link]:
     """Those that have no ceiling to fall short of, and are far behind the rest of their network."""
     found = []
-    for group in groups([link for link in links if link.reason == verdicts.NO_CEILING]):
+    for group in groups([link for link in links if link.reason_code == Reason.NO_CEILING]):
         if not is_direct(group):
             usual = statistics.median_high(link.bits_per_s or 0 for link in group)
             found += [link for link in group if (link.bits_per_s or 0) < LAGGING * usual]
     return found
+
+
+def congestion(run: Run) -> list[tuple[list[Link], list[float]]]:
+    """Each group in which several links were held back by others, and their rates then."""
+    held_back = partial(verdicts.congested_rate, pass_mark=run.pass_mark)
+    rated = ((group, list(filter(None, map(held_back, group)))) for group in groups(run.links))
+    return [(group, rates) for group, rates in rated if len(rates) > 1]
 
 
 def _ports(link: Link) -> list[tuple[str, tuple[str, ...]]]:

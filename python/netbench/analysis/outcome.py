@@ -2,6 +2,7 @@
 
 from ..model.comparison import Comparison
 from ..model.run import Run
+from .findings.launch import ssh_failed
 
 GOOD, FAILED, NOT_MEASURED, INTERRUPTED = 0, 1, 3, 130
 
@@ -20,12 +21,11 @@ def exit_status(run: Run) -> int:
         failed, incomplete = bool(errors), False
     elif run.kind == "verify":
         # A host that cannot be reached says nothing about its links.
-        failed = "fail" in verdicts or bool(errors - {"ssh-failed"})
+        failed = "fail" in verdicts or bool(errors - {ssh_failed.code})
         incomplete = verdicts != {"pass"}
     else:
         # A sweep is asked for figures, not for a verdict: only a missing figure counts against it.
-        failed = False
-        incomplete = any(series.status == "failed" for series in run.series) or any(
-            not link.bits_per_s for link in run.links
-        )
+        failed = run.kind == "import" and "fail" in verdicts
+        lacks_rate = not all(link.bits_per_s for link in run.links)
+        incomplete = lacks_rate or any(series.status == "failed" for series in run.series)
     return FAILED if failed else NOT_MEASURED if incomplete or run.problems else GOOD

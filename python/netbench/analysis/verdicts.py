@@ -1,6 +1,8 @@
 """Whether a link reached its ceiling, and stayed there."""
 
-from ..model.evidence import EndLoad, Event, Trial
+from ..agent.faults import FaultKind
+from ..model.codes import Reason
+from ..model.evidence import EndLoad, Event, EventKind, Trial
 from ..model.run import Link, Verdict
 
 # Beyond this share of the ceiling, either the path or the ceiling is wrong.
@@ -18,25 +20,10 @@ BUSY = 0.05
 # can starve one of them on a healthy link. So their mean is judged: half duplex gives 0.5.
 BOTH_WAYS_ALLOWANCE = 0.7
 # Faults of the link itself. Any other, such as a lost agent, says nothing about it.
-LINK_FAULTS = ("connect", "stalled", "corrupt", "rdma")
+LINK_FAULTS = (FaultKind.CONNECT, FaultKind.STALLED, FaultKind.CORRUPT, FaultKind.RDMA)
 FLAP_COUNTERS = ("carrier_changes", "link_down_events_phy", "link_downed")
 # A stall begins up to a socket buffer's time after its cause, by another host's clock.
 CAUSE_SLACK = 0.25
-
-NO_CEILING = "no ceiling is known"
-ABOVE_CEILING = "faster than its ceiling"
-CPU_BOUND = "the processor is the limit"
-LINK_BUSY = "other traffic takes part of it"
-SLOW = "under the pass mark"
-SLOW_BOTH_WAYS = "slow when both directions are loaded"
-NO_TRAFFIC = "no traffic gets through"
-FLAPPED = "its carrier dropped"
-STALLED = "traffic stopped during the soak"
-SLOWED = "its rate fell during the soak"
-UNCONFIRMED = "slow beside other links, and not retested alone"
-TWIN_IDLE = "one of the port's interfaces cannot be used"
-# No further trial could change these.
-BEYOND_TRIALS = (NO_CEILING, TWIN_IDLE)
 
 
 def judge(link: Link, pass_mark: float) -> None:
@@ -46,9 +33,25 @@ def judge(link: Link, pass_mark: float) -> None:
     link.bits_per_s = best.bits_per_s if best else None
     link.streams = best.streams if best else None
     link.both_ways_bits_per_s = together.bits_per_s if together else None
-    link.verdict, link.reason = _verdict(link, pass_mark)
-    if link.reason in (SLOW, NO_TRAFFIC) and best and best.alongside and not link.blamed_on:
-        link.verdict, link.reason = "unknown", UNCONFIRMED
+    verdict, reason = _verdict(link, pass_mark)
+    if (
+        reason in (Reason.SLOW, Reason.NO_TRAFFIC)
+        and best
+        and best.alongside
+        and not link.blamed_on
+    ):
+        verdict, reason = "unknown", Reason.UNCONFIRMED
+    conclude(link, verdict, reason)
+
+
+def conclude(link: Link, verdict: Verdict, reason: Reason | None) -> None:
+    link.verdict, link.reason_code = verdict, reason
+    link.reason = str(link.fault) if reason == Reason.FAULT else reason and reason.text
+
+
+def is_in_doubt(link: Link) -> bool:
+    """Whether it does not pass, and another trial could change that."""
+    return link.reason_code not in (None, Reason.NO_CEILING, Reason.TWIN_IDLE)
 
 
 def trials_alone(link: Link) -> list[Trial]:
@@ -102,14 +105,14 @@ def other_traffic(trial: Trial) -> float:
 
 def may_be_noise(link: Link) -> bool:
     """A slow link gives the same rate every time. A hypervisor's other guests do not."""
-    if link.reason != SLOW or (link.share_of_ceiling or 0) < 0.5 or len(link.trials) < 2:
+    if link.reason_code != Reason.SLOW or (link.share_of_ceiling or 0) < 0.5 or not link.trials[1:]:
         return False
     last, rates = link.trials[-1], [trial.bits_per_s for trial in link.trials[-2:]]
     stolen = max(last.sender.stolen_share or 0, last.receiver.stolen_share or 0)
     return last.tcp.loss < HEAVY_LOSS and max(stolen, 1 - min(rates) / (max(rates) or 1)) > NOISE
 
 
-def is_crowded(link: Link, trial: Trial) -> bool:
+def is_busy(link: Link, trial: Trial) -> bool:
     """Whether the link was full, but in good part with other traffic."""
     ceiling, other = link.ceiling.bits_per_s if link.ceiling else 0, other_traffic(trial)
     return 0 < BUSY * ceiling <= other and trial.bits_per_s + other >= FULL * ceiling
@@ -128,7 +131,7 @@ def flapped_hosts(link: Link) -> list[str]:
     return list(dict.fromkeys(seen + counted))
 
 
-def unexplained(trial: Trial, kind: str) -> list[Event]:
+def unexplained(trial: Trial, kind: EventKind) -> list[Event]:
     """The stalls or slow spells that no flap, pause or stall accounts for."""
     causes = [event for event in trial.events if event.kind not in (kind, "slow")]
 
@@ -140,38 +143,37 @@ def unexplained(trial: Trial, kind: str) -> list[Event]:
     return [e for e in trial.events if e.kind == kind and not any(explains(c, e) for c in causes)]
 
 
-def _verdict(link: Link, pass_mark: float) -> tuple[Verdict, str | None]:
+def _verdict(link: Link, pass_mark: float) -> tuple[Verdict, Reason | None]:
     if flapped_hosts(link):
-        return "fail", FLAPPED
+        return "fail", Reason.FLAPPED
     if link.soak and unexplained(link.soak, "stall"):
-        return "fail", STALLED
+        return "fail", Reason.STALLED
     if link.fault:
-        verdict: Verdict = "fail" if link.fault.kind in LINK_FAULTS else "unknown"
-        return verdict, str(link.fault)
+        return "fail" if link.fault.kind in LINK_FAULTS else "unknown", Reason.FAULT
     best, share = best_trial(link), link.share_of_ceiling
     if best is None:
-        return "unknown", "not measured"
+        return "unknown", Reason.NOT_MEASURED
     if best.bits_per_s == 0:
-        return "fail", NO_TRAFFIC
+        return "fail", Reason.NO_TRAFFIC
     if link.idle_twins:
-        return "fail", TWIN_IDLE
+        return "fail", Reason.TWIN_IDLE
     # Links that compete for a switch take from one another at random.
     soak = link.soak if link.soak and not link.soak.alongside else None
     if soak and _has_slowed(link, soak) and not is_cpu_bound(soak):
-        return _shortfall(link, [soak], SLOWED)
+        return _shortfall(link, [soak], Reason.SLOWED)
     if share is None:
-        return "unknown", NO_CEILING
+        return "unknown", Reason.NO_CEILING
     if share > IMPOSSIBLE:
-        return "unknown", ABOVE_CEILING
+        return "unknown", Reason.ABOVE_CEILING
     if share < pass_mark:
         # If more streams left the processors idle and gained nothing, the limit lies elsewhere.
         widest = max(trials_alone(link), key=lambda trial: trial.streams)
-        return _shortfall(link, [best, widest], SLOW)
+        return _shortfall(link, [best, widest], Reason.SLOW)
     together = best_both_ways(link)
     if together and is_slow_both_ways(link, pass_mark) and not is_cpu_bound(together):
-        return _shortfall(link, [together], SLOW_BOTH_WAYS)
+        return _shortfall(link, [together], Reason.SLOW_BOTH_WAYS)
     if soak and unexplained(soak, "slow"):
-        return "unknown", CPU_BOUND
+        return "unknown", Reason.CPU_BOUND
     return "pass", None
 
 
@@ -183,13 +185,13 @@ def _has_slowed(link: Link, soak: Trial) -> bool:
     return bool(unexplained(soak, "slow")) or soak.bits_per_s < SLOW_SHARE * expected
 
 
-def _shortfall(link: Link, trials: list[Trial], reason: str) -> tuple[Verdict, str]:
+def _shortfall(link: Link, trials: list[Trial], reason: Reason) -> tuple[Verdict, Reason]:
     """A link is blamed only if neither its hosts nor other traffic held it back."""
-    if is_crowded(link, trials[0]):
-        return "unknown", LINK_BUSY
+    if is_busy(link, trials[0]):
+        return "unknown", Reason.LINK_BUSY
     # Repairing so much loss keeps a processor busy, but the loss came first.
     if all(map(is_cpu_bound, trials)) and trials[0].tcp.loss < HEAVY_LOSS:
-        return "unknown", CPU_BOUND
+        return "unknown", Reason.CPU_BOUND
     return "fail", reason
 
 
@@ -198,7 +200,7 @@ def congested_rate(link: Link, pass_mark: float) -> float | None:
     if link.verdict != "pass" or not link.ceiling or not link.trials[0].alongside:
         return None
     alongside = link.trials[0].alongside
-    crowded = [one for one in link.trials if one.alongside == alongside and not one.both_ways]
-    best = max(crowded, key=lambda trial: trial.bits_per_s)
+    among_others = [one for one in link.trials if one.alongside == alongside and not one.both_ways]
+    best = max(among_others, key=lambda trial: trial.bits_per_s)
     is_slow_there = best.bits_per_s < pass_mark * link.ceiling.bits_per_s
     return best.bits_per_s if is_slow_there and not is_cpu_bound(best) else None

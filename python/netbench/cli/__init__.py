@@ -8,7 +8,9 @@ from typing import Annotated
 import typer
 
 from ..errors import NetbenchError
+from ..textfile import printable
 from . import compare, doctor, importing, report, runs, sweep, verify
+from .flags import add_command
 
 app = typer.Typer(
     name="netbench",
@@ -17,13 +19,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(sweep.sweep)
-app.command()(verify.verify)
-app.command()(doctor.doctor)
-app.command()(compare.compare)
-app.command()(report.report)
-app.command()(runs.runs)
-app.command("import")(importing.import_)
+add_command(app, "sweep", sweep.sweep)
+add_command(app, "verify", verify.verify)
+add_command(app, "doctor", doctor.doctor)
+add_command(app, "compare", compare.compare, compare.FORMATS)
+add_command(app, "report", report.report, report.FORMATS)
+add_command(app, "runs", runs.runs)
+add_command(app, "import", importing.import_)
 
 
 def _show_version(wanted: bool) -> None:
@@ -55,7 +57,5 @@ def main() -> None:
     try:
         app()
     except NetbenchError as error:
-        from ..textfile import printable
-
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_status)

@@ -1,74 +1,48 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from . import flags
+from ..options.table import Options, Output
+from ..report.export import EXPORTERS
 
-FORMATS = ("text", "markdown", "html", "json")
+FORMATS = ("text", "html", *(name for name, row in EXPORTERS.items() if row.compares))
+_BY_SUFFIX = {".html": "html"} | {
+    row.suffix: row.name for row in EXPORTERS.values() if row.compares
+}
 _RUNS = "a file, a --name (all its runs count), latest or previous; or several, with commas"
+Old = Annotated[str | None, typer.Argument(metavar="[OLD", help=f"The earlier runs: {_RUNS}.")]
+New = Annotated[str | None, typer.Argument(metavar="NEW]", help="The later runs. Default: latest.")]
 
 
-def compare(
-    old: Annotated[
-        str | None, typer.Argument(metavar="[OLD", help=f"The earlier runs: {_RUNS}.")
-    ] = None,
-    new: Annotated[
-        str | None, typer.Argument(metavar="NEW]", help="The later runs. Default: latest.")
-    ] = None,
-    threshold: Annotated[
-        str, typer.Option(metavar="PERCENT", help="The least change that matters.")
-    ] = "5%",
-    iface: Annotated[
-        flags.Texts, typer.Option(metavar="NAMES", help="Compare only these interfaces.")
-    ] = None,
-    transport: Annotated[
-        flags.Texts, typer.Option(metavar="NAMES", help="Compare only these transports.")
-    ] = None,
-    format: Annotated[str, typer.Option(metavar="KIND", help=", ".join(FORMATS))] = "text",
-    json: Annotated[bool, typer.Option("--json", help="The same as --format json.")] = False,
-    redact: flags.Redact = False,
-    results: flags.Results = Path("results"),
-    out: flags.Export = None,
-    force: flags.Force = False,
-) -> None:
+def compare(options: Options, output: Output, old: Old = None, new: New = None) -> int:
     """Say what changed between runs, beyond noise. Exits with 1 on a regression.
 
     With no arguments, it compares the last two runs on the same hosts.
     """
-    import msgspec
-
-    from ..analysis import outcome
-    from ..commands import compare as job
-    from ..report.export import markdown
-    from ..report.terminal import comparison
+    from ..analysis import comparison, outcome
+    from ..commands.compare import load_sides
+    from ..report.redaction import Redactor
+    from ..report.terminal.comparison import show
     from . import exports
 
-    by_suffix = {".html": "html", ".md": "markdown", ".json": "json"}
-    format = (
-        "json"
-        if json
-        else by_suffix.get(out.suffix, format)
-        if out and format == "text"
-        else format
-    )
-    exports.check(format, FORMATS, out, force)
-    sides = job.load_sides(old, new, results, iface=iface, transport=transport, redact=redact)
-    result = job.run(*sides, threshold)
-    if format == "markdown":
-        exports.write(markdown.comparison(result), out)
-    elif format == "json":
-        exports.write(msgspec.json.encode(result).decode() + "\n", out)
+    format = "json" if output.json else output.format or "text"
+    if options.out and format == "text":
+        format = _BY_SUFFIX.get(Path(options.out).suffix, format)
+    out = exports.checked(format, FORMATS, options)
+    before, after = load_sides(old, new, options)
+    if output.redact:
+        redact = Redactor().redact
+        before, after = list(map(redact, before)), list(map(redact, after))
+    result = comparison.compare(before, after, options.threshold)
+    if format in EXPORTERS:
+        exports.write(EXPORTERS[format].module.of_comparison(result), out)
     else:
-        exports.text(
-            lambda console: comparison.show(result, console),
-            out if format == "text" else None,
-        )
+        exports.text(partial(show, result), out if format == "text" else None)
     if format == "html":
         from ..report.html import page
 
-        exports.write(
-            page.overlay([*sides[0], *sides[1]], result),
-            out or exports.new_page(results, "compare"),
-        )
-    raise typer.Exit(outcome.comparison_status(result))
+        html = page.overlay(before + after, result)
+        exports.write(html, out or exports.new_page(options.results, "compare"))
+    return outcome.comparison_status(result)

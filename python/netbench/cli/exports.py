@@ -1,7 +1,6 @@
 """Where `report` and `compare` put what they make: a file, or else standard output."""
 
 import io
-import itertools
 import sys
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -11,19 +10,21 @@ from rich.console import Console
 
 from .. import store
 from ..errors import UsageError, suggestion
+from ..options.table import Options
 from ..textfile import printable
 
 
-def check(format: str, formats: Sequence[str], out: Path | None, force: bool) -> None:
+def checked(format: str, formats: Sequence[str], options: Options) -> Path | None:
+    """Returns the file to write, if one is named."""
     if format not in formats:
         raise UsageError(f"--format: there is no format '{format}'. {suggestion(format, formats)}")
-    if out:
-        store.refuse_overwrite(out, force)
+    if out := Path(options.out) if options.out else None:
+        store.refuse_overwrite(out, options.force)
+    return out
 
 
 def new_page(folder: Path, kind: str) -> Path:
-    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{kind}"
-    paths = (folder / f"{stem}{f'-{n}' * (n > 1)}.html" for n in itertools.count(1))
+    paths = store.numbered(folder, f"{datetime.now():%Y%m%d-%H%M%S}-{kind}", ".html")
     return next(path for path in paths if not path.exists())
 
 

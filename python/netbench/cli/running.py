@@ -4,50 +4,47 @@ import contextlib
 import dataclasses
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
 
-import typer
 from rich.console import Console
 
 from .. import store
 from ..analysis.outcome import exit_status
-from ..commands.recording import Recording
+from ..commands.recording import Command, Recording
 from ..errors import NetbenchError
-from ..options.table import parse_options
-from ..progress import Progress
+from ..model.run import RunKind
+from ..options.table import Options, Output
 from ..report.export import junit
 from ..report.terminal import summary
-from .progress import shown_progress
+from .progress import LiveProgress, PlainProgress
 
 
-def run_job(
-    kind: str, job: Callable[[Recording, Progress], None], flags: dict[str, Any]
-) -> NoReturn:
-    as_json, junit_path = flags.pop("json"), flags.pop("junit", None)
-    options = parse_options({**flags, "force": flags["force"] or None})
+def make_run(kind: RunKind, command: Command, options: Options, output: Output) -> int:
     if options.hosts or not options.log:
-        options = dataclasses.replace(options, out=options.out or store.DEFAULT_FOLDER)
-    if junit_path:
-        _check_junit_path(junit_path, options.force)
+        options = dataclasses.replace(options, out=options.out or str(store.DEFAULT_FOLDER))
+    if output.junit:
+        _check_junit_path(output.junit, options.force)
     recording = Recording(kind, options)
-    with contextlib.suppress(KeyboardInterrupt), recording, shown_progress() as progress:
+    # A live line would be torn by the log's.
+    is_live = sys.stderr.isatty() and not (output.verbose or output.debug)
+    progress = LiveProgress() if is_live else PlainProgress()
+    with contextlib.suppress(KeyboardInterrupt), recording, progress.display:
         try:
-            job(recording, progress)
+            command(recording, progress)
         except KeyboardInterrupt:
-            recording.problem(f"Interrupted at: {progress.step}.")
+            recording.problem(f"Interrupted at: {progress.activity}.")
             raise
+    progress.begin("writing the report")
     written = _write_report(recording)
-    if junit_path:
-        _write(recording, junit_path, junit.render(recording.run))
-    console = Console(stderr=as_json, highlight=False)
+    if output.junit:
+        _write(recording, output.junit, junit.render(recording.run))
+    console = Console(stderr=output.json, highlight=False)
     summary.show(recording.run, console)
     for path in written:
-        console.print(summary.plain(path), soft_wrap=True)
-    if as_json:
+        summary.print_line(console, path)
+    if output.json:
         sys.stdout.buffer.write(store.encode(recording.run))
-    raise typer.Exit(exit_status(recording.run))
+    return exit_status(recording.run)
 
 
 def _write_report(recording: Recording) -> list[str]:
@@ -74,9 +71,6 @@ def _write(recording: Recording, path: Path, data: bytes) -> bool:
 
 def _check_junit_path(path: Path, force: bool) -> None:
     """A CI job writes the same file on every run, so an earlier one of ours may be replaced."""
-    is_ours = (
-        os.path.isfile(path)
-        and os.access(path, os.R_OK)
-        and b'name="netbench ' in path.read_bytes()[:200]
-    )
+    is_readable = os.path.isfile(path) and os.access(path, os.R_OK)
+    is_ours = is_readable and b'name="netbench ' in path.read_bytes()[:200]
     store.refuse_overwrite(path, force or is_ours)

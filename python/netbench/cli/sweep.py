@@ -1,38 +1,12 @@
-from . import flags
+from ..options.table import Options, Output
 
 
-def sweep(
-    hosts: flags.Hosts = None,
-    hostfile: flags.Hostfile = None,
-    pairs: flags.Pairs = None,
-    iface: flags.Iface = None,
-    transport: flags.Transport = None,
-    pattern: flags.Pattern = None,
-    sizes: flags.Sizes = None,
-    streams: flags.Streams = None,
-    mode: flags.Mode = None,
-    ranks: flags.Ranks = None,
-    dtype: flags.Dtype = None,
-    device: flags.Device = None,
-    mpi_arg: flags.MpiArg = None,
-    expect: flags.Expect = None,
-    min: flags.Min = None,
-    time: flags.Time = None,
-    launcher: flags.Launcher = None,
-    python: flags.Python = None,
-    shell_init: flags.ShellInit = None,
-    config: flags.Config = None,
-    name: flags.Name = None,
-    out: flags.Out = None,
-    force: flags.Force = False,
-    json: flags.Json = False,
-) -> None:
+def sweep(options: Options, output: Output) -> int:
     """Measure latency and bandwidth by transport, interface and size.
 
     With no hosts, it measures this machine over loopback and shared memory.
     """
-    given = dict(locals())
-    from ..commands import sweep as job
-    from .running import run_job
+    from ..commands.sweep import run
+    from .running import make_run
 
-    run_job("sweep", job.run, given)
+    return make_run("sweep", run, options, output)

@@ -1,34 +1,41 @@
 """The controller's end of one agent."""
 
 import itertools
+import json
+import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from ..agent.bootstrap import MARKER
-from ..agent.masking import conceal
-from ..agent.protocol import SILENCE_SECONDS, Decoder, Message, encode
+from ..agent.faults import FaultDetail, FaultKind
+from ..agent.masking import HIDDEN, conceal
+from ..agent.protocol import SILENCE_SECONDS, Decoder, Message, encode, request
 from ..errors import NetbenchError
 from ..model.evidence import Fault
 from . import bundle
 from .channel import Channel
 
 KEPT_OUTPUT = 4096
-# The kind of loss that is no fault of the host.
-ENDED = "ended"
+# Whoever has a token can join a series, and the user's own flags can hold a password.
+UNLOGGED = ("token", "mpi_args")
+
+Args = ParamSpec("Args")
+Result = TypeVar("Result")
+log = logging.getLogger(__name__)
 
 
 class RemoteError(NetbenchError):
     """Something failed on a host."""
 
-    def __init__(self, kind: str, host: str | None, message: str, step: str = "") -> None:
-        self.fault, self.step, self.when = Fault(kind, host, message), step, time.monotonic()
-        super().__init__(str(self.fault))
+    def __init__(self, fault: Fault) -> None:
+        self.fault, self.when = fault, time.monotonic()
+        super().__init__(str(fault))
 
 
-class Reply(Future[Any]):
+class Reply(Future[Result]):
     def __init__(self, host: str) -> None:
         super().__init__()
         self.host = host
@@ -40,14 +47,14 @@ class Agent:
     def __init__(self, name: str, typed: Sequence[str] = ()) -> None:
         """`typed` are the user's commands, whose secrets a shell or library might repeat."""
         self.name, self._typed = name, typed
-        self.ready = Reply(name)
+        self.ready: Reply[None] = Reply(name)
         #: Whether the host has answered at all, and so has a working launcher and Python.
         self.greeted = False
         #: Why it can no longer be called.
         self.loss: Fault | None = None
         self._channel: Channel | None = None
         self._ids = itertools.count()
-        self._waiting: dict[int, Reply] = {}
+        self._waiting: dict[int, Reply[Any]] = {}
         self._state = threading.Lock()
         self._last_heard = time.monotonic()
         self._output = b""
@@ -65,6 +72,9 @@ class Agent:
         return conceal(text, self._typed)
 
     def hear_stderr(self, printed: bytes) -> None:
+        log.info(
+            "%s printed: %s", self.name, self.conceal(printed.decode(errors="replace").rstrip())
+        )
         self._output = (self._output + printed)[-KEPT_OUTPUT:]
 
     def talk(self, channel: Channel, drain_stderr: Callable[[], None]) -> None:
@@ -76,25 +86,34 @@ class Agent:
             elif self._shake_hands(channel):
                 self._read_replies(channel)
         except OSError as error:
-            self.lose("lost", f"the connection to its agent broke: {error.strerror}")
+            self.lose(FaultKind.LOST, f"the connection to its agent broke: {error.strerror}")
         except (ValueError, KeyError, TypeError) as error:
-            self.lose("lost", f"its agent sent something unreadable: {error}")
+            self.lose(FaultKind.LOST, f"its agent sent something unreadable: {error}")
         # The reason is among its last words.
         drain_stderr()
         last_words = " ".join(self.output.splitlines()[-1:])
-        self.lose("lost", f"the connection to its agent closed. {last_words}".strip())
+        self.lose(FaultKind.LOST, f"the connection to its agent closed. {last_words}".strip())
         channel.close()
         channel.incoming.close()
 
-    def call(self, worker: str | None, op: str, **args: Any) -> Reply:
-        reply, request_id = Reply(self.name), next(self._ids)
+    def call(
+        self,
+        worker: str | None,
+        method: Callable[Concatenate[Any, Args], Result],
+        *args: Args.args,
+        **named: Args.kwargs,
+    ) -> Reply[Result]:
+        """`method` is one of `agent.messages`. With no worker, the agent itself answers."""
+        reply: Reply[Result] = Reply(self.name)
+        message = {"id": next(self._ids), "worker": worker, **request(method, *args, **named)}
         with self._state:
             if self.loss:
-                reply.set_exception(RemoteError(self.loss.kind, self.name, self.loss.message))
+                reply.set_exception(RemoteError(self.loss))
                 return reply
-            self._waiting[request_id] = reply
+            self._waiting[message["id"]] = reply
         assert self._channel
-        self._channel.send(encode({"id": request_id, "worker": worker, "op": op, "args": args}))
+        self._log_message("to", message)
+        self._channel.send(encode(message))
         return reply
 
     def beat(self) -> None:
@@ -102,11 +121,11 @@ class Agent:
         if not self.ready.done() or self.loss or not self._channel:
             return
         if time.monotonic() - self._last_heard > SILENCE_SECONDS:
-            self.drop("lost", f"its agent has not answered for {SILENCE_SECONDS:.0f} s")
+            self.drop(FaultKind.LOST, f"its agent has not answered for {SILENCE_SECONDS:.0f} s")
         else:
             self._channel.send(encode({}))
 
-    def lose(self, kind: str, message: str) -> None:
+    def lose(self, kind: FaultKind, message: str) -> None:
         """Fails all that is waiting for this agent, now and from now on."""
         with self._state:
             if self.loss:
@@ -114,10 +133,11 @@ class Agent:
             self.loss = Fault(kind, self.name, message)
             for reply in (self.ready, *self._waiting.values()):
                 if not reply.done():
-                    reply.set_exception(RemoteError(kind, self.name, message))
+                    reply.set_exception(RemoteError(self.loss))
             self._waiting.clear()
+        log.info("%s: %s", self.name, self.conceal(message))
 
-    def drop(self, kind: str, message: str) -> None:
+    def drop(self, kind: FaultKind, message: str) -> None:
         """Gives up on the agent, which ends with all its workers once it notices."""
         self.lose(kind, message)
         if self._channel:
@@ -126,13 +146,15 @@ class Agent:
     def hang_up(self) -> None:
         """Closes the channel, upon which the agent ends with all its workers."""
         is_serving = self.ready.done() and not self.loss
-        (self.lose if is_serving else self.drop)(ENDED, "the run has ended")
+        (self.lose if is_serving else self.drop)(FaultKind.ENDED, "the run has ended")
         if self._channel:
             self._channel.close()
 
     def _shake_hands(self, channel: Channel) -> bool:
         while line := channel.incoming.readline(1 << 16):
             word, detail = marked(line)
+            if word:
+                log.info("%s says %s %s", self.name, word, self.conceal(detail))
             if word == "hello":
                 self.greeted = True
                 channel.send(bundle.manifest())
@@ -146,7 +168,7 @@ class Agent:
                 return True
             elif word:
                 channel.incoming.read(KEPT_OUTPUT)
-                self.lose(word, detail)
+                self.lose(FaultKind(word), detail)
                 break
         return False
 
@@ -158,17 +180,29 @@ class Agent:
                 self._deliver(message)
 
     def _deliver(self, message: Message) -> None:
-        error = message.get("error")
-        failure = error and RemoteError(
-            str(error["kind"]), self.name, self.conceal(str(error["message"]))
-        )
-        result = None if failure else message["result"]
+        self._log_message("from", message)
+        fault = None
+        if error := message.get("error"):
+            detail = FaultDetail(error["detail"]) if error["detail"] else None
+            text = self.conceal(str(error["message"]))
+            fault = Fault(FaultKind(error["kind"]), self.name, text, detail=detail)
+        result = None if fault else message["result"]
         with self._state:
             reply = self._waiting.pop(message["id"], None)
-        if reply and failure:
-            reply.set_exception(failure)
+        if reply and fault:
+            reply.set_exception(RemoteError(fault))
         elif reply:
             reply.set_result(result)
+
+    def _log_message(self, way: str, message: Message) -> None:
+        def hide(fields: Message) -> Message:
+            return {key: HIDDEN if key in UNLOGGED else value for key, value in fields.items()}
+
+        if log.isEnabledFor(logging.DEBUG):
+            shown = json.loads(json.dumps(message), object_hook=hide)
+            log.debug(
+                "%s %s: %s", way, self.name, self.conceal(json.dumps(shown, ensure_ascii=False))
+            )
 
 
 def marked(line: bytes) -> tuple[str, str]:

@@ -6,6 +6,7 @@ import select
 import socket
 import threading
 from collections.abc import Callable
+from functools import partial
 from io import BufferedIOBase
 from typing import cast
 
@@ -58,22 +59,16 @@ class CallbackServer:
                     caller.shutdown(how)
 
             outgoing = cast(BufferedIOBase, caller.makefile("wb"))
-            channel = Channel(
-                incoming,
-                outgoing,
-                cut=lambda: shut(socket.SHUT_RDWR),
-                finish=lambda: shut(socket.SHUT_WR),
-            )
-            self._answer(name, channel)
+            cut, finish = partial(shut, socket.SHUT_RDWR), partial(shut, socket.SHUT_WR)
+            self._answer(name, Channel(incoming, outgoing, cut, finish))
 
 
 def _listen(ports: range) -> socket.socket:
     """On every address, as srun listens: which one the nodes use is known only to them."""
     dual = socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if dual else socket.AF_INET
+    listen = partial(socket.create_server, family=family, backlog=1024, dualstack_ipv6=dual)
     for port in ports:
         with contextlib.suppress(OSError):
-            return socket.create_server(
-                ("", port), family=family, backlog=1024, dualstack_ipv6=dual
-            )
+            return listen(("", port))
     raise NetbenchError(f"No port from {ports[0]} to {ports[-1]} (SrunPortRange) is free.")

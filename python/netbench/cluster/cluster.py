@@ -6,96 +6,31 @@ import shlex
 import socket
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from concurrent.futures import FIRST_EXCEPTION, wait
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator
+from concurrent.futures import wait
+from typing import Any, Concatenate
 
 import msgspec
 
+from ..agent.faults import FaultKind
+from ..agent.messages import AgentCalls, SurveyCalls
 from ..agent.protocol import HEARTBEAT_SECONDS
+from ..agent.worker import SURVEYOR
 from ..errors import UsageError
 from ..model.evidence import Fault
 from ..model.inventory import Host
-from ..options.hosts import HostSpec
-from ..options.launchers import SLURM, SSH
+from ..model.targets import SLURM, HostSpec, Unreached
 from ..options.table import Options
-from .agent import ENDED, Agent, RemoteError, Reply
+from .agent import Agent, Args, RemoteError, Reply, Result
 from .launcher import Launcher, OneEach
+from .replies import settle
 from .script import launch_script
 from .slurm import Slurm
 
 # Sending the agent over a slow line, or activating a conda environment on a cold disk.
 SLOW_START_SECONDS = 60.0
-QUICK_SECONDS = 30.0
-SURVEYOR = "surveyor"
 # Three pipes to its launcher, and as many again while that is being started.
 FILES_PER_HOST = 8
-# When one rank fails the others notice, so these say less than whatever else went wrong.
-# The later in this list, the less.
-ECHOES = ("library", "closed", "stalled")
-
-
-@dataclass(frozen=True)
-class Unreached:
-    """A host whose agent did not start."""
-
-    spec: HostSpec
-    kind: str
-    detail: str
-    #: What the launcher and the host's shell printed.
-    output: str
-    launcher: tuple[str, ...] = SSH
-
-
-def gather(replies: Iterable[Reply], seconds: float, step: str) -> list[Any]:
-    """Every reply's result, or the most telling error as soon as there is one."""
-    pending = list(replies)
-    _, late = wait(pending, seconds, FIRST_EXCEPTION)
-    errors = _errors(pending)
-    if errors and all(error.fault.kind in ECHOES for error in errors):
-        wait(late, 0.5)
-        errors = _errors(pending)
-    if errors:
-        fault = min(errors, key=_vagueness).fault
-        raise _during(step, fault)
-    if late:
-        hosts = list(dict.fromkeys(reply.host for reply in pending if reply in late))
-        named = ", ".join(hosts[:4]) + (f" and {len(hosts) - 4} more" if hosts[4:] else "")
-        raise _during(step, _timeout(named, seconds))
-    return [reply.result() for reply in pending]
-
-
-def settle(replies: Iterable[Reply], seconds: float, step: str) -> list[Any]:
-    """Each reply's result, or its RemoteError: for calls that do not depend on one another."""
-    pending = list(replies)
-    _, late = wait(pending, seconds)
-
-    def outcome(reply: Reply) -> Any:
-        if reply in late:
-            return _during(step, _timeout(reply.host, seconds))
-        error = reply.exception()
-        return _during(step, error.fault) if isinstance(error, RemoteError) else reply.result()
-
-    return list(map(outcome, pending))
-
-
-def _timeout(host: str, seconds: float) -> Fault:
-    return Fault("timeout", host, f"no answer in {seconds:.0f} s")
-
-
-def _during(step: str, fault: Fault) -> RemoteError:
-    return RemoteError(fault.kind, fault.host, f"while {step}, {fault.message}", step)
-
-
-def _vagueness(error: RemoteError) -> tuple[int, float]:
-    """Among equals, the first to fail is the likeliest to have brought the others down."""
-    return ECHOES.index(error.fault.kind) if error.fault.kind in ECHOES else -1, error.when
-
-
-def _errors(replies: list[Reply]) -> list[RemoteError]:
-    errors = (reply.exception() for reply in replies if reply.done())
-    return [error for error in errors if isinstance(error, RemoteError)]
 
 
 class Cluster:
@@ -104,11 +39,7 @@ class Cluster:
     def __init__(self, options: Options) -> None:
         self.launcher = options.launcher
         self.specs = {spec.name: spec for spec in options.hosts or [HostSpec(socket.gethostname())]}
-        typed = [
-            options.shell_init or "",
-            shlex.join(options.launcher),
-            shlex.join(options.mpi_arg),
-        ]
+        typed = [options.shell_init or "", *map(shlex.join, (options.launcher, options.mpi_arg))]
         self.agents = {name: Agent(name, typed) for name in self.specs}
         #: Those that started, in the user's order.
         self.hosts: list[Host] = []
@@ -140,7 +71,7 @@ class Cluster:
     def lost(self) -> dict[str, Fault]:
         """Those of `hosts` whose agents have gone since, and how. For one host, see `is_lost`."""
         losses = ((name, self.agents[name].loss) for name in self._by_name)
-        return {name: loss for name, loss in losses if loss and loss.kind != ENDED}
+        return {name: loss for name, loss in losses if loss and loss.kind != FaultKind.ENDED}
 
     def is_lost(self, name: str) -> bool:
         return self.agents[name].is_lost
@@ -148,8 +79,14 @@ class Cluster:
     def host(self, name: str) -> Host:
         return self._by_name[name]
 
-    def survey(self, host: str, op: str, **args: Any) -> Reply:
-        return self.agents[host].call(SURVEYOR, op, **args)
+    def survey(
+        self,
+        host: str,
+        method: Callable[Concatenate[Any, Args], Result],
+        *args: Args.args,
+        **named: Args.kwargs,
+    ) -> Reply[Result]:
+        return self.agents[host].call(SURVEYOR, method, *args, **named)
 
     def _beat(self, ended: threading.Event) -> None:
         while not ended.wait(HEARTBEAT_SECONDS):
@@ -168,21 +105,20 @@ class Cluster:
         wait([agent.ready for agent in agents if agent.greeted], SLOW_START_SECONDS)
         for agent in agents:
             if not agent.ready.done():
-                agent.drop("silent", f"no answer in {patience:.0f} s")
+                agent.drop(FaultKind.SILENT, f"no answer in {patience:.0f} s")
         launcher.started()
         self.local = launcher.local
 
     def _take_inventory(self) -> None:
         agents = self.agents.values()
         for agent in agents:
-            agent.call(None, "start", names=[SURVEYOR])
-            agent.call(SURVEYOR, "become", role=SURVEYOR)
-        replies = [self.survey(agent.name, "inventory") for agent in agents]
-        inventories = settle(replies, QUICK_SECONDS, "taking its inventory")
+            agent.call(None, AgentCalls.start, [SURVEYOR], role=SURVEYOR)
+        replies = [self.survey(agent.name, SurveyCalls.inventory) for agent in agents]
+        inventories = settle(replies, "taking its inventory")
         seen: dict[str, str] = {}
         for agent, inventory in zip(agents, inventories, strict=True):
-            if isinstance(inventory, RemoteError):
-                self._leave_out(agent, inventory.fault)
+            if isinstance(inventory, Fault):
+                self._leave_out(agent, inventory)
                 continue
             host = msgspec.convert({**inventory, "name": agent.name}, Host)
             if seen.setdefault(host.identity, host.name) != host.name:
@@ -198,7 +134,7 @@ class Cluster:
         if isinstance(error, RemoteError):
             kind, detail = error.fault.kind, error.fault.message
         else:
-            kind, detail = "no-inventory", fault.message.partition("\n")[0]
+            kind, detail = FaultKind.NO_INVENTORY, fault.headline
         agent.drop(kind, detail)
         spec = self.specs[agent.name]
         self.unreached.append(Unreached(spec, kind, detail, agent.output, self.launcher))

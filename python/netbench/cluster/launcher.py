@@ -1,15 +1,19 @@
 """Getting a shell on each host, to run the launch script."""
 
+import logging
+import shlex
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
-from ..options.hosts import HostSpec
-from ..options.launchers import HOST, SSH
+from ..agent.faults import FaultKind
+from ..model.targets import HOST, SSH, HostSpec
 from ..options.table import Options
 from . import ssh
 from .agent import Agent
 from .channel import Child
+
+log = logging.getLogger(__name__)
 
 
 class Launcher(ABC):
@@ -57,10 +61,13 @@ class OneEach(Launcher):
         command = self._command(spec)
         if agent.is_lost:
             return
+        # The rest of the user's own command may hold a password.
+        shown = shlex.join(command) if self._options.launcher == SSH else f"{command[0]} … sh"
+        log.info("launching %s: %s", spec.name, shown)
         try:
             child = Child(command, agent.hear_stderr)
         except OSError as error:
-            agent.lose("no-launcher", f"cannot run {command[0]}: {error.strerror}")
+            agent.lose(FaultKind.NO_LAUNCHER, f"cannot run {command[0]}: {error.strerror}")
             return
         self._children.append(child)
         child.channel.send(script)

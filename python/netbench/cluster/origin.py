@@ -1,5 +1,6 @@
 """How to put this very netbench on a host that cannot run the controller's build."""
 
+import functools
 import importlib.metadata
 import json
 import shlex
@@ -13,7 +14,8 @@ INSTALL = "pipx install --force"
 NEEDS_RUST = "(the build needs Rust)"
 
 
-def recorded() -> dict[str, Any]:
+@functools.cache
+def _recorded() -> dict[str, Any]:
     """Where pip or uv says that it came from, as PEP 610 has it. Empty if that is not known."""
     try:
         text = importlib.metadata.distribution("netbench").read_text("direct_url.json")
@@ -22,8 +24,9 @@ def recorded() -> dict[str, Any]:
         return {}
 
 
-def how_to_install(host: str, origin: dict[str, Any]) -> str:
+def how_to_install(host: str, origin: dict[str, Any] | None = None) -> str:
     """Never by its bare name, which an index may give to another project."""
+    origin = _recorded() if origin is None else origin
     url = origin.get("url", "")
     path = PurePosixPath(unquote(urlsplit(url).path))
     commit = origin.get("vcs_info", {}).get("commit_id")

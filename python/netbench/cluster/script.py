@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from ..agent import bootstrap
+from ..agent.faults import FaultKind
 from ..agent.protocol import PLAIN_PATH
 
 # A non-interactive shell seldom has conda on its PATH, so its usual homes are tried by name.
@@ -39,11 +40,11 @@ def launch_script(python: str | None, shell_init: str | None) -> bytes:
             then exec "$netbench_python" -c {shlex.quote(source)}
             fi
         done
-        {_tell("no-python")}"""
+        {_tell(FaultKind.NO_PYTHON)}"""
     if shell_init:
         # It is written for the user's own shell, and must not read the agent's channel.
         script = f"""
-            eval {shlex.quote(shell_init)} </dev/null >&2 || {{ {_tell("shell-init")}; }}
+            eval {shlex.quote(shell_init)} </dev/null >&2 || {{ {_tell(FaultKind.SHELL_INIT)}; }}
             {script}"""
         script = f"""
             case "${{SHELL:-}}" in

@@ -5,8 +5,10 @@ So that carries only the launch script, and each agent calls back for a channel 
 """
 
 import contextlib
+import logging
 import re
 import secrets
+import shlex
 import signal
 import subprocess
 import threading
@@ -14,8 +16,10 @@ import time
 from collections.abc import Mapping
 
 from ..agent.bootstrap import CALLBACK
+from ..agent.faults import FaultKind
+from ..agent.masking import conceal
 from ..errors import NetbenchError
-from ..options.hosts import HostSpec
+from ..model.targets import HostSpec
 from ..options.launchers import allocated_nodes
 from .agent import Agent, marked
 from .callback_server import CallbackServer
@@ -29,6 +33,9 @@ TASK = 'echo "step $SLURM_JOB_ID.$SLURM_STEP_ID on $SLURMD_NODENAME"; /bin/sh 2>
 TASK_BEGAN = re.compile(r"step (\d+\.\d+) on (\S+)")
 FAILED_LAUNCH = re.compile(r"Task launch for \S+ failed on node (\S+): (.*)")
 UNUSABLE_STATE = re.compile(r"down|drain|fail|maint|inval|\*")
+
+
+log = logging.getLogger(__name__)
 
 
 class Slurm(Launcher):
@@ -80,7 +87,7 @@ class Slurm(Launcher):
                 break
         for agent in nodes.values():
             if not agent.ready.done():
-                agent.drop("slurm", reason)
+                agent.drop(FaultKind.SLURM, reason)
 
 
 class Step:
@@ -91,7 +98,9 @@ class Step:
         self._tasks: dict[bytes, Agent] = {}
         self._id: str | None = None
         self.last_complaint = "srun ended without a word"
-        self.srun = Child(command(list(nodes)), self._hear_srun)
+        srun = command(list(nodes))
+        log.info("launching: %s", shlex.join(srun))
+        self.srun = Child(srun, self._hear_srun)
 
     @property
     def has_begun(self) -> bool:
@@ -125,19 +134,21 @@ class Step:
                 self.srun.channel.send(self._script)
                 self.srun.channel.close()
         elif agent and word:
-            agent.lose(word, detail)
+            agent.lose(FaultKind(word), detail)
         elif agent:
             agent.hear_stderr(text)
 
     def _hear_srun(self, line: bytes) -> None:
         text = line.decode(errors="replace").strip()
+        log.info("srun printed: %s", conceal(text))
         self.last_complaint = text or self.last_complaint
         if (failed := FAILED_LAUNCH.search(text)) and failed[1] in self._nodes:
-            self._nodes[failed[1]].lose("slurm", f"srun cannot start a task there ({failed[2]})")
+            why = f"srun cannot start a task there ({failed[2]})"
+            self._nodes[failed[1]].lose(FaultKind.SLURM, why)
         elif ended := re.match(r"srun: error: (\S+): task \d+: (.*)", text):
             agent = self._nodes.get(ended[1])
             if agent and self.has_begun and not agent.ready.done():
-                agent.lose("lost", f"its task ended ({ended[2]})")
+                agent.lose(FaultKind.LOST, f"its task ended ({ended[2]})")
 
 
 def command(nodes: list[str]) -> list[str]:
@@ -171,9 +182,10 @@ def _lose_unusable(nodes: dict[str, Agent]) -> None:
     states = dict(re.findall(r"^(\S+) (\S+)", listing, re.MULTILINE))
     for name, agent in nodes.items():
         if name not in states:
-            agent.lose("no-node", "Slurm has no node of that name")
+            agent.lose(FaultKind.NO_NODE, "Slurm has no node of that name")
         elif UNUSABLE_STATE.search(states[name]):
-            agent.lose("slurm", f"Slurm has it as {states[name].replace('*', ', not responding')}")
+            state = states[name].replace("*", ", not responding")
+            agent.lose(FaultKind.SLURM, f"Slurm has it as {state}")
 
 
 def _ask(*command: str, seconds: int = ASKING_SECONDS) -> str:

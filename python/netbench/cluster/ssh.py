@@ -1,13 +1,15 @@
 """Reaching a host with the system's ssh, so that the user's config, keys and jump hosts apply."""
 
+import functools
 import getpass
 import os
+import pwd
 import re
 import socket
 import subprocess
 from pathlib import Path
 
-from ..options.hosts import HostSpec
+from ..model.targets import HostSpec
 
 CONNECT_SECONDS = 8
 
@@ -30,24 +32,14 @@ def command(host: HostSpec, remote: str) -> list[str]:
         "RemoteCommand=none",
         "ClearAllForwardings=yes",
     )
-    return [
-        "ssh",
-        "-T",
-        "-x",
-        *(f"-o{setting}" for setting in settings),
-        *destination(host),
-        remote,
-    ]
+    return ["ssh", "-T", "-x", *(f"-o{one}" for one in settings), *destination(host), remote]
 
 
 def is_this_machine(host: HostSpec) -> bool:
     """Whether ssh would only lead back here, as the same user."""
     settings = _settings(host)
-    elsewhere = settings.get("port", "22") != "22" or settings.keys() & {
-        "proxyjump",
-        "proxycommand",
-    }
-    if elsewhere or settings.get("user", _user()) != _user():
+    is_proxied = "proxyjump" in settings or "proxycommand" in settings
+    if is_proxied or settings["port"] != "22" or settings["user"] != _user():
         return False
     name, own = settings["hostname"].lower(), socket.gethostname().lower()
     if name in ("localhost", own, own.partition(".")[0], f"{own}.local"):
@@ -71,8 +63,6 @@ def _is_own(family: int, address: tuple[object, ...]) -> bool:
 
 def _user() -> str:
     try:
-        import pwd
-
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
         return getpass.getuser()
@@ -94,6 +84,7 @@ def _settings(host: HostSpec) -> dict[str, str]:
     return given | dict(re.findall(r"^(\S+) (.*)$", answer.stdout, re.MULTILINE))
 
 
+@functools.cache
 def known_names() -> list[str]:
     """Host names that this machine has heard of, to suggest in place of a misspelt one."""
     sources = {

@@ -1,8 +1,11 @@
+from pathlib import Path
+
 from .. import textfile
 from ..analysis import logs, settings
 from ..cluster.cluster import Cluster
 from ..measure.discovery import libraries, sessions
-from ..options.launchers import SSH
+from ..model.catalogue import Library
+from ..model.targets import SSH
 from ..progress import Progress
 from . import survey
 from .recording import Recording
@@ -12,19 +15,18 @@ def run(recording: Recording, progress: Progress) -> None:
     """With only a log, no host is looked at."""
     options, record = recording.options, recording.run
     if options.log:
-        progress.doing("reading the log")
-        recording.observed += logs.explain(
-            textfile.read_lines(options.log, "log", textfile.LARGE_FILE_LIMIT)
-        )
+        progress.begin("reading the log")
+        lines = textfile.read_lines(Path(options.log), "log", textfile.LARGE_FILE_LIMIT)
+        recording.observed += logs.explain(lines)
         if not options.hosts:
             return
-    progress.doing("starting the agents")
+    progress.begin("starting the agents")
     with Cluster.start(options) as cluster:
         survey.record_hosts(recording, cluster)
-        progress.doing("looking at the hosts")
+        progress.begin("looking at the hosts")
         record.not_checked += sessions.inspect_sessions(cluster)
         record.not_checked += libraries.try_cma(cluster)
-        libraries.probe(cluster, ("mpi", "nccl", "torch"), with_gpus=True)
+        libraries.probe(cluster, list(Library), with_gpus=True)
         if len(cluster.hosts) < 2:
             survey.record_losses(recording, cluster)
             return
@@ -33,8 +35,8 @@ def run(recording: Recording, progress: Progress) -> None:
                 f"what a plain ssh command finds on {cluster.local}: it is this machine"
             )
         if options.launcher == SSH:
-            progress.doing("trying ssh between the hosts")
-            recording.observed += sessions.try_ssh_between(cluster)
+            progress.begin("trying ssh between the hosts")
+            recording.observed += survey.explain(list(sessions.try_ssh_between(cluster)))
         else:
             record.not_checked.append("ssh between the hosts: they are not reached by ssh")
         survey.find_links(recording, cluster, progress)

@@ -4,6 +4,7 @@ import contextlib
 import socket
 import threading
 import time
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from types import TracebackType
@@ -13,14 +14,15 @@ import msgspec
 from .. import _core, store
 from ..analysis import findings
 from ..errors import NetbenchError, UsageError
-from ..model.run import Finding, Run
+from ..model.run import Finding, Run, RunKind
 from ..options.table import Options
+from ..progress import Progress
 
 
 class Recording:
     """However the block ends, what was finished is judged and kept."""
 
-    def __init__(self, kind: str, options: Options) -> None:
+    def __init__(self, kind: RunKind, options: Options) -> None:
         self.options = options
         self.run = Run(
             kind=kind,
@@ -87,3 +89,6 @@ class Recording:
                 return
         store.release(self.path)
         self.problem(complaint)
+
+
+Command = Callable[[Recording, Progress], None]

@@ -1,34 +1,48 @@
 """The steps that the commands share: finding the hosts and their links."""
 
+from collections.abc import Sequence
+
 from ..analysis.findings import launch
+from ..cluster import origin, ssh
 from ..cluster.cluster import Cluster
 from ..errors import NetbenchError, UsageError
 from ..measure import concurrent_runs
-from ..measure.discovery.links import Topology, discover
-from ..model.catalogue import TRANSPORTS
+from ..measure.discovery.links import discover
 from ..model.inventory import Host
+from ..model.run import Finding
+from ..model.targets import Unreached
+from ..model.topology import Topology
 from ..plan import availability, selection
 from ..plan.cabling import untested_ports
+from ..plan.series import chosen_transports
 from ..progress import Progress
 from .recording import Recording
 
 
 def admit_hosts(recording: Recording, cluster: Cluster) -> None:
     """For a command that measures: it goes on without a host only if two are left."""
-    for host in filter(launch.is_unknown_name, cluster.unreached):
-        failure = launch.explain(host)
+    for failure in explain(list(filter(launch.is_unknown_name, cluster.unreached))[:1]):
         raise UsageError(f"{failure.evidence} {failure.fix}")
     record_hosts(recording, cluster)
     if cluster.unreached and len(cluster.hosts) < 2:
         raise NetbenchError("Nothing was measured.")
-    concurrent_runs.watch(cluster, recording.observed.append)
+    concurrent_runs.watch(
+        cluster, lambda host: recording.observed.append(launch.of_another_run(host))
+    )
     if cluster.unreached:
         recording.problem(f"Not tested: {', '.join(host.spec.name for host in cluster.unreached)}.")
 
 
+def explain(hosts: Sequence[Unreached]) -> list[Finding]:
+    return [
+        launch.of_unreached(host, ssh.known_names(), origin.how_to_install(host.spec.name))
+        for host in hosts
+    ]
+
+
 def record_hosts(recording: Recording, cluster: Cluster) -> None:
     """Also checks the interfaces that the options name, if every host is there to check against."""
-    recording.observed += map(launch.explain, cluster.unreached)
+    recording.observed += explain(cluster.unreached)
     recording.run.hosts = cluster.hosts
     recording.run.not_checked += availability.blind_spots(cluster.hosts)
     if not cluster.unreached:
@@ -39,9 +53,9 @@ def record_hosts(recording: Recording, cluster: Cluster) -> None:
 
 
 def find_links(recording: Recording, cluster: Cluster, progress: Progress) -> Topology:
-    progress.doing("finding the links")
+    progress.begin("finding the links")
     run, options = recording.run, recording.options
-    with_rdma = not options.transport or any(TRANSPORTS[t].may_use_rdma for t in options.transport)
+    with_rdma = any(transport.may_use_rdma for transport in chosen_transports(options))
     topology = discover(cluster, options, with_rdma)
     run.reachability = topology.reachability
     run.untested = untested_ports(remaining(cluster), options.iface, topology.links)
@@ -67,8 +81,7 @@ def find_links(recording: Recording, cluster: Cluster, progress: Progress) -> To
 
 def record_losses(recording: Recording, cluster: Cluster) -> None:
     for name, loss in cluster.lost.items():
-        cause = loss.message.partition("\n")[0]
-        recording.problem(f"{name} was lost during the run: {cause}")
+        recording.problem(f"{name} was lost during the run: {loss.headline}")
 
 
 def remaining(cluster: Cluster) -> list[Host]:

@@ -1,7 +1,8 @@
-from ..analysis.verdicts import congested_rate
+from ..analysis import networks
 from ..cluster.cluster import Cluster
 from ..errors import UsageError
 from ..measure.load import soak
+from ..model.catalogue import RDMA, TCP
 from ..progress import Progress
 from . import survey
 from .link_tests import LinkTests
@@ -12,9 +13,9 @@ def run(recording: Recording, progress: Progress) -> None:
     options = recording.options
     if len(options.hosts) < 2:
         raise UsageError("A link has two ends. Name two hosts or more, as in --hosts a,b.")
-    if not set(options.transport) <= {"rdma", "tcp"}:
+    if not set(options.transport) <= {RDMA, TCP}:
         raise UsageError("--transport: a link is judged by rdma or by tcp. For others, use sweep.")
-    progress.doing("starting the agents")
+    progress.begin("starting the agents")
     with Cluster.start(options) as cluster:
         survey.admit_hosts(recording, cluster)
         port_pairs = survey.find_links(recording, cluster, progress).port_pairs
@@ -32,10 +33,11 @@ def run(recording: Recording, progress: Progress) -> None:
 def _soak(recording: Recording, tests: LinkTests, seconds: float, progress: Progress) -> None:
     turns = soak.in_turns([both for both in tests.sample if all(t.link.bits_per_s for t in both)])
     run, each = recording.run, max(1, seconds / (len(turns) or 1))
-    is_congested = sum(bool(congested_rate(link, run.pass_mark)) for link in run.links) > 1
+    is_congested = bool(networks.congestion(run))
     if is_congested:
         run.not_checked.append("the rates of the soak: its links compete for the switch")
     for turn in turns:
         if left := [test for test in turn if test.is_alive]:
-            soak.soak(left, each, is_congested, progress.within("soak"), recording.save)
+            progress.begin("soak")
+            soak.soak(left, each, is_congested, progress, recording.save)
     progress.done("soak: finished" if turns else "soak: no link carries traffic")

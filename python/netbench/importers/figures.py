@@ -4,13 +4,12 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..model.catalogue import PATTERNS
-from ..model.run import PAIR_PATTERNS, Point, Seconds, Series
+from ..grouping import grouped
+from ..model.catalogue import pattern_of
+from ..model.run import Point, Seconds, Series
 from .source import Hints, Line, Source
 
 MEGABYTE, MEBIBYTE, MICROSECOND = 1e6, 1 << 20, 1e-6
-# As in nccl-tests, for collectives that netbench does not run itself.
-_PER_PIECE = ("gather", "scatter")
 
 
 def timed(size: float, seconds: float, **spread: float | None) -> Point:
@@ -25,10 +24,8 @@ def rated(size: float, bits_per_s: float) -> Point:
 
 
 def bus_factor(pattern: str, ranks: int) -> float:
-    own = PATTERNS[pattern].bus_factor if pattern in PATTERNS else None
-    return (
-        own(ranks) if own else (ranks - 1) / ranks if pattern in (*_PER_PIECE, "hypercube") else 1
-    )
+    factor = pattern_of(pattern).bus_factor
+    return factor(ranks) if factor else 1
 
 
 def series(
@@ -42,11 +39,8 @@ def series(
     **fields: Any,
 ) -> Series:
     """`definition` says how the tool's figure differs from netbench's, if it does."""
-    by_size: dict[int, list[Point]] = {}
-    for point in points:
-        # A message of no bytes has a time, but no rate and no place on a curve of sizes.
-        if point.bytes and point.bits_per_s:
-            by_size.setdefault(point.bytes, []).append(point)
+    # A message of no bytes has a time, but no rate and no place on a curve of sizes.
+    by_size = grouped((point.bytes, point) for point in points if point.bytes and point.bits_per_s)
     if not by_size:
         raise source.error(at, "the table that starts here has no results")
     details = {"library": tool, "definition": definition, **fields.pop("details", {})}
@@ -56,7 +50,7 @@ def series(
         details={key: value for key, value in details.items() if value},
         points=[_merged(by_size[size]) for size in sorted(by_size)],
     )
-    if made.pattern not in PAIR_PATTERNS:
+    if pattern_of(made.pattern).is_collective:
         for point in made.points:
             point.bus_bits_per_s = point.bits_per_s * bus_factor(made.pattern, made.ranks)
     return made

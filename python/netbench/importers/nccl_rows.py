@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ..grouping import grouped
 from ..model.run import Point, Series
 from . import figures
 from .source import Hints, Source
@@ -67,10 +68,7 @@ def as_series(
     if not rows:
         raise source.error(line, "the table that starts here has no results")
     pattern = _pattern(source, line, hints, rows, program, ranks)
-    groups: dict[tuple[str, str | None], list[Row]] = {}
-    for row in rows:
-        groups.setdefault((row.type, row.redop), []).append(row)
-    for (kind, redop), own in groups.items():
+    for (kind, redop), own in grouped(((row.type, row.redop), row) for row in rows).items():
         yield figures.series(
             source,
             line,

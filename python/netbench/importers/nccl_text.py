@@ -49,7 +49,7 @@ def _rows(source: Source, table: Sequence[Line], hosts: Sequence[str]) -> Iterat
     heading = table[0].text.strip().lstrip("#").split()
     columns = [_SYNONYMS.get(name, name) for name in heading]
     # A time stamp is a date and a time, under one heading.
-    columns += ["clock"] * ("timestamp" in columns)
+    columns += ["clock"] if "timestamp" in columns else []
     unit = 1e-3 if heading[0] == "bytes" else 1e-6
     for line in _mended(source, table[1:], hosts, len(columns)):
         source.cells(line, columns)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ..model.catalogue import pattern_of
 from ..model.run import Point, Series
 from . import figures
 from .figures import MEGABYTE, MICROSECOND
@@ -55,7 +56,8 @@ def read(source: Source, hints: Hints) -> Iterator[Series]:
             )
         test, preamble = TESTS[title[2]], " ".join(line.text for line in lines[:6])
         pairs = max(1, int(found[1])) if (found := re.search(r"pairs: (\d{1,6})", preamble)) else 1
-        ranks = hints.ranks if test.definition == _BARRIERS else 2 * pairs
+        is_collective = pattern_of(test.pattern).is_collective
+        ranks = hints.ranks if is_collective else 2 * pairs
         if not ranks:
             raise source.error(
                 lines[0],
@@ -76,7 +78,7 @@ def read(source: Source, hints: Hints) -> Iterator[Series]:
                 streams=pairs,
                 # The default changed from float to char to int, which is different arithmetic.
                 dtype={"MPI_FLOAT": "float32"}.get(datatype, datatype) or None
-                if test.definition == _BARRIERS
+                if is_collective
                 else None,
                 device="cuda" if on_gpus else "cpu",
             )
@@ -113,11 +115,11 @@ def _point(source: Source, line: Line, cells: dict[str, str], test: _Test, ranks
     if cells.get("Validation", "Pass").lower() not in ("pass", "passed"):
         raise source.error(line, "OSU found wrong values, so the run failed")
     size = source.number(line, cells.get("Size"), "the size") * (ranks if test.per_rank else 1)
-    if test.pattern in ("stream", "bidir"):
+    if (pattern := pattern_of(test.pattern)).streaming:
         megabytes = source.number(
             line, cells.get("Bandwidth(MB/s)", cells.get("MB/s")), "the bandwidth"
         )
-        return figures.rated(size, megabytes * MEGABYTE * 8 / (2 if test.pattern == "bidir" else 1))
+        return figures.rated(size, megabytes * MEGABYTE * 8 / (2 if pattern.is_duplex else 1))
 
     def seconds(column: str) -> float | None:
         return source.number(line, cells[column], column) * MICROSECOND if column in cells else None

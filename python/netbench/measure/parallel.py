@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from ..plan import pairs
+
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
@@ -24,6 +26,14 @@ def each(
     finally:
         # On Ctrl-C the threads end when the agents do.
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def in_rounds(
+    job: Callable[[Item], Outcome], links: Sequence[Item], hosts_of: Callable[[Item], Sequence[str]]
+) -> dict[Item, Outcome]:
+    """As many at once as have no host in common."""
+    rounds = pairs.in_rounds(links, hosts_of)
+    return {k: outcome for own in rounds for k, outcome in zip(own, each(job, own), strict=True)}
 
 
 class Lockstep:

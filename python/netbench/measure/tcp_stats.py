@@ -5,13 +5,13 @@ from typing import Any
 
 from ..model.evidence import TcpStats
 
-Reading = Mapping[str, Any]
+Info = Mapping[str, Any]
 
 COUNTS = ("segments_sent", "segments_retransmitted", "segments_duplicated")
 TIMES = ("busy_seconds", "receive_window_limited_seconds", "send_buffer_limited_seconds")
 
 
-def combine(after: Sequence[Reading], before: Sequence[Reading] | None = None) -> TcpStats:
+def combine(after: Sequence[Info], before: Sequence[Info] | None = None) -> TcpStats:
     """The totals since `before`, or since the connections were made."""
     if not after:
         return TcpStats()

@@ -1,35 +1,20 @@
-"""The transports and patterns that there are: one row each."""
+"""The transports and patterns: one row each. Other code asks a row, and never compares names."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from ..agent.faults import Code
 
-@dataclass(frozen=True)
-class Transport:
-    name: str
-    #: The role that its ranks take; see `agent.worker.ROLES`.
-    role: str
-    #: Whether it runs over an interface, and whether between the processes of a host without one.
-    over_links: bool = False
-    within_host: bool = False
-    has_streams: bool = False
-    #: Those that it can be asked for. The first is what it does otherwise.
-    modes: tuple[str, ...] = ("copy",)
-    #: What a host must have for it: "mpi", "nccl" or "torch".
-    library: str | None = None
-    #: Where its buffers can be. The first is the default.
-    devices: tuple[str, ...] = ("cpu",)
-    #: A library with threads of its own is left to the scheduler, as its users leave it.
-    pinned: bool = True
-    may_use_rdma: bool = False
-    #: The layer that it is held against on a link.
-    beneath: str | None = None
-    default: bool = True
-    aliases: tuple[str, ...] = ()
+DEVICES = ("cpu", "cuda")
+MODES = ("copy", "zerocopy")
+ELEMENT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
 
-    def mode_for(self, wanted: str) -> str:
-        return wanted if wanted in self.modes else self.modes[0]
+
+class Library(Code):
+    MPI = "mpi"
+    NCCL = "nccl"
+    TORCH = "torch"
 
 
 @dataclass(frozen=True)
@@ -41,62 +26,132 @@ class Pattern:
     in_pieces: bool = False
     #: Whether messages are sent without waiting for an answer.
     streaming: bool = False
+    #: Whether only the first rank's data travels.
+    one_way: bool = False
+    #: Whether each rank has a connection to every other.
+    full_mesh: bool = False
     default: bool = False
 
     @property
     def is_collective(self) -> bool:
         return self.bus_factor is not None
 
+    @property
+    def is_latency(self) -> bool:
+        return not (self.is_collective or self.streaming)
 
-DEVICES = ("cpu", "cuda")
-MODES = ("copy", "zerocopy")
+    @property
+    def is_duplex(self) -> bool:
+        """Whether each direction has a rate of its own."""
+        return self.streaming and not self.one_way
 
-_mpi = partial(Transport, role="mpi", library="mpi", devices=DEVICES, beneath="tcp")
-_torch = partial(Transport, role="torch", library="torch", default=False)
-_on_gpus = partial(
-    Transport, over_links=True, within_host=True, devices=("cuda",), pinned=False, may_use_rdma=True
+    @property
+    def is_directed(self) -> bool:
+        return self.streaming and self.one_way
+
+
+def _whole(ranks: int) -> float:
+    return 1
+
+
+def _all_but_own(ranks: int) -> float:
+    return (ranks - 1) / ranks
+
+
+_PATTERNS = (
+    PINGPONG := Pattern("pingpong", default=True),
+    STREAM := Pattern("stream", streaming=True, one_way=True, default=True),
+    Pattern("bidir", streaming=True),
+    ALLREDUCE := Pattern("allreduce", lambda n: 2 * (n - 1) / n, default=True),
+    Pattern("allgather", _all_but_own, in_pieces=True),
+    Pattern("reducescatter", _all_but_own, in_pieces=True),
+    BROADCAST := Pattern("broadcast", _whole, one_way=True),
+    Pattern("alltoall", _all_but_own, in_pieces=True, full_mesh=True),
 )
+PATTERNS = {pattern.name: pattern for pattern in _PATTERNS}
+# These are never swept: a link's steady rate, and other tools' collectives.
+LINK = Pattern("link", streaming=True, one_way=True)
+_OTHERS = [LINK, *(Pattern(name, _all_but_own) for name in ("gather", "scatter", "hypercube"))]
+_KNOWN_PATTERNS = PATTERNS | {pattern.name: pattern for pattern in _OTHERS}
 
-TRANSPORTS = {
-    transport.name: transport
-    for transport in (
-        Transport("tcp", role="tcp", over_links=True, has_streams=True, modes=MODES),
-        Transport(
-            "rdma",
-            "rdma",
-            over_links=True,
-            has_streams=True,
-            modes=("zerocopy",),
-            may_use_rdma=True,
-        ),
-        Transport("shm", role="shm", within_host=True),
-        Transport("cma", role="cma", within_host=True),
-        _mpi("mpi", over_links=True, within_host=True, may_use_rdma=True, default=False),
-        _mpi("mpi-tcp", over_links=True),
-        _mpi("mpi-vader", within_host=True, aliases=("vader", "mpi-sm")),
-        _mpi("mpi-cma", within_host=True),
-        _on_gpus("nccl", role="nccl", library="nccl", beneath="tcp"),
-        _torch("torch-gloo", over_links=True, devices=DEVICES, pinned=False, beneath="tcp"),
-        _on_gpus("torch-nccl", role="torch", library="torch", beneath="nccl", default=False),
-    )
-}
 
-TRANSPORT_NAMES = {
-    name: row.name for row in TRANSPORTS.values() for name in (row.name, *row.aliases)
-}
+def pattern_of(name: str) -> Pattern:
+    """For a stored run, in which any other pattern is a collective."""
+    return _KNOWN_PATTERNS.get(name) or Pattern(name, _whole)
 
-PATTERNS = {
-    pattern.name: pattern
-    for pattern in (
-        Pattern("pingpong", default=True),
-        Pattern("stream", streaming=True, default=True),
-        Pattern("bidir", streaming=True),
-        Pattern("allreduce", lambda n: 2 * (n - 1) / n, default=True),
-        Pattern("allgather", lambda n: (n - 1) / n, in_pieces=True),
-        Pattern("reducescatter", lambda n: (n - 1) / n, in_pieces=True),
-        Pattern("broadcast", lambda n: 1),
-        Pattern("alltoall", lambda n: (n - 1) / n, in_pieces=True),
-    )
-}
 
-ELEMENT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
+@dataclass(frozen=True)
+class Transport:
+    name: str
+    #: `module:Class`, in `agent.drivers`.
+    driver: str = ""
+    #: Whether it runs over an interface, and whether between the processes of a host without one.
+    over_links: bool = False
+    within_host: bool = False
+    #: The most parallel streams to try on a rail. One that has any can judge a link.
+    most_streams: int = 0
+    #: Those that it can be asked for. The first is what it does otherwise.
+    modes: tuple[str, ...] = ("copy",)
+    library: Library | None = None
+    #: Where its buffers can be. The first is the default.
+    devices: tuple[str, ...] = ("cpu",)
+    #: If only some patterns take GPU buffers.
+    gpu_patterns: tuple[Pattern, ...] = ()
+    #: A library with threads of its own is left to the scheduler, as its users leave it.
+    pinned: bool = True
+    #: Whether it drives an RDMA device itself, and whether it or its library might use one.
+    verbs: bool = False
+    may_use_rdma: bool = False
+    needs_linux: bool = False
+    needs_cma: bool = False
+    needs_open_mpi: bool = False
+    #: The layer that it is held against on a link.
+    beneath: "Transport | None" = None
+    default: bool = True
+    aliases: tuple[str, ...] = ()
+
+    def mode_for(self, wanted: str) -> str:
+        return wanted if wanted in self.modes else self.modes[0]
+
+
+TCP = Transport("tcp", "tcp:TcpRank", over_links=True, most_streams=32, modes=MODES)
+
+_maybe_rdma = partial(Transport, over_links=True, may_use_rdma=True, needs_linux=True)
+_on_gpus = partial(_maybe_rdma, within_host=True, devices=("cuda",), pinned=False)
+_mpi = partial(
+    Transport, driver="mpi.proxy:MpiProxy", library=Library.MPI, devices=DEVICES, beneath=TCP
+)
+_open_mpi = partial(_mpi, needs_open_mpi=True)
+
+_TRANSPORTS = (
+    TCP,
+    RDMA := _maybe_rdma("rdma", "rdma:RdmaRank", most_streams=8, modes=MODES[1:], verbs=True),
+    Transport("shm", "local:ShmRank", within_host=True),
+    CMA := Transport("cma", "local:CmaRank", within_host=True, needs_linux=True),
+    _mpi("mpi", over_links=True, within_host=True, may_use_rdma=True, default=False),
+    _open_mpi("mpi-tcp", over_links=True),
+    _open_mpi("mpi-vader", within_host=True, aliases=("vader", "mpi-sm")),
+    _open_mpi("mpi-cma", within_host=True, needs_linux=True, needs_cma=True),
+    _NCCL := _on_gpus("nccl", "nccl:NcclRank", library=Library.NCCL, beneath=TCP),
+    Transport(
+        "torch-gloo",
+        "pytorch:TorchRank",
+        over_links=True,
+        library=Library.TORCH,
+        devices=DEVICES,
+        gpu_patterns=(ALLREDUCE, BROADCAST),
+        pinned=False,
+        beneath=TCP,
+        default=False,
+    ),
+    _on_gpus(
+        "torch-nccl", "pytorch:TorchRank", library=Library.TORCH, beneath=_NCCL, default=False
+    ),
+)
+TRANSPORTS = {transport.name: transport for transport in _TRANSPORTS}
+TRANSPORT_NAMES = {name: row for row in _TRANSPORTS for name in (row.name, *row.aliases)}
+
+
+def transport_of(name: str) -> Transport:
+    """For a stored run, which may come from a release with more transports."""
+    return TRANSPORTS.get(name) or Transport(name)

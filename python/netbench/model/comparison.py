@@ -52,8 +52,3 @@ class Comparison(Struct, kw_only=True):
     @property
     def regressions(self) -> list[Change]:
         return [change for change in self.changes if change.outcome == "regression"]
-
-    def _repr_markdown_(self) -> str:
-        from ..report.export import markdown
-
-        return markdown.comparison(self)

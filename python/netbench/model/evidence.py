@@ -2,15 +2,39 @@
 
 from typing import Literal
 
+import msgspec
 from msgspec import Struct, field
+
+from ..agent.faults import FaultDetail, FaultKind
+
+# No byte arrived; a carrier dropped; a host held netbench up; or the rate fell by a quarter.
+EventKind = Literal["stall", "flap", "pause", "slow"]
 
 
 class Fault(Struct, frozen=True):
-    """Why something could not be measured. After the first line comes what the ranks printed."""
+    """Why something could not be measured."""
 
-    kind: str
+    kind: FaultKind
     host: str | None
+    #: The step and the cause in one line, and then what the ranks printed.
     message: str
+    step: str | None = None
+    cause: str = ""
+    detail: FaultDetail | None = None
+
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "cause", self.cause or self.headline)
+
+    @property
+    def headline(self) -> str:
+        return self.message.partition("\n")[0]
+
+    @property
+    def summary(self) -> str:
+        return f"{self.host}: {self.headline}" if self.host else self.headline
+
+    def during(self, step: str) -> "Fault":
+        return msgspec.structs.replace(self, step=step, message=f"while {step}, {self.message}")
 
     def __str__(self) -> str:
         return f"{self.host}: {self.message}" if self.host else self.message
@@ -54,8 +78,7 @@ class EndLoad(Struct, kw_only=True):
 class Event(Struct, frozen=True):
     """Something that went wrong for a while."""
 
-    #: No byte arrived; a carrier dropped; a host held netbench up; or the rate fell by a quarter.
-    kind: Literal["stall", "flap", "pause", "slow"]
+    kind: EventKind
     host: str | None
     #: In seconds since 1970, by the controller's clock.
     at: float

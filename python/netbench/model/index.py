@@ -1,56 +1,72 @@
 """Look-ups in a run that take no longer with a thousand hosts than with two."""
 
-from __future__ import annotations
-
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+
+import msgspec
 
 from .evidence import Reach
+from .inventory import Host, Interface
+from .run import Link, Run
 
-if TYPE_CHECKING:
-    from .run import Link, Run
-
-
-def index_of(run: Run) -> Index:
-    """A run's lists are replaced or grow while it is being made, and then the index is remade."""
-    lists = (run.hosts, run.reachability, run.links)
-    known: Index | None = vars(run).get("index")
-    if not known or any(
-        a is not b or len(a) != n for a, (b, n) in zip(lists, known.sources, strict=True)
-    ):
-        known = vars(run)["index"] = Index(run)
-    return known
+Way = Reach | Link
 
 
-class Index:
-    def __init__(self, run: Run) -> None:
-        self.sources = [(items, len(items)) for items in (run.hosts, run.reachability, run.links)]
-        self.positions = {host.name: position for position, host in enumerate(run.hosts)}
+class IndexedRun(Run, dict=True):
+    """A run as it stands now, for one piece of analysis or one report. It is not to be kept."""
+
+    def __post_init__(self) -> None:
+        self.positions = {host.name: position for position, host in enumerate(self.hosts)}
         self.reaches_from: dict[str, list[Reach]] = defaultdict(list)
         self.reaches_to: dict[str, list[Reach]] = defaultdict(list)
         self._reaches: dict[frozenset[str], list[Reach]] = defaultdict(list)
         self._links: dict[frozenset[str], list[Link]] = defaultdict(list)
-        for reach in run.reachability:
+        for reach in self.reachability:
             self.reaches_from[reach.sender].append(reach)
             self.reaches_to[reach.receiver].append(reach)
             self._reaches[_pair(reach)].append(reach)
-        for link in run.links:
+        for link in self.links:
             self._links[_pair(link)].append(link)
 
-    def reaches_of(self, way: Reach | Link) -> list[Reach]:
+    def host(self, name: str) -> Host:
+        return self.hosts[self.positions[name]]
+
+    def ends(self, way: Way) -> list[tuple[Host, Interface]]:
+        """The sender's, and then the receiver's."""
+        hosts = [self.host(way.sender), self.host(way.receiver)]
+        return [(host, host.interface(way.interface_of(host.name))) for host in hosts]
+
+    def in_order(self, way: Way) -> list[str]:
+        """Its hosts, in the same order for both directions."""
+        return sorted((way.sender, way.receiver), key=self.positions.__getitem__)
+
+    def linked_ports(self) -> Iterator[tuple[Host, Interface, Host, Interface]]:
+        """Each end of each link, with the other end."""
+        return ((*near, *far) for near, far in map(self.ends, self.reachability))
+
+    def linked_interfaces(self, host: Host) -> list[Interface]:
+        names = {reach.interface_of(host.name) for reach in self.reaches_from[host.name]}
+        return list(map(host.interface, sorted(names)))
+
+    def reaches_of(self, way: Way) -> list[Reach]:
         """Both ways, over each of its pairs of interfaces."""
-        return [reach for reach in self._reaches[_pair(way)] if is_within(reach, way)]
+        return [reach for reach in self._reaches[_pair(way)] if _is_within(reach, way)]
 
-    def links_of(self, way: Reach | Link) -> list[Link]:
+    def directions_of(self, way: Way) -> list[Link]:
         """Both directions of the link that it is, or is part of."""
-        return [link for link in self._links[_pair(way)] if is_within(way, link)]
+        return [link for link in self._links[_pair(way)] if _is_within(way, link)]
+
+    def reverse_of(self, link: Link) -> Link | None:
+        return next((one for one in self.directions_of(link) if one.sender == link.receiver), None)
 
 
-def is_within(part: Reach | Link, whole: Reach | Link) -> bool:
-    return all(
-        set(names) <= set(whole.interfaces.get(h, ())) for h, names in part.interfaces.items()
-    )
+def indexed(run: Run) -> IndexedRun:
+    return IndexedRun(**msgspec.structs.asdict(run))
 
 
-def _pair(way: Reach | Link) -> frozenset[str]:
+def _is_within(part: Way, whole: Way) -> bool:
+    return all(set(own) <= set(whole.interfaces.get(h, ())) for h, own in part.interfaces.items())
+
+
+def _pair(way: Way) -> frozenset[str]:
     return frozenset((way.sender, way.receiver))

@@ -1,6 +1,17 @@
 """What a host says about itself. All quantities are in base units."""
 
+import functools
+import ipaddress
+from typing import Literal
+
 from msgspec import Struct
+
+Address = ipaddress.IPv4Interface | ipaddress.IPv6Interface
+InterfaceKind = Literal[
+    "ethernet", "infiniband", "bond", "vlan", "bridge", "virtual", "wifi", "tunnel", "loopback"
+]
+
+_parse_address = functools.lru_cache(maxsize=1 << 16)(ipaddress.ip_interface)
 
 
 class PcieLink(Struct, frozen=True):
@@ -68,8 +79,7 @@ class Rdma(Struct, kw_only=True):
 
 class Interface(Struct, kw_only=True):
     name: str
-    #: ethernet, infiniband, bond, vlan, bridge, virtual, wifi, tunnel or loopback.
-    kind: str
+    kind: InterfaceKind
     up: bool = True
     carrier: bool = True
     mtu: int | None = None
@@ -94,6 +104,23 @@ class Interface(Struct, kw_only=True):
     lower: list[str] = []
     bond_mode: str | None = None
     bond_hash: str | None = None
+
+    def __post_init__(self) -> None:
+        # Released programs read the device's name here.
+        self.rdma_device = self.rdma.device if self.rdma else self.rdma_device
+
+    @property
+    def ips(self) -> list[Address]:
+        return list(map(_parse_address, self.addresses))
+
+    @property
+    def configured_ips(self) -> list[Address]:
+        """Its addresses, but for the link-local IPv6 one that every port gives itself."""
+        return [a for a in self.ips if not (a.version == 6 and a.is_link_local)]
+
+    @property
+    def has_software_rdma(self) -> bool:
+        return bool(self.rdma and self.rdma.software)
 
     @property
     def is_card(self) -> bool:

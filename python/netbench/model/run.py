@@ -6,21 +6,20 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct, field
 
+from .catalogue import transport_of
+from .codes import Reason
 from .evidence import Fault, Reach, TcpStats, Trial, UntestedPort
-from .index import index_of
 from .inventory import Host
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
-    from plotly.graph_objects import Figure
 
 FORMAT = 1
 # The ends of an imported link, if neither the file nor the user names them.
 UNNAMED_HOSTS = ("first host", "second host")
-# Any other pattern is a collective.
-PAIR_PATTERNS = ("pingpong", "stream", "bidir")
 
+RunKind = Literal["sweep", "verify", "doctor", "import"]
 Verdict = Literal["pass", "fail", "unknown"]
 Severity = Literal["error", "warning", "note"]
 Certainty = Literal["proved", "suspected"]
@@ -131,8 +130,9 @@ class Link(Struct, kw_only=True):
     idle_twins: dict[str, list[str]] = {}
     #: A host that proved slow with others, so that this direction was not retested alone.
     blamed_on: str | None = None
-    #: Why the verdict is not a pass.
+    #: Why the verdict is not a pass, in words and as a code.
     reason: str | None = None
+    reason_code: Reason | None = None
     fault: Fault | None = None
     trials: list[Trial] = []
     #: For an imported figure, its tool and how that defines it.
@@ -141,6 +141,14 @@ class Link(Struct, kw_only=True):
     counters: dict[str, dict[str, int]] = {}
     #: By host, what the port's pluggable module says. It is read only if the link falls short.
     modules: dict[str, dict[str, str]] = {}
+
+    @property
+    def hosts(self) -> list[str]:
+        return [self.sender, self.receiver]
+
+    @property
+    def by_rdma(self) -> bool:
+        return transport_of(self.transport).verbs
 
     @property
     def soak(self) -> Trial | None:
@@ -163,6 +171,8 @@ class Link(Struct, kw_only=True):
 
 class Finding(Struct, frozen=True, kw_only=True):
     code: str
+    #: Which meaning, if the code was released with several.
+    variant: str | None = None
     severity: Severity
     certainty: Certainty
     host: str | None = None
@@ -173,9 +183,9 @@ class Finding(Struct, frozen=True, kw_only=True):
     quotes: tuple[str, ...] = ()
 
 
-class Run(Struct, kw_only=True, dict=True):
+class Run(Struct, kw_only=True):
     format: int = FORMAT
-    kind: str
+    kind: RunKind
     status: Literal["complete", "interrupted", "failed"] = "interrupted"
     name: str | None = None
     #: In ISO 8601, with the offset from UTC.
@@ -202,15 +212,4 @@ class Run(Struct, kw_only=True, dict=True):
     settings: dict[str, dict[str, str]] = {}
 
     def host(self, name: str) -> Host:
-        return self.hosts[index_of(self).positions[name]]
-
-    def figure(self, pattern: str | None = None) -> Figure:
-        """A plotly figure of one pattern on every link and transport; by default, of `stream`."""
-        from ..report.html import figures
-
-        return figures.for_pattern(self, pattern)
-
-    def _repr_markdown_(self) -> str:
-        from ..report.export import markdown
-
-        return markdown.runs([self])
+        return {host.name: host for host in self.hosts}[name]

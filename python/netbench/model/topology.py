@@ -1,10 +1,11 @@
-"""An interface on each of some hosts: where a series or a trial runs."""
+"""Which interfaces and ports reach which."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ..plan.selection import Selector, addresses_of, selected, usable_addresses
+from ..grouping import grouped
+from .evidence import Reach
 from .inventory import Host, Interface
 
 
@@ -52,7 +53,7 @@ class Path:
         found = {
             str(address.network)
             for (_, card), end in zip(self.cards(hosts), self.ends, strict=True)
-            for address in addresses_of(card)
+            for address in card.ips
             if str(address.ip) == end.address
         }
         return sorted(found)
@@ -61,20 +62,37 @@ class Path:
         return Path(self.ends[::-1], self.rdma_only)
 
 
-def loopback(host: Host, selectors: Sequence[Selector]) -> Path | None:
-    for interface in host.interfaces:
-        addresses = usable_addresses(host, interface, selectors)
-        if interface.kind == "loopback" and interface.up and addresses:
-            address = min(addresses, key=lambda address: (not address.is_loopback, address.version))
-            return Path((End(host.name, interface.name, str(address.ip)),))
-    return None
+@dataclass(frozen=True)
+class PortPair:
+    """Two physical ports. Either may show as several interfaces, and each two make a rail."""
+
+    rails: tuple[Path, ...]
+    #: The host and name of each twin that was chosen and is on no rail.
+    idle: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def hosts(self) -> list[str]:
+        return self.rails[0].hosts
+
+    @property
+    def ports(self) -> list[tuple[str, str]]:
+        """The host and name of each interface in use."""
+        return list(dict.fromkeys(end.port for rail in self.rails for end in rail.ends))
+
+    @property
+    def interfaces(self) -> dict[str, list[str]]:
+        return grouped(self.ports)
+
+    def reversed(self) -> "PortPair":
+        return replace(self, rails=tuple(rail.reversed() for rail in self.rails))
 
 
-def within_device(host: Host, selectors: Sequence[Selector]) -> Iterator[Path]:
-    """For RDMA between two processes of one host."""
-    for port in selected(host, selectors) if selectors else []:
-        if port.rdma:
-            usable = usable_addresses(host, port, selectors)
-            best = min(usable, key=lambda one: (one.is_link_local, one.version), default=None)
-            address = str(best.ip) if best else "no address"
-            yield Path((End(host.name, port.name, address),), rdma_only=True)
+@dataclass(frozen=True)
+class Topology:
+    links: list[Path]
+    #: The links on which each end can call the other.
+    working: list[Path]
+    #: The links, gathered by physical port.
+    port_pairs: list[PortPair]
+    #: For each link, in both directions.
+    reachability: list[Reach]

@@ -4,11 +4,11 @@ import ipaddress
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from .. import textfile
 from ..errors import UsageError
+from ..model.targets import HostSpec
 
 MOST_HOSTS = 1024
 # Repeats included: a file of nothing but large ranges would take minutes to expand.
@@ -26,24 +26,6 @@ _SPEC = re.compile(
 _RANGE = re.compile(r"\[([\d,/-]*)\]")
 
 
-@dataclass(frozen=True)
-class HostSpec:
-    address: str
-    user: str | None = None
-    port: int | None = None
-
-    @property
-    def name(self) -> str:
-        """What the run calls this host."""
-        if self.port is None:
-            return self.address
-        return (
-            f"[{self.address}]:{self.port}"
-            if ":" in self.address
-            else f"{self.address}:{self.port}"
-        )
-
-
 def parse_hosts(items: Iterable[str]) -> tuple[HostSpec, ...]:
     hosts: dict[str, HostSpec] = {}
     for item in items:
@@ -59,9 +41,8 @@ def read_hostfile(path: Path) -> tuple[HostSpec, ...]:
     """Reads Open MPI's `a slots=4`, MPICH's `a:4` and DGL's `10.0.0.1 30050`."""
     hosts: dict[str, HostSpec] = {}
     from_ranges = 0
-    for number, line in enumerate(
-        textfile.read_lines(path, "host file", textfile.SMALL_FILE_LIMIT), 1
-    ):
+    lines = textfile.read_lines(path, "host file", textfile.SMALL_FILE_LIMIT)
+    for number, line in enumerate(lines, 1):
         try:
             named = _hosts_on(line.partition("#")[0])
             for host in named:

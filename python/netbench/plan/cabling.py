@@ -11,16 +11,10 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from ..model.evidence import UntestedPort
-from ..model.inventory import Host, Interface
+from ..model.inventory import Address, Host, Interface
+from ..model.targets import Selector
 from ..model.topology import End, Path
-from .selection import (
-    Address,
-    Selector,
-    addresses_of,
-    configured_addresses,
-    selected,
-    usable_addresses,
-)
+from .selection import selected, usable_addresses
 
 
 class Route(IntEnum):
@@ -51,7 +45,7 @@ class Candidate:
             self.path.ends, self.path.ends[::-1], self.twinned, self.twinned[::-1], strict=True
         )
         return {
-            (*end.port, other.host, other.interface * (faces_twins and not is_twin))
+            (*end.port, other.host, other.interface if faces_twins and not is_twin else "")
             for end, other, is_twin, faces_twins in ends
         }
 
@@ -65,7 +59,7 @@ def candidates(
 ) -> list[Candidate]:
     hosts = {host.name: host for pair in pairs for host in pair}.values()
     ports = {host.name: _ports(host, selectors) for host in hosts}
-    owned = {h.name: {a.ip for i in h.interfaces for a in addresses_of(i)} for h in hosts}
+    owned = {h.name: {a.ip for i in h.interfaces for a in i.ips} for h in hosts}
     found = []
     for first, second in pairs:
         # An address that both hosts have, such as docker0's, would lead each back to itself.
@@ -133,8 +127,8 @@ def _without_needless_detours(found: list[Candidate]) -> list[Candidate]:
                 partners.setdefault(end.port, set()).add(other.port)
 
     def is_needed(candidate: Candidate, end: End) -> bool:
-        crowded = len(partners.get(end.port, ())) > 1
-        fallback = crowded and candidate.route is Route.LINK_LOCAL
+        has_several = len(partners.get(end.port, ())) > 1
+        fallback = has_several and candidate.route is Route.LINK_LOCAL
         return fallback or candidate.route == best.get(end.port, candidate.route)
 
     return [c for c in found if all(is_needed(c, end) for end in c.path.ends)]
@@ -183,13 +177,14 @@ def match(found: Iterable[Candidate]) -> list[Candidate]:
 
 
 def blocked(found: Sequence[Candidate], working: Sequence[Candidate]) -> list[Candidate]:
-    """Pairs that share a subnet and did not connect, unless both cards proved to lead elsewhere."""
+    """Pairs that share a subnet and did not connect."""
+    return unexplained((c for c in still_open(found, working) if c.on_shared_subnet), working)
+
+
+def unexplained(failed: Iterable[Candidate], working: Sequence[Candidate]) -> list[Candidate]:
+    """Those that are still taken for links: all but the pairs whose cards both lead elsewhere."""
     in_use = {end.port for candidate in working for end in candidate.path.ends}
-    return match(
-        candidate
-        for candidate in still_open(found, working)
-        if candidate.on_shared_subnet and not all(end.port in in_use for end in candidate.path.ends)
-    )
+    return match(one for one in failed if not all(end.port in in_use for end in one.path.ends))
 
 
 def without_ip(
@@ -218,7 +213,7 @@ def untested_ports(
     ports = []
     for host in hosts:
         for port in selected(host, selectors):
-            configured = configured_addresses(port) or port.kind == "infiniband"
+            configured = port.configured_ips or port.kind == "infiniband"
             if (host.name, port.name) not in linked and (configured or host.cards_under(port)):
                 up = "reaches none of the other hosts" if configured else "no address"
                 reason = up if port.carrier else "no carrier" if port.up else "down"

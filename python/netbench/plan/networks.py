@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
+from ..grouping import grouped
 from ..model.topology import End, Path
 
 Edge = TypeVar("Edge")
@@ -21,10 +22,7 @@ def connected(
     for edge in edges:
         first, second = map(leader, nodes_of(edge))
         leaders[second] = first
-    groups: dict[Hashable, list[Edge]] = {}
-    for edge in edges:
-        groups.setdefault(leader(next(iter(nodes_of(edge)))), []).append(edge)
-    return list(groups.values())
+    return list(grouped((leader(next(iter(nodes_of(edge)))), edge) for edge in edges).values())
 
 
 def by_network(links: Sequence[Path]) -> list[list[Path]]:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from ..model.inventory import Host
-from .selection import configured_addresses
 
 Item = TypeVar("Item")
 
@@ -42,7 +41,7 @@ def _cabled_directly(hosts: Sequence[Host]) -> Iterator[tuple[int, int]]:
     """A subnet of just two hosts is a link that no other pair can stand in for."""
     members: dict[object, set[int]] = defaultdict(set)
     for number, host in enumerate(hosts):
-        for address in itertools.chain(*map(configured_addresses, host.interfaces)):
+        for address in (one for port in host.interfaces for one in port.configured_ips):
             if not address.is_loopback:
                 members[address.network].add(number)
     return ((min(pair), max(pair)) for pair in members.values() if len(pair) == 2)

@@ -1,78 +1,99 @@
-"""What each rank of a series is told."""
+"""Each rank of all that runs at once: its host, its cores, and what it is told."""
 
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from ..measure.rank_group import Placement
+from ..agent.messages import Rail, RdmaPort, Settings
+from ..model.catalogue import Library
 from ..model.inventory import Host
 from ..model.topology import End
-from . import pinning
-from .availability import shares_gpu
-from .series import SeriesPlan
+from . import pinning, steering
+from .workload import Workload
+
+if TYPE_CHECKING:
+    from .._core import Setup
+
+# A native transport gives up on a peer that moves nothing for this long.
+STALL_SECONDS = 10.0
 
 
-def place_series(plan: SeriesPlan) -> list[Placement]:
-    threads, placements = (plan.streams or 1) * plan.ranks_per_host, []
-    shared = _for_all(plan)
-    # Parallel TCP streams wait as the link test's did, which is what chose their number.
-    sleeps = plan.transport.name == "tcp" and (plan.streams or 1) > 1
-    if plan.transport.name == "rdma" and plan.path and plan.pattern.streaming:
-        # Soft-RoCE moves the data on the processor that a spinning rank would take.
-        sleeps = any(card.rdma and card.rdma.software for _, card in plan.path.cards(plan.hosts))
-    for turn, host in enumerate(plan.hosts):
-        end = plan.path.ends[turn] if plan.path else None
-        cpus = pinning.choose_cpus(host, end.interface if end else None, threads, turn)
-        settings = {**shared, **_for_host(host), "shares_gpu": shares_gpu(plan, host)}
-        if end:
-            settings.update(for_end(host, end))
-        for local_rank in range(plan.ranks_per_host):
-            setup = {
-                "pattern": plan.pattern.name,
-                "dtype": plan.dtype,
-                "capacity": plan.sizes[-1],
-                "cpus": cpus[local_rank :: plan.ranks_per_host]
-                if plan.transport.pinned
+@dataclass(frozen=True)
+class Placement:
+    host: str
+    setup: "Setup"
+    settings: Settings
+
+
+def place(workloads: Sequence[Workload]) -> list[list[Placement]]:
+    """The threads of one host get different cores, as far as those go."""
+    taken: Counter[str] = Counter()
+    return [list(_place_ranks(work, taken)) for work in workloads]
+
+
+def _place_ranks(work: Workload, taken: Counter[str]) -> Iterator[Placement]:
+    threads = work.streams * (len(work.rails) or 1) * work.ranks_per_host
+    turns = {name: turn for turn, name in enumerate(sorted(work.names))}
+    addresses = [end.address for rail in work.rails[:1] for end in rail.ends]
+    library, mpirun_flags, sleeps = work.transport.library, steering.for_mpirun(work), _sleeps(work)
+    for side, host in enumerate(work.hosts):
+        rails = [_rail(host, rail.ends[side]) for rail in work.rails]
+        taken[host.name] += threads
+        near = rails[0]["interface"] if rails else None
+        cpus = pinning.choose_cpus(host, near, taken[host.name], turns[host.name])[-threads:]
+        mpirun = host.mpi.launcher if host.mpi else None
+        for local_rank in range(work.ranks_per_host):
+            rank = side * work.ranks_per_host + local_rank
+            setup: Setup = {
+                "rank": rank,
+                "ranks": work.ranks,
+                "pattern": work.pattern.name,
+                "dtype": work.dtype,
+                "capacity": work.sizes[-1],
+                "cpus": cpus[local_rank :: work.ranks_per_host]
+                if work.transport.pinned
                 else [None],
                 "spin": pinning.may_spin(host, threads) and not sleeps,
+                "stall_seconds": STALL_SECONDS,
             }
-            gpu = local_rank % len(host.gpus) if plan.device == "cuda" else None
-            placements.append(
-                Placement(host.name, setup, {**settings, "local_rank": local_rank, "gpu": gpu})
+            settings = Settings(
+                transport=work.transport.name,
+                driver=f"drivers.{work.transport.driver}",
+                mode=work.mode,
+                steady=work.steady,
+                rails=rails,
+                addresses=addresses,
+                local_rank=local_rank,
+                local_ranks=work.ranks_per_host,
+                gpu=local_rank % len(host.gpus) if work.device == "cuda" else None,
+                library=host.libraries.get(library or "", ""),
+                library_path=(mpirun if library == Library.MPI else host.nccl_library) or "",
+                variables=steering.for_rank(work, host, rank) if library else {},
+                mpirun_flags=mpirun_flags,
+                mpi_args=list(work.mpi_args),
             )
-    return placements
+            yield Placement(host.name, setup, settings)
 
 
-def for_end(host: Host, end: End) -> dict[str, Any]:
-    rdma = host.interface(end.interface).rdma
-    return {
-        "interface": end.interface,
-        "address": end.address,
-        "rdma_device": rdma and rdma.device,
-        "rdma": rdma
-        and {
-            "device": rdma.device,
-            "port": rdma.port,
-            "gid_index": rdma.gid_for(end.address),
-            "software": rdma.software,
-        },
-    }
+def _sleeps(work: Workload) -> bool:
+    """Whether the ranks wait without spinning, even with a core each."""
+    if work.transport.verbs and not work.steady:
+        # Soft-RoCE moves the data on the processor that a spinning rank would take.
+        return work.pattern.streaming and any(card.has_software_rdma for card in work.cards)
+    # Parallel streams wait as the link test's did, which is what chose their number.
+    return work.steady or work.streams > 1
 
 
-def _for_all(plan: SeriesPlan) -> dict[str, Any]:
-    ends = plan.path.ends if plan.path else ()
-    return {
-        "transport": plan.transport.name,
-        "mode": plan.mode,
-        "local_ranks": plan.ranks_per_host,
-        "addresses": [end.address for end in ends],
-        "subnets": ",".join(plan.path.subnets(plan.hosts)) if plan.path else "",
-        "mpi_args": plan.mpi_args,
-    }
-
-
-def _for_host(host: Host) -> dict[str, Any]:
-    return {
-        "mpi": host.mpi and host.mpi.name,
-        "launcher": host.mpi and host.mpi.launcher,
-        "nccl": host.libraries.get("nccl"),
-        "nccl_library": host.nccl_library,
-    }
+def _rail(host: Host, end: End) -> Rail:
+    rail = Rail(interface=end.interface, address=end.address, rdma=None)
+    if rdma := host.interface(end.interface).rdma:
+        rail["rdma"] = RdmaPort(
+            device=rdma.device,
+            port=rdma.port,
+            link_layer=rdma.link_layer,
+            gid_index=rdma.gid_for(end.address),
+            software=rdma.software,
+            counted=rdma.counted,
+        )
+    return rail

@@ -6,13 +6,15 @@ from typing import Any
 
 import msgspec
 
+from ..model.evidence import Fault
 from ..model.run import Run
 
 # Words of netbench's own, or versions, which could be mistaken for a name or an address.
 KEPT_FIELDS = frozenset(
     "kind status started version verdict transport pattern mode limit severity certainty code "  # noqa: SIM905
-    "dtype device kernel firmware libraries sysctls system architecture processor".split()
+    "variant dtype device kernel firmware libraries sysctls system architecture processor".split()
 )
+NAMING_OPTIONS = ("hosts", "hostfile", "files", "log")
 DROPPED = {"identity": "", "quotes": (), "port_id": None, "fabric": None}
 _ADDRESS = re.compile(
     r"(?<![\w.])(?P<ip4>\d{1,3}(?:\.\d{1,3}){3})(?!\w|\.\d)"
@@ -44,13 +46,10 @@ class Redactor:
         for name in (name for own in named for name in own[2:] if len(name) > 1):
             self._names.setdefault(name, f"name{len(self._names)}")
         longest_first = sorted(self._names, key=len, reverse=True)
-        self._pattern = re.compile(
-            rf"(?<!\w)(?:{'|'.join(map(re.escape, longest_first)) or '(?!)'})(?!\w)"
-        )
+        names = "|".join(map(re.escape, longest_first)) or "(?!)"
+        self._pattern = re.compile(rf"(?<!\w)(?:{names})(?!\w)")
         # A range of hosts, or a file's name, holds names in a form that cannot be searched for.
-        options = {
-            k: v for k, v in run.options.items() if k not in ("hosts", "hostfile", "files", "log")
-        }
+        options = {k: v for k, v in run.options.items() if k not in NAMING_OPTIONS}
         copy: Run = self._walk(msgspec.structs.replace(run, options=options))
         return copy
 
@@ -58,23 +57,16 @@ class Redactor:
         if isinstance(value, msgspec.Struct):
             fields = msgspec.structs.asdict(value)
             # What the ranks printed can hold anything.
-            if "message" in fields:
-                fields["message"] = fields["message"].partition("\n")[0]
-            changed = {
-                k: DROPPED[k] if k in DROPPED else self._walk(v)
-                for k, v in fields.items()
-                if k not in KEPT_FIELDS
-            }
+            if isinstance(value, Fault):
+                fields["message"] = value.headline
+            own = {k: v for k, v in fields.items() if k not in KEPT_FIELDS}
+            changed = {k: DROPPED[k] if k in DROPPED else self._walk(v) for k, v in own.items()}
             return msgspec.structs.replace(value, **changed)
         if isinstance(value, dict):
-            return {
-                self._walk(key): self._walk(item)
-                for key, item in value.items()
-                if "Vendor SN" not in key
-            }
+            return {self._walk(k): self._walk(v) for k, v in value.items() if "Vendor SN" not in k}
         if isinstance(value, list | tuple):
             return type(value)(map(self._walk, value))
-        return self._text(value) if isinstance(value, str) else value
+        return self._text(value) if type(value) is str else value
 
     def _text(self, text: str) -> str:
         text = self._pattern.sub(lambda found: self._names[found[0]], _USER.sub("user", text))

@@ -14,6 +14,7 @@ import msgspec
 from .. import textfile
 from ..errors import NetbenchError, UsageError
 from ..model.run import FORMAT, Run
+from . import migrations
 
 DEFAULT_FOLDER = Path("results")
 
@@ -43,7 +44,7 @@ def load(path: str | os.PathLike[str]) -> Run:
                 f"{path} is in format {found}, and this netbench reads up to format {FORMAT}. "
                 "Upgrade netbench."
             )
-        return msgspec.json.decode(data, type=Run)
+        return migrations.upgraded(msgspec.json.decode(data, type=Run))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         twin = Path(path).with_suffix(".json")
         hint = f" Did you mean {twin}?" if twin != Path(path) and twin.exists() else ""
@@ -67,9 +68,10 @@ def refuse_overwrite(path: Path, force: bool) -> None:
         raise UsageError(f"{path} already exists. Choose another name, or add --force.")
 
 
-def check_destination(out: Path, force: bool) -> None:
+def check_destination(place: str, force: bool) -> None:
     """Refuses, before anything is measured, a place where the run could not be stored."""
-    if not _is_folder(out):
+    out = Path(place)
+    if not _is_folder(place):
         if out.suffix == ".html":
             raise UsageError(
                 "--out names the run's file, and the report goes beside it. "
@@ -77,16 +79,17 @@ def check_destination(out: Path, force: bool) -> None:
             )
         refuse_overwrite(out, force)
         refuse_overwrite(report_path(out), force)
-    folder = (out if _is_folder(out) else out.parent).absolute()
+    folder = (out if _is_folder(place) else out.parent).absolute()
     existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise UsageError(f"Cannot write in {existing}. Choose another place with --out.")
 
 
-def reserve(run: Run, hosts: list[str], out: Path, force: bool) -> Path:
-    """Claims the run's file. If `out` is a folder, or has been taken, the run gets a new name."""
+def reserve(run: Run, hosts: list[str], place: str, force: bool) -> Path:
+    """Claims the run's file. In a folder, or if it has been taken, the run gets a new name."""
+    out = Path(place)
     try:
-        if _is_folder(out):
+        if _is_folder(place):
             return _reserve_in(out, _stem(run, hosts), ".json")
         return out if force else _reserve_in(out.parent, out.stem, out.suffix)
     except OSError as error:
@@ -110,28 +113,30 @@ def spare_places(run: Run, hosts: list[str]) -> Iterator[Path]:
             folder.rmdir()
 
 
-def _is_folder(out: Path) -> bool:
-    return out == DEFAULT_FOLDER or os.path.isdir(out)
+def _is_folder(place: str) -> bool:
+    return place.endswith("/") or Path(place) == DEFAULT_FOLDER or os.path.isdir(place)
+
+
+def numbered(folder: Path, stem: str, extension: str) -> Iterator[Path]:
+    """`stem`, `stem-2`, `stem-3` and so on, of which the first that is free will do."""
+    yield folder / f"{stem}{extension}"
+    yield from (folder / f"{stem}-{number}{extension}" for number in itertools.count(2))
 
 
 def _reserve_in(folder: Path, stem: str, extension: str) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
-    for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
-        path = folder / f"{stem}{suffix}{extension}"
-        try:
+    for path in numbered(folder, stem, extension):
+        with contextlib.suppress(FileExistsError):
             if not report_path(path).exists():
                 path.touch(exist_ok=False)
                 break
-        except FileExistsError:
-            continue
     return path
 
 
 def _stem(run: Run, hosts: list[str]) -> str:
     named = hosts if len(hosts) <= 3 else [hosts[0], f"and-{len(hosts) - 1}-more"]
-    label = re.sub(
-        r"[^A-Za-z0-9_.]+", "-", run.name or run.options.get("files") or "-".join(named)
-    ).strip("-.")[:60]
+    subject = run.name or run.options.get("files") or "-".join(named)
+    label = re.sub(r"[^A-Za-z0-9_.]+", "-", subject).strip("-.")[:60]
     return f"{datetime.fromisoformat(run.started):%Y%m%d-%H%M}-{run.kind}-{label}".rstrip("-")
 
 

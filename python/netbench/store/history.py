@@ -47,6 +47,10 @@ class Entry:
         return [host.name for host in self.outline.hosts]
 
     @property
+    def verdicts(self) -> list[str]:
+        return [link.verdict for link in self.outline.links]
+
+    @property
     def has_figures(self) -> bool:
         return bool(self.outline.links) or any(one.status == "ok" for one in self.outline.series)
 
@@ -81,7 +85,10 @@ def resolve(reference: str | os.PathLike[str], folder: Path = store.DEFAULT_FOLD
     if named := [entry.path for entry in known if entry.outline.name == text]:
         return named
     if text in ("latest", "previous"):
-        measured, back = [entry for entry in known if entry.has_figures], 1 + (text == "previous")
+        measured, back = (
+            [entry for entry in known if entry.has_figures],
+            1 if text == "latest" else 2,
+        )
         if len(measured) < back:
             raise UsageError(
                 f"There is no {text} run in {folder}/, which has {len(measured)} with figures."

@@ -2,47 +2,43 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
 from netbench import _core
 
+from ..messages import Evidence, Rail, RankCalls, Settings
 from ..worker import Role
 
 if TYPE_CHECKING:
-    from netbench._core import Setup
+    from netbench._core import Setup, Summary
 
 
-class Rank(Role, ABC):
-    """The controller calls `prepare` on all ranks, `connect`, `begin`, and `round` many times."""
-
+class Rank(Role, RankCalls):
     session: _core.Session
-    setup: Setup
-    settings: dict[str, Any]
 
     @property
     def scratch(self) -> str:
         assert self.shared.scratch
         return self.shared.scratch
 
-    def prepare(self, setup: Setup, settings: dict[str, Any]) -> Any:
-        self.setup, self.settings = setup, settings
+    @property
+    def rail(self) -> Rail:
+        """Within a host, whatever a library sends beside the data goes over loopback."""
+        loopback = Rail(interface="lo", address="127.0.0.1", rdma=None)
+        return next(iter(self.settings["rails"]), loopback)
+
+    def prepare(self, setup: Setup, settings: Settings, token: str) -> Any:
+        self.setup, self.settings, self.token = setup, settings, token
         return self.endpoint()
 
     def endpoint(self) -> Any:
-        """What the other ranks need in order to reach this one."""
         return None
 
-    @abstractmethod
-    def connect(self, endpoints: list[Any]) -> None:
-        """Reaches the others, given what every rank's `endpoint` returned."""
-
     def begin(self) -> None:
-        """Opens the session, if that had to wait until all ranks were connected."""
+        pass
 
-    def round(self, size: int, seconds: float) -> dict[str, Any]:
+    def round(self, size: int, seconds: float) -> Summary:
         return self.session.round(size, seconds)
 
-    def evidence(self) -> dict[str, Any]:
-        """What the transport knows about the path that the bytes took."""
+    def evidence(self) -> Evidence:
         return {}

@@ -3,35 +3,39 @@
 from __future__ import annotations
 
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from netbench import _core
 
+from ..messages import FlowCalls, Reading, Settings, Updates
 from ..system import counters, load
+from ..worker import load_role
 from . import Rank
 from .monitor import PortMonitor
 from .rdma import RdmaRank
 from .tcp import TcpRank
 
-RAILS: dict[str, type[TcpRank] | type[RdmaRank]] = {"tcp": TcpRank, "rdma": RdmaRank}
+if TYPE_CHECKING:
+    from netbench._core import Setup
+
 # How long a window's edge waits for bytes to arrive.
 LONGEST_GAP = 0.03
 
 
-class FlowEnd(Rank):
+class FlowEnd(Rank, FlowCalls):
     """Each of a port's interfaces is a rail, and one flow counts the bytes of them all."""
 
     def endpoint(self) -> list[Any]:
-        own = self.settings["rails"]
-        self._rails = [RAILS[self.settings["transport"]](self.shared) for _ in own]
-        self._interfaces = {settings["interface"] for settings in own}
-        return [
-            rail.prepare(
-                {**self.setup, "cpus": self.setup["cpus"][number :: len(own)]},
-                {**self.settings, **own[number], "one_way": True},
-            )
-            for number, rail in enumerate(self._rails)
-        ]
+        rails, endpoints = self.settings["rails"], []
+        driver: Any = load_role(self.settings["driver"])
+        self._rails: list[TcpRank | RdmaRank] = [driver(self.shared) for _ in rails]
+        self._interfaces = {rail["interface"] for rail in rails}
+        self._rdma_ports = {rail["interface"]: rail["rdma"] for rail in rails if rail["rdma"]}
+        for number, rail in enumerate(self._rails):
+            setup: Setup = {**self.setup, "cpus": self.setup["cpus"][number :: len(rails)]}
+            settings: Settings = {**self.settings, "rails": [rails[number]]}
+            endpoints.append(rail.prepare(setup, settings, self.token))
+        return endpoints
 
     def connect(self, endpoints: list[list[Any]]) -> None:
         for number, rail in enumerate(self._rails):
@@ -40,21 +44,17 @@ class FlowEnd(Rank):
     def begin(self) -> None:
         self._flow = _core.Flow([rail.pumps() for rail in self._rails], self.setup["rank"] == 0)
         began = time.monotonic() - self._flow.now()[0]
-        self._monitors = [
-            PortMonitor(name, lambda: time.monotonic() - began) for name in self._interfaces
-        ]
+        self._monitors = [PortMonitor(name, began) for name in self._interfaces]
 
-    def news(self) -> dict[str, Any]:
-        """What has happened since the last call, timed from the start of the flow."""
+    def updates(self) -> Updates:
         self._flow.now()
-        notices = [notice for watch in self._monitors for notice in watch.take()]
+        notices = [notice for monitor in self._monitors for notice in monitor.take()]
         return {"ticks": self._flow.take_ticks(), "notices": notices}
 
-    def reading(self) -> dict[str, Any]:
-        """Running totals, of which the controller takes differences."""
+    def reading(self) -> Reading:
         cores = load.core_seconds()
         seconds, moved = self._flow.now()
-        by_stream, traffic = self._flow.by_stream(), counters.traffic()
+        by_stream, traffic = self._flow.by_stream(), counters.traffic(self._rdma_ports)
         counted = [traffic[name] for name in self._interfaces if name in traffic]
         evidence = [rail.evidence() for rail in self._rails]
         each = len(by_stream) // len(self._rails)
@@ -70,7 +70,6 @@ class FlowEnd(Rank):
         }
 
     def window(self, settle: float, seconds: float) -> tuple[float, int]:
-        """How long a stretch of about `seconds` lasted, and how many bytes arrived in it."""
         time.sleep(settle)
         start, before = self._next_arrival()
         time.sleep(seconds)

@@ -5,28 +5,25 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 
 from ..linux import read_int
 from ..linux.interfaces import NET
+from ..messages import Notice
 
 INTERVAL = 0.02
 # This process being held up for so long would look like a stall of the network.
 PAUSE = 0.15
 
-# "flap" or "pause", when it began, and when it ended.
-Notice = tuple[str, float, float]
-
 
 class PortMonitor:
-    def __init__(self, interface: str, clock: Callable[[], float]) -> None:
-        self._folder, self._clock = f"{NET}/{interface}", clock
+    def __init__(self, interface: str, began: float) -> None:
+        self._folder, self._began = f"{NET}/{interface}", began
         self._notices: deque[Notice] = deque(maxlen=10_000)
         self._down_since: float | None = None
         # RDMA runs on an InfiniBand port whose IP interface is switched off.
         self._has_carrier = read_int(f"{self._folder}/carrier") is not None
         self._changes = read_int(f"{self._folder}/carrier_changes")
-        self._last_look = clock()
+        self._last_look = self._clock()
         self._lock = threading.Lock()
         threading.Thread(target=self._keep_looking, daemon=True).start()
 
@@ -36,6 +33,9 @@ class PortMonitor:
         notices = [self._notices.popleft() for _ in range(len(self._notices))]
         down_since = self._down_since
         return notices if down_since is None else [*notices, ("flap", down_since, self._clock())]
+
+    def _clock(self) -> float:
+        return time.monotonic() - self._began
 
     def _keep_looking(self) -> None:
         while True:

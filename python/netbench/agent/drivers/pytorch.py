@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 from netbench import _core
 
-from ..protocol import AgentError
+from ..faults import AgentError, FaultKind
+from ..messages import Evidence
 from ..reach import family_of, locate
 from . import Rank
-from .nccl import nccl_details, steer_nccl
+from .nccl import log_nccl, nccl_details
 
 # Messages in flight each way, as for MPI.
 WINDOW = 64
@@ -22,28 +23,26 @@ WINDOW = 64
 class TorchRank(Rank):
     def endpoint(self) -> tuple[str, int] | None:
         self._backend = self.settings["transport"].partition("-")[2]
-        interface = self.settings.get("interface", "lo")
-        os.environ["GLOO_SOCKET_IFNAME"] = interface
+        os.environ.update(self.settings["variables"])
         if self.settings["local_ranks"] > 1:
             os.environ.setdefault("OMP_NUM_THREADS", "1")
         if self._backend == "nccl":
-            steer_nccl(self)
+            log_nccl(self)
         self._torch: Any = importlib.import_module("torch")
         distributed = self._torch.distributed
-        if not (
-            distributed.is_available() and getattr(distributed, f"is_{self._backend}_available")()
-        ):
-            raise AgentError(
-                "unsupported", f"this build of torch has no {self._backend}: pip install torch"
-            )
-        if self.settings["gpu"] is not None and not self._torch.cuda.is_available():
-            raise AgentError(
-                "unsupported", "this build of torch cannot use the GPU: pip install torch"
-            )
+        lack = None
+        has_backend = f"is_{self._backend}_available"
+        if not (distributed.is_available() and getattr(distributed, has_backend)()):
+            lack = f"has no {self._backend}"
+        elif self.settings["gpu"] is not None and not self._torch.cuda.is_available():
+            lack = "cannot use the GPU"
+        if lack:
+            message = f"this build of torch {lack}: pip install torch"
+            raise AgentError(FaultKind.UNSUPPORTED, message)
         if self.setup["rank"] != 0:
             return None
         # Rank 0 keeps the store, as torchrun's agent does, but on the test address alone.
-        address = self.settings.get("address", "127.0.0.1")
+        interface, address = self.rail["interface"], self.rail["address"]
         listener = socket.create_server(locate(interface, address, 0), family=family_of(address))
         port = listener.getsockname()[1]
         self._store = distributed.TCPStore(
@@ -75,7 +74,7 @@ class TorchRank(Rank):
         calls = TorchCalls(self._torch, self.setup, on_gpu=gpu is not None)
         self.session = _core.open_foreign(self.setup, calls, queued=gpu is not None)
 
-    def evidence(self) -> dict[str, Any]:
+    def evidence(self) -> Evidence:
         details = nccl_details(self) if self._backend == "nccl" else {}
         return {"details": {"library": f"torch {self._torch.__version__}", **details}}
 
@@ -135,13 +134,10 @@ class TorchCalls:
     def window(self, peer: int, size: int, incoming: int, outgoing: int) -> None:
         distributed, (source, sink, _, _) = self._distributed, self._cut(size)
         for done in range(0, max(incoming, outgoing), WINDOW):
-            receives = [distributed.P2POp(distributed.irecv, sink, peer)] * min(
-                WINDOW, incoming - done
-            )
-            sends = [distributed.P2POp(distributed.isend, source, peer)] * min(
-                WINDOW, outgoing - done
-            )
-            for request in distributed.batch_isend_irecv(receives + sends):
+            receive = distributed.P2POp(distributed.irecv, sink, peer)
+            send = distributed.P2POp(distributed.isend, source, peer)
+            batch = [receive] * min(WINDOW, incoming - done) + [send] * min(WINDOW, outgoing - done)
+            for request in distributed.batch_isend_irecv(batch):
                 request.wait()
 
     def allreduce(self, size: int) -> None:

@@ -1,9 +1,8 @@
 from __future__ import annotations
 
-from typing import Any
-
 from netbench import _core
 
+from ..messages import Evidence
 from . import Rank
 
 # Time for the first call and two more: TCP repeats it after 1 and 3 seconds.
@@ -12,12 +11,12 @@ CONNECT_SECONDS = 3.5
 
 class TcpRank(Rank):
     def endpoint(self) -> tuple[str, int]:
-        self._listener = _core.TcpListener(self.settings["address"], self.settings["interface"])
-        return self.settings["address"], self._listener.port
+        self._listener = _core.TcpListener(self.rail["address"], self.rail["interface"])
+        return self.rail["address"], self._listener.port
 
     def connect(self, endpoints: list[tuple[str, int]]) -> None:
         endpoints = [(address, port) for address, port in endpoints]
-        token = bytes.fromhex(self.settings["token"])
+        token = bytes.fromhex(self.token)
         self._connections = self._listener.connect(self.setup, endpoints, token, CONNECT_SECONDS)
 
     def begin(self) -> None:
@@ -26,5 +25,5 @@ class TcpRank(Rank):
     def pumps(self) -> _core.Pumps:
         return self._connections.pumps(self.settings["mode"] == "zerocopy")
 
-    def evidence(self) -> dict[str, Any]:
+    def evidence(self) -> Evidence:
         return {"tcp": self._connections.info()}

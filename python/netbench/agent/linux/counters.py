@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 from . import ethtool, rdma, read, read_int
@@ -38,12 +39,15 @@ def _rdma_ports() -> dict[str, dict[str, Any]]:
     return rdma.by_interface(NET)
 
 
-def traffic() -> dict[str, tuple[int, int]]:
-    """The bytes that each interface has received and sent, by RDMA too."""
+def traffic(rdma_ports: Mapping[str, Any] | None = None) -> dict[str, tuple[int, int]]:
+    """The bytes that each interface has received and sent, by RDMA too.
+
+    Finding the RDMA ports is slow on a large host, so a caller that knows its own gives them.
+    """
     rows = (line.rpartition(":") for line in (read("/proc/net/dev") or "").splitlines()[2:])
     columns = {name.strip(): figures.split() for name, _, figures in rows}
     totals = {name: (int(figures[0]), int(figures[8])) for name, figures in columns.items()}
-    for name, port in _rdma_ports().items():
+    for name, port in (_rdma_ports() if rdma_ports is None else rdma_ports).items():
         if port["counted"]:
             # A card's RDMA bypasses the interface's statistics. Its own are in units of four bytes.
             folder = f"{rdma.folder_of(NET, port)}/counters"

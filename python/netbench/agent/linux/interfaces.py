@@ -1,4 +1,4 @@
-"""Network interfaces, from sysfs: `results.inventory.Interface` describes the fields."""
+"""Network interfaces, from sysfs: `model.inventory.Interface` describes the fields."""
 
 from __future__ import annotations
 
@@ -38,8 +38,7 @@ def collect(net: str = NET) -> list[dict[str, Any]]:
         if name not in found and port["link_layer"] == "infiniband":
             found[name] = _without_ip(net, name, port)
         if name in found:
-            found[name].update(rdma_device=port["device"], rdma=port)
-            found[name].update(port_id=_port_id(f"{net}/{name}", port["system_image"]))
+            found[name].update(rdma=port, port_id=_port_id(f"{net}/{name}", port["system_image"]))
             # IP over InfiniBand may be switched off, and then gives no speed.
             found[name]["bits_per_s"] = port.get("bits_per_s") or found[name].get("bits_per_s")
     for one in found.values():

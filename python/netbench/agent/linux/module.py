@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 
-from ..protocol import AgentError
+from ..faults import AgentError, FaultKind
 
 # No serial number, so that a result can be shared.
 WANTED = re.compile(
@@ -19,15 +19,15 @@ UNREMARKABLE = re.compile(r"Off|0k?m|No|Yes")
 def describe(interface: str) -> dict[str, str]:
     """What `ethtool -m` says of its make, its signal, and any alarm that is on."""
     if os.geteuid() != 0:
-        raise AgentError("unsupported", "reading it needs root")
+        raise AgentError(FaultKind.UNSUPPORTED, "reading it needs root")
     ethtool = shutil.which("ethtool", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")
     if not ethtool:
-        raise AgentError("unsupported", "ethtool is not installed")
+        raise AgentError(FaultKind.UNSUPPORTED, "ethtool is not installed")
     answer = subprocess.run(
         [ethtool, "-m", interface], capture_output=True, text=True, errors="replace"
     )
     if answer.returncode:
-        raise AgentError("unsupported", "the port has no module that can be read")
+        raise AgentError(FaultKind.UNSUPPORTED, "the port has no module that can be read")
     return summarise(answer.stdout)
 
 

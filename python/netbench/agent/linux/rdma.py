@@ -1,4 +1,4 @@
-"""RDMA ports, from sysfs: `results.inventory.Rdma` describes the fields."""
+"""RDMA ports, from sysfs: `model.inventory.Rdma` describes the fields."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def by_interface(net: str) -> dict[str, dict[str, Any]]:
             # Another container's interface may have the name of one of ours.
             names = own | {name for name in gids if name and name not in found}
             if port["link_layer"] == "infiniband":
-                own_name = port["device"] + f".{number}" * (number != "1")
+                own_name = port["device"] if number == "1" else f"{port['device']}.{number}"
                 found.update(dict.fromkeys(names or [own_name], port))
             elif port["link_layer"] == "ethernet":
                 found.update({name: {**port, "gids": gids.get(name, [])} for name in names})
@@ -87,15 +87,9 @@ def _gids(folder: str) -> dict[str | None, list[dict[str, Any]]]:
         text = read(f"{folder}/gids/{index}")
         if text and text.strip("0:"):
             gid, last_used = ipaddress.IPv6Address(text), index
-            found.setdefault(read(f"{folder}/gid_attrs/ndevs/{index}"), []).append(
-                {
-                    "index": index,
-                    "address": str(gid.ipv4_mapped or gid),
-                    "version": 2
-                    if "v2" in (read(f"{folder}/gid_attrs/types/{index}") or "")
-                    else 1,
-                }
-            )
+            version = 2 if "v2" in (read(f"{folder}/gid_attrs/types/{index}") or "") else 1
+            entry = {"index": index, "address": str(gid.ipv4_mapped or gid), "version": version}
+            found.setdefault(read(f"{folder}/gid_attrs/ndevs/{index}"), []).append(entry)
         elif index - last_used > MOST_EMPTY_GIDS:
             break
     return found

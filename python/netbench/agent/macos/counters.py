@@ -15,7 +15,7 @@ INTERFACE_TABLE, GENERAL = (4, 18, 0, 2), 1
 BYTES_IN_AND_OUT = struct.Struct("=116xQQ")
 
 
-def traffic() -> dict[str, tuple[int, int]]:
+def traffic(rdma_ports: object = None) -> dict[str, tuple[int, int]]:
     """The bytes that each interface has received and sent, if its driver counts both."""
     found = {}
     for index, name in socket.if_nameindex():

@@ -1,4 +1,4 @@
-"""Network interfaces, from `ifconfig`: `results.inventory.Interface` describes the fields."""
+"""Network interfaces, from `ifconfig`: `model.inventory.Interface` describes the fields."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from netbench import _core
 
-from ..protocol import AgentError
+from ..faults import AgentError, FaultKind
 
 # All interfaces, with their types and the media that they support.
 IFCONFIG = ("/sbin/ifconfig", "-a", "-v", "-m")
@@ -20,7 +20,7 @@ KINDS_BY_PREFIX = {"en": "ethernet", "bridge": "bridge", "bond": "bond", "vlan":
 def collect() -> list[dict[str, Any]]:
     answer = subprocess.run(IFCONFIG, capture_output=True, text=True, errors="replace", timeout=20)
     if answer.returncode:
-        raise AgentError("system", f"ifconfig failed: {answer.stderr.strip()}")
+        raise AgentError(FaultKind.SYSTEM, f"ifconfig failed: {answer.stderr.strip()}")
     return parse(answer.stdout, _core.interface_addresses())
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..protocol import AgentError
+from ..faults import AgentError, FaultKind
 
 
 def describe(interface: str) -> dict[str, str]:
-    raise AgentError("unsupported", "reading it needs Linux")
+    raise AgentError(FaultKind.UNSUPPORTED, "reading it needs Linux")

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from ...model.catalogue import pattern_of
 from ...model.comparison import Change, Comparison, Outcome
 from ...model.run import Link, Run
-from ...report.views import phrases
+from .. import labels
 from . import changes, setup
 from .matching import Key, Lineage, Reading, line_up
 from .renaming import renaming
@@ -19,8 +20,8 @@ def lineages_of(runs: Sequence[Run]) -> list[Lineage]:
 
 def compare(old: Sequence[Run], new: Sequence[Run], threshold: float) -> Comparison:
     result = Comparison(
-        old=list(map(phrases.run_label, old)),
-        new=list(map(phrases.run_label, new)),
+        old=list(map(labels.run_label, old)),
+        new=list(map(labels.run_label, new)),
         threshold=threshold,
     )
     names = renaming(old[-1], new[-1])
@@ -41,8 +42,8 @@ def compare(old: Sequence[Run], new: Sequence[Run], threshold: float) -> Compari
 
 def where(key: Key) -> str:
     hosts, interfaces = [host for host, _ in key.ends], {h: names for h, names in key.ends if names}
-    is_directed = key.pattern in ("link", "stream") and len(hosts) == 2
-    return (phrases.direction if is_directed else phrases.place)(hosts, interfaces).strip()
+    is_directed = pattern_of(key.pattern).is_directed and len(hosts) == 2
+    return (labels.direction if is_directed else labels.place)(hosts, interfaces).strip()
 
 
 def title(key: Key) -> str:
@@ -57,14 +58,15 @@ def _sort_out(
     old, new = (list(filter(changes.has_figures, side)) for side in (before, after))
 
     def record(outcome: Outcome, remark: str) -> None:
-        change = Change(
-            where=where(key),
-            transport=key.transport,
-            pattern=key.pattern,
-            outcome=outcome,
-            remark=remark,
+        result.changes.append(
+            Change(
+                where=where(key),
+                transport=key.transport,
+                pattern=key.pattern,
+                outcome=outcome,
+                remark=remark,
+            )
         )
-        result.changes.append(change)
 
     if old and len(new) < len(after):
         failure = next(reading.item for reading in after if not changes.has_figures(reading))
@@ -86,9 +88,7 @@ def _sort_out(
 
 def _is_down(key: Key, run: Run) -> bool:
     untested = {(port.host, port.interface) for port in run.untested}
-    return key.pattern == "link" and any(
-        (h, name) in untested for h, names in key.ends for name in names
-    )
+    return key.is_link and any((h, name) in untested for h, names in key.ends for name in names)
 
 
 def _unlike(key: Key, old: Reading, new: Reading) -> list[str]:
@@ -102,7 +102,7 @@ def _unlike(key: Key, old: Reading, new: Reading) -> list[str]:
                     f"{what} is defined differently: in {reading.item.details['library']}, "
                     f"{definition}."
                 )
-    if (old.run.kind == "import") != (new.run.kind == "import") and key.transport.startswith("mpi"):
+    if (old.run.kind == "import") != (new.run.kind == "import") and key.is_mpi:
         notes.append(
             "An imported MPI log does not say which path it took. It is held against "
             f"{key.transport}."

@@ -5,15 +5,16 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...grouping import grouped
+from ...model.catalogue import pattern_of, transport_of
 from ...model.comparison import Change, Outcome
 from ...model.run import Link, Point, Series
 from .. import curves, verdicts
 from . import noise
-from .matching import LINK, Key, Reading
+from .matching import Key, Reading
 
 # The largest size of each range: where latency rules, where both do, and where bandwidth does.
 RANGES = (1 << 10, 32 << 10, math.inf)
-THROUGH_CACHES = ("shm", "cma", "mpi", "mpi-vader", "mpi-cma")
 NEAR_THE_LIMIT = 0.9
 MOST_RUNS_WORTH_ASKING_FOR = 10
 
@@ -34,16 +35,15 @@ def has_figures(reading: Reading) -> bool:
 
 
 def cases(key: Key, old: Sequence[Reading], new: Sequence[Reading]) -> list[Case]:
-    if key.pattern == LINK:
+    if key.is_link:
         return [Case(key, [], old, new)]
     measured = [
         {p.bytes for p in r.item.points if p.bits_per_s > 0}
         for r in (*old, *new)
         if isinstance(r.item, Series)
     ]
-    ranges: dict[float, list[int]] = {}
-    for size in sorted(set.intersection(*measured)):
-        ranges.setdefault(next(top for top in RANGES if size <= top), []).append(size)
+    shared = sorted(set.intersection(*measured))
+    ranges = grouped((next(top for top in RANGES if size <= top), size) for size in shared)
     return [Case(key, sizes, old, new) for sizes in ranges.values()]
 
 
@@ -60,9 +60,11 @@ def judge(case: Case, where: str, threshold: float, tests: int) -> Change:
     elif -threshold <= low and high <= threshold:
         outcome = "same"
 
+    is_latency = pattern_of(case.key.pattern).is_latency
+
     def figure(side: Sequence[noise.Sample]) -> float:
         rate = math.exp(statistics.median(sample.levels[found.typical] for sample in side))
-        return case.sizes[found.typical] * 8 / rate if case.key.pattern == "pingpong" else rate
+        return case.sizes[found.typical] * 8 / rate if is_latency else rate
 
     runs = max(found.runs_to_settle(threshold), len(old) + 1, len(new) + 1, 3)
     advice = (
@@ -95,11 +97,9 @@ def _sample(reading: Reading, sizes: Sequence[int]) -> noise.Sample:
 def _rounds(point: Point) -> list[float]:
     times = [time for time in point.rounds if time > 0] or [1.0]
     # Rounds give only the shape: the level is the point's own, which every reader sees.
-    mean = (
-        point.seconds.mean
-        if point.seconds.mean and min(times) <= point.seconds.mean <= max(times)
-        else statistics.fmean(times)
-    )
+    mean = point.seconds.mean
+    if not mean or not min(times) <= mean <= max(times):
+        mean = statistics.fmean(times)
     return [math.log(curves.speed(point) * mean / time) for time in times]
 
 
@@ -108,34 +108,24 @@ def _usual_spread(case: Case, old: Sequence[noise.Sample]) -> float:
     readings = (*case.old, *case.new)
     limit = _wire_limit(case.old[-1]) or _wire_limit(case.new[-1])
     # Smaller messages may only just fill the wire, and stop doing so when a processor slows.
-    has_headroom = case.key.pattern == LINK or (
-        case.key.pattern == "stream" and case.sizes[0] > RANGES[1]
+    has_headroom = case.key.is_link or (
+        pattern_of(case.key.pattern).is_directed and case.sizes[0] > RANGES[1]
     )
     level = math.exp(statistics.median(old[-1].levels))
     if limit and has_headroom and level >= NEAR_THE_LIMIT * limit:
         return noise.SET_BY_THE_WIRE
     if not any(host.virtual for reading in readings for host in reading.run.hosts):
         return noise.SET_BY_A_PROCESSOR
-    return (
-        noise.SET_BY_VIRTUAL_CACHES
-        if case.key.transport in THROUGH_CACHES
-        else noise.SET_BY_A_VIRTUAL_PROCESSOR
-    )
+    transport = transport_of(case.key.transport)
+    through_caches = transport.within_host and "cpu" in transport.devices
+    return noise.SET_BY_VIRTUAL_CACHES if through_caches else noise.SET_BY_A_VIRTUAL_PROCESSOR
 
 
 def _wire_limit(reading: Reading) -> float | None:
     """What the link carried while the processors had time to spare, or else its ceiling."""
     item = reading.item
-    links = (
-        [item]
-        if isinstance(item, Link)
-        else [
-            link
-            for link in reading.run.links
-            if item.interfaces and link.interfaces == item.interfaces
-        ]
-    )
-    for link in links[:1]:
+    same = (link for link in reading.run.links if link.interfaces == (item.interfaces or None))
+    if link := item if isinstance(item, Link) else next(same, None):
         trial = verdicts.best_trial(link)
         if trial and trial.sender.thread_share is not None and not verdicts.is_cpu_bound(trial):
             return trial.bits_per_s

@@ -1,12 +1,11 @@
 """Lining up the series and links of several runs, like with like."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
+from ...model.catalogue import LINK, TCP, Library, pattern_of, transport_of
 from ...model.run import Link, Run, Series
 from .renaming import Renaming
-
-LINK = "link"
 
 
 @dataclass(frozen=True)
@@ -23,10 +22,17 @@ class Key:
     operator: str | None = None
 
     @property
-    def kin(self) -> tuple[object, ...]:
+    def is_link(self) -> bool:
+        return pattern_of(self.pattern) is LINK
+
+    @property
+    def is_mpi(self) -> bool:
+        return transport_of(self.transport).library == Library.MPI
+
+    @property
+    def outline(self) -> tuple[object, ...]:
         """As much as an imported file says. Which MPI path it took is not among that."""
-        family = "mpi" if self.transport.startswith("mpi") else self.transport
-        return family, self.pattern, self.ranks, self.device
+        return Library.MPI if self.is_mpi else self.transport, self.pattern, self.ranks, self.device
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ def line_up(runs: Sequence[Run], renamings: Sequence[Renaming]) -> list[Lineage]
     lineages: dict[Key, Lineage] = {}
     for index, (run, names) in enumerate(zip(runs, renamings, strict=True)):
         # An imported link that only repeats a series' peak would count that series twice.
-        links = [link for link in run.links if run.kind != "import" or link.transport == "tcp"]
+        links = [k for k in run.links if run.kind != "import" or transport_of(k.transport) is TCP]
         items: list[Series | Link] = [*links, *(s for s in run.series if s.status != "skipped")]
         for item in items:
             key = _key(item, names)
@@ -66,41 +72,31 @@ def line_up(runs: Sequence[Run], renamings: Sequence[Renaming]) -> list[Lineage]
 
 
 def _key(item: Series | Link, names: Renaming) -> Key:
-    hosts = item.hosts if isinstance(item, Series) else [item.sender, item.receiver]
-    ends = [
-        (
-            names.host(host),
-            tuple(names.interface(host, port) for port in item.interfaces.get(host, ())),
-        )
-        for host in hosts
-    ]
-    if isinstance(item, Link):
-        return Key(item.transport, LINK, tuple(ends))
-    key = Key(
-        item.transport,
-        item.pattern,
-        tuple(ends),
-        item.ranks,
-        item.dtype,
-        item.device,
-        item.details.get("operator"),
+    ends = tuple(
+        (names.host(host), tuple(names.interface(host, n) for n in item.interfaces.get(host, ())))
+        for host in item.hosts
     )
-    return key if item.pattern in ("stream", "bidir") else replace(key, ends=tuple(sorted(ends)))
+    if isinstance(item, Link):
+        return Key(item.transport, LINK.name, ends)
+    ends = ends if pattern_of(item.pattern).streaming else tuple(sorted(ends))
+    operator = item.details.get("operator")
+    return Key(item.transport, item.pattern, ends, item.ranks, item.dtype, item.device, operator)
 
 
 def _adopt_imports(lineages: list[Lineage]) -> list[Lineage]:
     """An imported file names no interface, so it joins the only measurement that it could be of."""
-    for orphan in [lineage for lineage in lineages if lineage.is_imported]:
-        kin = [o for o in lineages if o.key.kin == orphan.key.kin and not o.runs & orphan.runs]
+    for imported in [lineage for lineage in lineages if lineage.is_imported]:
+        alike = [other for other in lineages if other.key.outline == imported.key.outline]
+        fitting = [other for other in alike if not other.runs & imported.runs]
+        rivals = len(alike) - len(fitting)
         for test in (_same_addresses, _same_hosts, _same_spread, _same_type):
-            kin = [other for other in kin if test(orphan, other)] or kin
-        rivals = [o for o in lineages if o.key.kin == orphan.key.kin and o.runs & orphan.runs]
-        is_clear = len(rivals) == 1 or (kin and _same_addresses(orphan, kin[0]))
-        if len(kin) == 1 and is_clear and _could_be(orphan.key, kin[0].key):
-            kin[0].readings = sorted(
-                kin[0].readings + orphan.readings, key=lambda reading: reading.index
-            )
-            lineages.remove(orphan)
+            fitting = [other for other in fitting if test(imported, other)] or fitting
+        match = (
+            fitting[0] if len(fitting) == 1 and _could_be(imported.key, fitting[0].key) else None
+        )
+        if match and (rivals == 1 or _same_addresses(imported, match)):
+            match.readings = sorted(match.readings + imported.readings, key=lambda one: one.index)
+            lineages.remove(imported)
     return lineages
 
 
@@ -111,10 +107,7 @@ def _could_be(ours: Key, theirs: Key) -> bool:
 
 def _route(lineage: Lineage) -> list[str | None]:
     item = lineage.readings[-1].item
-    return [
-        item.addresses.get(host)
-        for host in (item.hosts if isinstance(item, Series) else (item.sender, item.receiver))
-    ]
+    return list(map(item.addresses.get, item.hosts))
 
 
 def _same_addresses(ours: Lineage, theirs: Lineage) -> bool:

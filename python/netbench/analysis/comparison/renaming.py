@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from ...grouping import grouped
 from ...model.inventory import Host, Interface
 from ...model.run import Run
 
@@ -76,7 +77,5 @@ def _pair_up(
 
 
 def _unique(things: Sequence[Thing], mark: Callable[[Thing], Hashable]) -> dict[Hashable, Thing]:
-    by_mark: dict[Hashable, list[Thing]] = {}
-    for thing in things:
-        by_mark.setdefault(mark(thing), []).append(thing)
+    by_mark = grouped((mark(thing), thing) for thing in things)
     return {key: same[0] for key, same in by_mark.items() if key and len(same) == 1}

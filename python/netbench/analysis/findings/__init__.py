@@ -1,13 +1,17 @@
-"""Findings. Each rule is a pure function of a run, and `docs/findings.md` describes them all."""
+"""Findings. Each rule is a pure function of a run, and `docs/findings.md` is made from these."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
+from ...grouping import grouped
+from ...model.index import IndexedRun, indexed
 from ...model.run import Finding, Link, Run
 from . import (
     addressing,
     fabric,
+    from_logs,
     hardware,
     host_limits,
+    launch,
     libraries,
     paths,
     ports,
@@ -17,13 +21,16 @@ from . import (
     twins,
     unexplained,
 )
-from .places import reaches_of
 
-# What is wrong with the set-up, whether or not anything was measured.
-SETUP_RULES: Sequence[Callable[[Run], Iterable[Finding]]] = (
+# Causes come before their symptoms. Of the rules on one direction of a link, only the first that
+# applies is reported.
+REGISTRY = (
+    launch.ssh_failed,
+    launch.another_run,
     ports.link_down,
-    twins.spark_without_cable,
     ports.no_address,
+    stability.link_flap,
+    hardware.cable_errors,
     paths.blocked,
     paths.mtu_blackhole,
     paths.mtu_mismatch,
@@ -48,21 +55,9 @@ SETUP_RULES: Sequence[Callable[[Run], Iterable[Finding]]] = (
     libraries.slow_layer,
     twins.shared_pcie,
     fabric.congested,
-)
-# As an error, one of these accounts for whatever its port then measures.
-ACCOUNTS_FOR_A_PORT = ("under-negotiated", "pcie-downgraded")
-
-# What happened to one direction of a link. Each can cause the symptoms of those after it, so
-# only the first that applies is reported.
-LINK_RULES: Sequence[Callable[[Run, Link], Finding | None]] = (
-    stability.link_flap,
-    hardware.cable_errors,
-    hardware.damaged_data,
-    paths.refused_later,
-    rdma.broke_later,
+    fabric.slow_host,
     twins.twin_idle,
     shortfall.above_ceiling,
-    rdma.packet_loss,
     shortfall.packet_loss,
     shortfall.link_busy,
     shortfall.window_limited,
@@ -71,31 +66,35 @@ LINK_RULES: Sequence[Callable[[Run, Link], Finding | None]] = (
     unexplained.slow_one_way,
     unexplained.slow_link,
     stability.host_paused,
+    from_logs.bad_mpi_buffer,
+    from_logs.fork_after_mpi,
+    from_logs.rank_divergence,
+    from_logs.collective_timeout,
 )
 SEVERITIES = ("error", "warning", "note")
 
 
-def diagnose(run: Run, observed: Sequence[Finding] = ()) -> list[Finding]:
+def diagnose(recorded: Run, observed: Sequence[Finding] = ()) -> list[Finding]:
     """The gravest first, and within a severity causes before symptoms."""
     # Another tool's output holds none of the evidence that the rules need.
-    if run.kind == "import":
+    if recorded.kind == "import":
         return []
-    found = [*observed, *(finding for rule in SETUP_RULES for finding in rule(run))]
+    run = indexed(recorded)
+    of_setup = [(entry, one) for entry in REGISTRY for rule in entry.rules for one in rule(run)]
+    found = [*observed, *(entry.finding(one) for entry, one in of_setup)]
     at_fault = {
-        (finding.host, finding.interface)
-        for finding in found
-        if finding.code in ACCOUNTS_FOR_A_PORT and finding.severity == "error"
+        (one.host, one.interface)
+        for e, one in of_setup
+        if e.explains_port and one.severity == "error"
     }
     open_cases = {id(k): k for k in run.links if not _is_accounted_for(run, k, at_fault)}
-    for verdict, links in fabric.slow_hosts(run):
+    for slow_host, links in fabric.slow_hosts(run):
         own = [open_cases.pop(id(link)) for link in links if id(link) in open_cases]
-        found += [_more_exactly(run, verdict, own)] if own else []
-    by_link: dict[object, list[Link]] = {}
-    for link in open_cases.values():
-        by_link.setdefault(frozenset((h, *own) for h, own in link.interfaces.items()), []).append(
-            link
-        )
-    for directions in by_link.values():
+        found += [_more_exactly(run, slow_host, own)] if own else []
+    ports_of = (
+        (frozenset((h, *own) for h, own in k.interfaces.items()), k) for k in open_cases.values()
+    )
+    for directions in grouped(ports_of).values():
         causes = list(filter(None, (_root_cause(run, link) for link in directions)))
         # Trouble in one direction upsets the other, which carries its acknowledgements.
         errors = [cause for cause in causes if cause.severity == "error"]
@@ -107,25 +106,25 @@ def by_severity(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
-def _root_cause(run: Run, link: Link) -> Finding | None:
+def _root_cause(run: IndexedRun, link: Link) -> Finding | None:
     """The first that applies. A mere warning does not explain a failure."""
-    causes = list(filter(None, (rule(run, link) for rule in LINK_RULES)))
+    causes = [e.finding(one) for e in REGISTRY if e.on_link and (one := e.on_link(run, link))]
     return next(iter(by_severity(causes) if link.verdict == "fail" else causes), None)
 
 
-def _more_exactly(run: Run, slow_host: Finding, links: Sequence[Link]) -> Finding:
+def _more_exactly(run: IndexedRun, slow_host: Finding, links: Sequence[Link]) -> Finding:
     """A cause on the host itself, if there is one. Any that names a partner is only its symptom."""
     causes = filter(None, (_root_cause(run, link) for link in links))
     own = (one for one in causes if (one.host, one.severity) == (slow_host.host, "error"))
-    return next((cause for cause in own if cause.code != "slow-one-way"), slow_host)
+    return next((cause for cause in own if cause.code != unexplained.slow_one_way.code), slow_host)
 
 
-def _is_accounted_for(run: Run, link: Link, at_fault: Collection[object]) -> bool:
+def _is_accounted_for(run: IndexedRun, link: Link, at_fault: Collection[object]) -> bool:
     return any(
         paths.is_blocked(run, reach)
         or paths.is_blackhole(run, reach)
-        or (reach.rdma_fault and link.transport == "rdma")
-        for reach in reaches_of(run, link)
+        or (reach.rdma_fault and link.by_rdma)
+        for reach in run.reaches_of(link)
     ) or any((host, name) in at_fault for host, own in link.interfaces.items() for name in own)
 
 

@@ -5,15 +5,24 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ... import units
-from ...model.run import Finding, Link, Run
-from .. import networks, verdicts
+from ...model.codes import Reason
+from ...model.index import IndexedRun
+from ...model.run import Finding, Link
+from .. import networks
 from . import twins
+from .entry import Diagnosis, Entry, finding
 from .unexplained import is_slow, ruled_out
 from .wording import on, word
 
+slow_host = Entry(
+    "slow-host",
+    "A host is slow with all its partners, which are not so among themselves.",
+    fix="Swap its cable and switch port",
+)
 
-def slow_hosts(run: Run) -> Iterator[tuple[Finding, list[Link]]]:
-    """Each host that is slow with all its partners, which are not so with others, and its links."""
+
+def slow_hosts(run: IndexedRun) -> Iterator[tuple[Finding, list[Link]]]:
+    """Each with the links that it accounts for."""
     for group in networks.groups(run.links):
         lagging = set(map(id, networks.laggards(group)))
         slow = {id(link) for link in group if is_slow(link)} | lagging
@@ -36,7 +45,7 @@ def _if_all_are_slow(links: list[Link], slow: set[int]) -> list[Link]:
 
 
 def _is_healthy(link: Link) -> bool:
-    return link.reason in (None, verdicts.NO_CEILING)
+    return link.reason_code in (None, Reason.NO_CEILING)
 
 
 def _without(host: str, links: list[Link]) -> list[Link]:
@@ -44,7 +53,7 @@ def _without(host: str, links: list[Link]) -> list[Link]:
 
 
 def _slow_host(
-    run: Run, host: str, sending: list[Link], receiving: list[Link], others: list[Link]
+    run: IndexedRun, host: str, sending: list[Link], receiving: list[Link], others: list[Link]
 ) -> Finding:
     first = max(sending + receiving, key=lambda link: len(link.trials))
     rates = " and ".join(
@@ -54,10 +63,8 @@ def _slow_host(
     )
     partners, name = len(networks.hosts_of(sending + receiving)) - 1, first.interface_of(host)
     usual = statistics.median(link.bits_per_s or 0 for link in others)
-    finding = Finding(
-        code="slow-host",
+    found = Diagnosis(
         severity="error" if first.verdict == "fail" else "warning",
-        certainty="proved",
         host=host,
         interface=name,
         evidence=f"{host} {rates} with each of its {partners} partners, where the other hosts "
@@ -65,21 +72,20 @@ def _slow_host(
         fix=f"Give {host} another host's cable and switch port: if it stays slow, the fault is in "
         f"{host}. " + on(host, f"ethtool {word(name)}", f"tc qdisc show dev {word(name)}"),
     )
-    return twins.with_spark_remedy(run, finding, sending)
+    return slow_host.finding(twins.with_spark_remedy(run, found, sending))
 
 
-def congested(run: Run) -> Iterator[Finding]:
-    for group in networks.groups(run.links):
-        rates = list(filter(None, (verdicts.congested_rate(link, run.pass_mark) for link in group)))
-        if len(rates) > 1:
-            yield Finding(
-                code="congested",
-                severity="note",
-                certainty="suspected",
-                interface=group[0].interface_of(group[0].sender),
-                evidence=f"{len(rates)} of {len(group)} directions carried only "
-                f"{units.rate_range(rates)} while other pairs were loaded too, and pass with fewer "
-                "or none. No host is at fault: the pairs share something.",
-                fix="Look for an uplink between switches that is slower than its ports together. "
-                "Collectives over all the hosts will meet the same limit.",
-            )
+@finding("congested", fix="A faster uplink")
+def congested(run: IndexedRun) -> Iterator[Diagnosis]:
+    """Pairs are slow only while others are loaded (a note)."""
+    for group, rates in networks.congestion(run):
+        yield Diagnosis(
+            severity="note",
+            certainty="suspected",
+            interface=group[0].interface_of(group[0].sender),
+            evidence=f"{len(rates)} of {len(group)} directions carried only "
+            f"{units.rate_range(rates)} while other pairs were loaded too, and pass with fewer "
+            "or none. No host is at fault: the pairs share something.",
+            fix="Look for an uplink between switches that is slower than its ports together. "
+            "Collectives over all the hosts will meet the same limit.",
+        )

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 
 from ... import units
+from ...agent.faults import FaultKind
+from ...model.index import IndexedRun
 from ...model.inventory import Host, Interface
-from ...model.run import Finding, Link, Run, Severity
+from ...model.run import Link, Severity
 from ..ceilings import pcie_bits_per_s
-from .places import ends, linked_ports
+from .entry import Diagnosis, finding, link_finding
 from .wording import on, word
 
 DAMAGE_COUNTERS = (
@@ -18,15 +20,15 @@ DAMAGE_COUNTERS = (
 )
 
 
-def under_negotiated(run: Run) -> Iterator[Finding]:
-    for host, port, peer, far in linked_ports(run):
+@finding("under-negotiated", fix="A better cable; `ethtool -s … autoneg on`", explains_port=True)
+def under_negotiated(run: IndexedRun) -> Iterator[Diagnosis]:
+    """A port runs below `--expect` or its peer (an error), or below what both can (a warning)."""
+    for host, port, peer, far in run.linked_ports():
         shortfall = _below(run, host, port, peer, far) if port.bits_per_s else None
         if shortfall and port.bits_per_s:
             severity, wanted, reference = shortfall
-            yield Finding(
-                code="under-negotiated",
+            yield Diagnosis(
                 severity=severity,
-                certainty="proved",
                 host=host.name,
                 interface=port.name,
                 evidence=f"{host.name}'s {port.name} runs at {units.line_rate(port.bits_per_s)}, "
@@ -38,7 +40,7 @@ def under_negotiated(run: Run) -> Iterator[Finding]:
 
 
 def _below(
-    run: Run, host: Host, port: Interface, peer: Host, far: Interface
+    run: IndexedRun, host: Host, port: Interface, peer: Host, far: Interface
 ) -> tuple[Severity, float, str] | None:
     assert port.bits_per_s
     stated = run.expected.get(host.name, {}).get(port.name)
@@ -54,8 +56,10 @@ def _below(
     return ("warning", both_can, "both ends can do") if port.bits_per_s < both_can else None
 
 
-def pcie_downgraded(run: Run) -> Iterator[Finding]:
-    for host, port, _, _ in linked_ports(run):
+@finding("pcie-downgraded", fix="Reseat the card; BIOS", explains_port=True)
+def pcie_downgraded(run: IndexedRun) -> Iterator[Diagnosis]:
+    """PCIe trained below what card and slot can do. An error if that limits the port."""
+    for host, port, _, _ in run.linked_ports():
         for card in host.cards_under(port):
             if not card.pcie:
                 continue
@@ -65,15 +69,13 @@ def pcie_downgraded(run: Run) -> Iterator[Finding]:
             trained += sum(pcie_bits_per_s(t.pcie.trained) for t in host.twins_of(card) if t.pcie)
             limits = trained < (card.bits_per_s or 0)
             effect = "less than the port's" if limits else "still enough for the port's"
-            yield Finding(
-                code="pcie-downgraded",
+            yield Diagnosis(
                 severity="error" if limits else "warning",
-                certainty="proved",
                 host=host.name,
                 interface=port.name,
                 evidence=f"The PCIe link of {host.name}'s {card.name} trained to "
                 f"{card.pcie.trained}, and can do {card.pcie.capable}. That leaves "
-                f"{'it and its twin ' * bool(host.twins_of(card))}about "
+                f"{'it and its twin ' if host.twins_of(card) else ''}about "
                 f"{units.bit_rate(trained)}, {effect} {units.line_rate(card.bits_per_s or 0)}.",
                 fix=f"Power {host.name} off and reseat the card, and check the slot's BIOS "
                 f"settings. To see the state, run: sudo lspci -vvs {word(card.pcie.address)} | "
@@ -81,15 +83,15 @@ def pcie_downgraded(run: Run) -> Iterator[Finding]:
             )
 
 
-def cable_errors(run: Run, link: Link) -> Finding | None:
-    for host, port in reversed(ends(run, link)):
+@link_finding("cable-errors", fix="Reseat or replace the cable; match FEC")
+def cable_errors(run: IndexedRun, link: Link) -> Diagnosis | None:
+    """Damaged frames arrived: CRC or symbol counters rose, or the data failed its check."""
+    for host, port in reversed(run.ends(link)):
         rises = link.counters.get(host.name, {})
         if damaged := {name: rises[name] for name in DAMAGE_COUNTERS if rises.get(name, 0) > 0}:
             counts = ", ".join(f"{name} by {rise:,}" for name, rise in damaged.items())
-            return Finding(
-                code="cable-errors",
+            return Diagnosis(
                 severity="error" if link.verdict == "fail" else "warning",
-                certainty="proved",
                 host=host.name,
                 interface=port.name,
                 evidence=f"{host.name}'s {port.name} received damaged frames: the test raised "
@@ -97,15 +99,14 @@ def cable_errors(run: Run, link: Link) -> Finding | None:
                 fix="Reseat the cable at both ends, and then try another. Both ends must use the "
                 f"same error correction. {on(host, f'ethtool --show-fec {word(port)}')}",
             )
-    return None
+    return _damaged_data(run, link)
 
 
-def damaged_data(run: Run, link: Link) -> Finding | None:
-    if not link.fault or link.fault.kind != "corrupt":
+def _damaged_data(run: IndexedRun, link: Link) -> Diagnosis | None:
+    if not link.fault or link.fault.kind != FaultKind.CORRUPT:
         return None
-    host, port = ends(run, link)[1]
-    return Finding(
-        code="cable-errors",
+    host, port = run.ends(link)[1]
+    return Diagnosis(
         severity="error",
         certainty="suspected",
         host=host.name,
@@ -122,12 +123,7 @@ def describe_modules(link: Link) -> str:
     sentences = []
     for host, module in sorted(link.modules.items()):
         make = " ".join(filter(None, map(module.get, ("Vendor name", "Vendor PN"))))
-        alarms = [
-            name
-            for name, value in module.items()
-            if value == "On" and ("alarm" in name or "warning" in name)
-        ]
-        sentences.append(
-            f" The module in {host} ({make}) reports {', '.join(alarms) or 'no alarm'}."
-        )
+        raised = (name for name, value in module.items() if value == "On")
+        alarms = ", ".join(name for name in raised if "alarm" in name or "warning" in name)
+        sentences.append(f" The module in {host} ({make}) reports {alarms or 'no alarm'}.")
     return "".join(sentences)

@@ -5,10 +5,14 @@ import shlex
 from collections.abc import Iterator
 
 from ... import units
+from ...agent.faults import FaultKind
+from ...model.catalogue import transport_of
+from ...model.index import IndexedRun
 from ...model.inventory import Host
-from ...model.run import Finding, Run
+from .entry import Diagnosis, finding
 from .wording import on
 
+ONLY_RDMA = "This matters only with RDMA"
 ENOUGH_SHM = 256 << 20
 ENOUGH_FOR_RDMA = 1 << 30
 USUAL_MEMLOCK = 8 << 20
@@ -22,15 +26,15 @@ MEMLOCK_FIX = (
 )
 
 
-def cma_denied(run: Run) -> Iterator[Finding]:
-    refused = {s.hosts[0] for s in run.series if s.fault and s.fault.kind == "cma-denied"}
+@finding("cma-denied", fix="`ptrace_scope=1`; `--cap-add SYS_PTRACE`")
+def cma_denied(run: IndexedRun) -> Iterator[Diagnosis]:
+    """A copy between processes was tried, and Yama, seccomp or a user namespace forbade it."""
+    refused = {s.hosts[0] for s in run.series if s.fault and s.fault.kind == FaultKind.CMA_DENIED}
     for host in run.hosts:
         if host.name in refused or host.cma is False:
             cause, fix = _why_cma_is_denied(host)
-            yield Finding(
-                code="cma-denied",
+            yield Diagnosis(
                 severity="warning",
-                certainty="proved",
                 host=host.name,
                 evidence=f"{host.name} does not let one process copy from another (CMA): {cause}. "
                 "MPI within this host then warns, and copies every large message twice.",
@@ -62,7 +66,9 @@ def _why_cma_is_denied(host: Host) -> tuple[str, str]:
     )
 
 
-def not_on_path(run: Run) -> Iterator[Finding]:
+@finding("not-on-path", fix="Set `PATH` at the top of `~/.bashrc`, or in `~/.zshenv`")
+def not_on_path(run: IndexedRun) -> Iterator[Diagnosis]:
+    """conda, torchrun or mpirun is found at a login prompt, and not by a plain ssh command."""
     for host in run.hosts:
         hidden = {
             name: p.at_prompt for name, p in host.programs.items() if p.at_prompt and not p.plain
@@ -70,10 +76,8 @@ def not_on_path(run: Run) -> Iterator[Finding]:
         if hidden:
             folders = ":".join(dict.fromkeys(posixpath.dirname(path) for path in hidden.values()))
             export = f'export PATH={shlex.quote(folders)}:"$PATH"'
-            yield Finding(
-                code="not-on-path",
+            yield Diagnosis(
                 severity="warning",
-                certainty="proved",
                 host=host.name,
                 evidence=f"On {host.name}, a login prompt finds {', '.join(hidden)} (in "
                 f"{folders}), and a plain ssh command does not. That is how mpirun and most "
@@ -85,13 +89,13 @@ def not_on_path(run: Run) -> Iterator[Finding]:
             )
 
 
-def shm_small(run: Run) -> Iterator[Finding]:
+@finding("shm-small", fix="`--shm-size=8g`")
+def shm_small(run: IndexedRun) -> Iterator[Diagnosis]:
+    """Under 256 MiB is free in `/dev/shm`."""
     for host in run.hosts if run.kind == "doctor" else []:
         if host.shm_available is not None and host.shm_available < ENOUGH_SHM:
-            yield Finding(
-                code="shm-small",
+            yield Diagnosis(
                 severity="warning",
-                certainty="proved",
                 host=host.name,
                 evidence=f"{host.name} has {units.size(host.shm_available)} free in /dev/shm. "
                 "NCCL, MPI and PyTorch's data loaders keep their buffers there, and fail when it "
@@ -100,30 +104,28 @@ def shm_small(run: Run) -> Iterator[Finding]:
             )
 
 
-def memlock_low(run: Run) -> Iterator[Finding]:
+@finding("memlock-low", fix="`memlock unlimited`")
+def memlock_low(run: IndexedRun) -> Iterator[Diagnosis]:
+    """A launched process may lock under 1 GiB, where RDMA is used. In `doctor`, under 8 MiB with no
+    RDMA is a note.
+    """
     faults = [reach.rdma_fault for reach in run.reachability]
     faults += [link.fault for link in run.links] + [series.fault for series in run.series]
-    refused = {fault.host for fault in faults if fault and fault.kind == "memlock-low"}
-    using = {reach.sender for reach in run.reachability if reach.rdma}
-    using.update(h for s in run.series if s.transport == "rdma" and s.points for h in s.hosts)
-    for host in (
-        h for h in run.hosts if run.kind == "doctor" or h.name in using or h.name in refused
-    ):
+    refused = {fault.host for fault in faults if fault and fault.kind == FaultKind.MEMLOCK_LOW}
+    affected = refused | {reach.sender for reach in run.reachability if reach.rdma}
+    affected.update(
+        h for s in run.series if transport_of(s.transport).verbs and s.points for h in s.hosts
+    )
+    for host in (h for h in run.hosts if run.kind == "doctor" or h.name in affected):
         has_rdma = any(interface.rdma for interface in host.interfaces)
         enough = ENOUGH_FOR_RDMA if has_rdma else USUAL_MEMLOCK
         if host.memlock is not None and (host.memlock < enough or host.name in refused):
-            matter = (
-                "RDMA locks every buffer that it sends"
-                + (", and failed for that" if host.name in refused else ", so large ones fail")
-                if has_rdma
-                else "This matters only with RDMA"
-            )
-            yield Finding(
-                code="memlock-low",
+            effect = "and failed for that" if host.name in refused else "so large ones fail"
+            matter = f"RDMA locks every buffer that it sends, {effect}"
+            yield Diagnosis(
                 severity="warning" if has_rdma else "note",
-                certainty="proved",
                 host=host.name,
                 evidence=f"A process launched on {host.name} may lock only "
-                f"{units.size(host.memlock)} of memory. {matter}.",
+                f"{units.size(host.memlock)} of memory. {matter if has_rdma else ONLY_RDMA}.",
                 fix=MEMLOCK_FIX,
             )

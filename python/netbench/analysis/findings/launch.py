@@ -1,13 +1,26 @@
-"""Why a host's agent did not start, in words that say what to do."""
+"""Why a host's agent did not start, in words that say what to do; and runs that meet."""
 
 import re
 import shlex
+from collections.abc import Iterable
 
-from ...cluster import origin, ssh
-from ...cluster.cluster import Unreached
+from ...agent.faults import FaultKind
 from ...errors import nearest_choice
 from ...model.run import Finding
-from ...options.launchers import SLURM, SSH
+from ...model.targets import SLURM, SSH, Unreached
+from .entry import Diagnosis, Entry
+
+ssh_failed = Entry(
+    "ssh-failed",
+    "A host cannot be used: unknown name, refused, silent, no key, an unknown or changed host key, "
+    "no Python. A warning if it fails only from another host.",
+    fix="By cause, such as `ssh-copy-id`",
+)
+another_run = Entry(
+    "another-run",
+    "Another netbench run used a host meanwhile, so the figures may be too low (Linux only).",
+    fix="Run them one after the other",
+)
 
 UNKNOWN_NAME = r"Could not resolve hostname"
 
@@ -52,22 +65,31 @@ SSH_FAILURES = (
 
 # By the word that the launch script or the bootstrap sent.
 START_FAILURES = {
-    "no-python": (
+    FaultKind.NO_PYTHON: (
         "no Python 3.9 or later was found on it",
         "Install one on {name} (sudo apt install python3), or give its path with --python.",
     ),
-    "shell-init": ("--shell-init failed on it: {last_line}", "Try the command there: {login}"),
-    "no-cache": (
+    FaultKind.SHELL_INIT: (
+        "--shell-init failed on it: {last_line}",
+        "Try the command there: {login}",
+    ),
+    FaultKind.NO_CACHE: (
         "it has nowhere to keep the agent ({detail})",
         "Free some space, or use --shell-init 'export XDG_CACHE_HOME=/a/writable/folder'.",
     ),
-    "not-installed": (
+    FaultKind.NOT_INSTALLED: (
         "{detail}",
         "{install}. Or pip install that into any environment, and name its Python with --python.",
     ),
-    "no-inventory": ("{detail}", "See whether it is overloaded or short of memory: {login} uptime"),
-    "no-launcher": ("{detail}", "Install OpenSSH's client: sudo apt install openssh-client"),
-    "silent": (
+    FaultKind.NO_INVENTORY: (
+        "{detail}",
+        "See whether it is overloaded or short of memory: {login} uptime",
+    ),
+    FaultKind.NO_LAUNCHER: (
+        "{detail}",
+        "Install OpenSSH's client: sudo apt install openssh-client",
+    ),
+    FaultKind.SILENT: (
         "no shell started on it ({detail})",
         "See where this stops, such as at a prompt in a start-up file: {login} -v true",
     ),
@@ -76,10 +98,13 @@ OTHERWISE = ("its agent did not start: {last_line}", "See whether this works: {l
 
 # Where the advice differs under another launcher.
 SLURM_FAILURES = {
-    "no-node": ("{detail}", "Use the names that sinfo -N lists."),
-    "slurm": ("{detail}", "See its state and the queue: sinfo -N -l -n {name}; squeue -w {name}"),
-    "silent": ("no task started on it ({detail})", "See whether this works: {login} true"),
-    "no-callback": (
+    FaultKind.NO_NODE: ("{detail}", "Use the names that sinfo -N lists."),
+    FaultKind.SLURM: (
+        "{detail}",
+        "See its state and the queue: sinfo -N -l -n {name}; squeue -w {name}",
+    ),
+    FaultKind.SILENT: ("no task started on it ({detail})", "See whether this works: {login} true"),
+    FaultKind.NO_CALLBACK: (
         "its agent cannot call this machine back ({detail})",
         "Allow TCP from the nodes to this machine, or use --launcher ssh.",
     ),
@@ -89,35 +114,32 @@ PASS_INPUT = (
     "'docker exec -i {{host}}', or 'kubectl exec -i {{host}} --'."
 )
 COMMAND_FAILURES = {
-    "no-launcher": ("{detail}", "Check the first word of --launcher."),
-    "lost": (OTHERWISE[0], PASS_INPUT),
-    "silent": (START_FAILURES["silent"][0], PASS_INPUT),
+    FaultKind.NO_LAUNCHER: ("{detail}", "Check the first word of --launcher."),
+    FaultKind.LOST: (OTHERWISE[0], PASS_INPUT),
+    FaultKind.SILENT: (START_FAILURES[FaultKind.SILENT][0], PASS_INPUT),
 }
 
 
 def is_unknown_name(host: Unreached) -> bool:
-    return host.kind == "no-node" or bool(re.search(UNKNOWN_NAME, host.output))
+    return host.kind == FaultKind.NO_NODE or bool(re.search(UNKNOWN_NAME, host.output))
 
 
 def _cause(host: Unreached) -> tuple[str, str]:
-    if host.launcher == SSH and host.kind in ("lost", "silent"):
-        for sign, meaning, fix in SSH_FAILURES:
-            if re.search(sign, host.output):
+    if host.launcher == SSH and host.kind in (FaultKind.LOST, FaultKind.SILENT):
+        for signature, meaning, fix in SSH_FAILURES:
+            if re.search(signature, host.output):
                 return meaning, fix
     own = {SSH: {}, SLURM: SLURM_FAILURES}.get(host.launcher, COMMAND_FAILURES)
     return (START_FAILURES | own).get(host.kind, OTHERWISE)
 
 
-def explain(host: Unreached, caller: str | None = None) -> Finding:
-    """`caller` is the host that tried, if it was not the controller."""
+def of_unreached(host: Unreached, known_names: Iterable[str], how_to_install: str) -> Finding:
     meaning, fix = _cause(host)
-    spec = host.spec
-    target = [
-        *(["-p", str(spec.port)] if spec.port else []),
-        "@".join(filter(None, [spec.user, spec.address])),
-    ]
+    spec, caller = host.spec, host.caller
+    port = ["-p", str(spec.port)] if spec.port else []
+    target = [*port, "@".join(filter(None, [spec.user, spec.address]))]
     logins = {SSH: shlex.join(["ssh", *target]), SLURM: f"srun -w {spec.address}"}
-    guess = nearest_choice(spec.address, ssh.known_names()) if is_unknown_name(host) else None
+    guess = nearest_choice(spec.address, known_names) if is_unknown_name(host) else None
     words = {
         "name": spec.name,
         "address": spec.address,
@@ -128,14 +150,24 @@ def explain(host: Unreached, caller: str | None = None) -> Finding:
         "guess": f"Did you mean '{guess}'? " if guess and guess != spec.address else "",
         "detail": host.detail,
         "last_line": (host.output.splitlines() or ["it said nothing"])[-1].rstrip("."),
-        "install": origin.how_to_install(spec.name, origin.recorded()),
+        "install": how_to_install,
     }
     subject = f"{caller} cannot ssh to {spec.name}" if caller else f"Cannot use {spec.name}"
-    return Finding(
-        code="ssh-failed",
+    found = Diagnosis(
         severity="warning" if caller else "error",
-        certainty="proved",
         host=spec.name,
         evidence=f"{subject}: {meaning.format(**words)}.",
         fix=(f"From {caller}: " if caller else "") + fix.format(**words),
     )
+    return ssh_failed.finding(found)
+
+
+def of_another_run(host: str) -> Finding:
+    found = Diagnosis(
+        severity="warning",
+        host=host,
+        evidence=f"Another netbench run used {host} during this one. They competed for its "
+        "processors and links, so these figures may be too low.",
+        fix="Run it again once the other has ended.",
+    )
+    return another_run.finding(found)

@@ -1,50 +1,51 @@
 """MPI, NCCL and PyTorch: how they are installed, and how they did."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from ... import units
-from ...model.catalogue import TRANSPORTS
-from ...model.run import Finding, Run, Series, Severity
-from .. import curves
+from ...agent.faults import FaultKind
+from ...grouping import grouped
+from ...model.catalogue import ALLREDUCE, STREAM, Library, pattern_of, transport_of
+from ...model.index import IndexedRun
+from ...model.run import Series, Severity
+from .. import curves, labels
+from .entry import Diagnosis, finding
 from .wording import word
 
 # A layer is far below the one beneath it under this share, on messages this large.
 FAR_BELOW = 0.6
 LARGE_MESSAGE = 1 << 20
+FORCE_SOCKETS = (("NCCL_IB_DISABLE", "1"), ("NCCL_NET", "Socket"))
 LAYER_ADVICE = {
-    "mpi": "Open more connections: export OMPI_MCA_btl_tcp_links=4",
-    "nccl": "Give NCCL more sockets: export NCCL_SOCKET_NTHREADS=4 NCCL_NSOCKS_PERTHREAD=4",
-    "torch": "Gloo has one connection and one thread for each interface; name it twice in "
+    Library.MPI: "Open more connections: export OMPI_MCA_btl_tcp_links=4",
+    Library.NCCL: "Give NCCL more sockets: export NCCL_SOCKET_NTHREADS=4 NCCL_NSOCKS_PERTHREAD=4",
+    Library.TORCH: "Gloo has one connection and one thread for each interface; name it twice in "
     "GLOO_SOCKET_IFNAME, or use NCCL. Send fewer and larger tensors (DDP's bucket_cap_mb).",
 }
 
 
-def _versions(run: Run, library: str) -> str | None:
+def _versions(run: IndexedRun, library: str) -> str | None:
     """Who has which, if they differ."""
-    hosts_by_version: dict[str, list[str]] = {}
-    for host in run.hosts:
-        if library in host.libraries:
-            hosts_by_version.setdefault(host.libraries[library], []).append(host.name)
+    having = (host for host in run.hosts if library in host.libraries)
+    hosts_by_version = grouped((host.libraries[library], host.name) for host in having)
     listed = (f"{version} on {', '.join(hosts[:4])}" for version, hosts in hosts_by_version.items())
     return "; ".join(listed) if len(hosts_by_version) > 1 else None
 
 
-def mpi_mismatch(run: Run) -> Iterator[Finding]:
+@finding("mpi-mismatch", fix="Install one MPI; use its `mpirun`")
+def mpi_mismatch(run: IndexedRun) -> Iterator[Diagnosis]:
+    """The hosts use different MPIs (an error), or `mpirun` is not mpi4py's."""
     if versions := _versions(run, "mpi"):
-        yield Finding(
-            code="mpi-mismatch",
+        yield Diagnosis(
             severity="error",
-            certainty="proved",
             evidence=f"mpi4py uses different MPIs: {versions}. They cannot be in one job.",
             fix="Install the same one on every host. An MPI from pip wins over the system's, so "
             "look for it: pip list | grep -i mpi",
         )
     for host in run.hosts if run.kind == "doctor" else []:
         if host.mpi and host.mpi.on_path not in (None, host.mpi.name):
-            yield Finding(
-                code="mpi-mismatch",
+            yield Diagnosis(
                 severity="warning",
-                certainty="proved",
                 host=host.name,
                 evidence=f"On {host.name}, mpirun belongs to {host.mpi.on_path}, and mpi4py uses "
                 f"{host.mpi.name}. A job started that way fails, or runs as separate jobs of one "
@@ -55,16 +56,16 @@ def mpi_mismatch(run: Run) -> Iterator[Finding]:
             )
 
 
-def mpi_not_cuda_aware(run: Run) -> Iterator[Finding]:
-    refused = {s.fault.host for s in run.series if s.fault and s.fault.kind == "mpi-not-cuda-aware"}
+@finding("mpi-not-cuda-aware", fix="Copy to the host, or use NCCL")
+def mpi_not_cuda_aware(run: IndexedRun) -> Iterator[Diagnosis]:
+    """A GPU buffer would crash this MPI, by `MPIX_Query_cuda_support`."""
+    faults = filter(None, (series.fault for series in run.series))
+    refused = {fault.host for fault in faults if fault.kind == FaultKind.MPI_NOT_CUDA_AWARE}
     for host in run.hosts:
-        if host.mpi and (
-            host.name in refused or (run.kind == "doctor" and host.mpi.cuda_aware is False)
-        ):
-            yield Finding(
-                code="mpi-not-cuda-aware",
+        is_known = run.kind == "doctor" and host.mpi and host.mpi.cuda_aware is False
+        if host.mpi and (is_known or host.name in refused):
+            yield Diagnosis(
                 severity="warning",
-                certainty="proved",
                 host=host.name,
                 evidence=f"{host.name} has a GPU, and its {host.mpi.name} is not CUDA-aware. "
                 "Handing it a GPU buffer would segfault.",
@@ -73,7 +74,9 @@ def mpi_not_cuda_aware(run: Run) -> Iterator[Finding]:
             )
 
 
-def version_mismatch(run: Run) -> Iterator[Finding]:
+@finding("version-mismatch", fix="Install the same")
+def version_mismatch(run: IndexedRun) -> Iterator[Diagnosis]:
+    """NCCL (an error), torch or the GPU driver differs between hosts."""
     cases: list[tuple[str, Severity, str, str]] = [
         (
             "nccl",
@@ -86,43 +89,31 @@ def version_mismatch(run: Run) -> Iterator[Finding]:
     ]
     for library, severity, consequence, command in cases:
         if versions := _versions(run, library):
-            yield Finding(
-                code="version-mismatch",
+            yield Diagnosis(
                 severity=severity,
-                certainty="proved",
                 evidence=f"The hosts have different versions of {library}: {versions}. "
                 f"{consequence}",
                 fix=f"Install the same version on every host: {command}",
             )
 
 
-def nccl_on_sockets(run: Run) -> Iterator[Finding]:
+@finding("nccl-on-sockets", fix="Unset `NCCL_IB_DISABLE`; install libibverbs")
+def nccl_on_sockets(run: IndexedRun) -> Iterator[Diagnosis]:
+    """RDMA is there, and NCCL's log or settings show that it is not used."""
     on_sockets = [series for series in run.series if "NET/Socket" in series.details.get("via", "")]
     for host in run.hosts:
-        used = [
-            host.interface(name) for s in on_sockets for name in s.interfaces.get(host.name, [])
-        ]
-        settings = [
-            f"{k}={v}"
-            for k, v in host.variables.items()
-            if (k, v) in (("NCCL_IB_DISABLE", "1"), ("NCCL_NET", "Socket"))
-        ]
+        used = [host.interface(n) for s in on_sockets for n in s.interfaces.get(host.name, [])]
+        settings = [f"{k}={v}" for k, v in host.variables.items() if (k, v) in FORCE_SOCKETS]
         suspects = used or (host.interfaces if settings and run.kind == "doctor" else [])
         if port := next((port for port in suspects if port.rdma), None):
             device = port.rdma.device if port.rdma else ""
-            what = (
-                "NCCL's log shows that it sent over TCP sockets"
-                if used
-                else "NCCL will send over TCP sockets"
-            )
-            yield Finding(
-                code="nccl-on-sockets",
+            what = "NCCL's log shows that it sent" if used else "NCCL will send"
+            yield Diagnosis(
                 severity="warning",
-                certainty="proved",
                 host=host.name,
                 interface=port.name,
-                evidence=f"{host.name}'s {port.name} can do RDMA ({device}), and {what}"
-                + (f", because {settings[0]} is set." if settings else "."),
+                evidence=f"{host.name}'s {port.name} can do RDMA ({device}), and {what} over TCP"
+                + (f" sockets, because {settings[0]} is set." if settings else " sockets."),
                 fix=f"On {host.name}, remove {settings[0]} from the environment, ~/.nccl.conf and "
                 "/etc/nccl.conf."
                 if settings
@@ -132,11 +123,12 @@ def nccl_on_sockets(run: Run) -> Iterator[Finding]:
             )
 
 
-def preload_set(run: Run) -> Iterator[Finding]:
+@finding("preload-set", fix="`unset LD_PRELOAD`")
+def preload_set(run: IndexedRun) -> Iterator[Diagnosis]:
+    """`LD_PRELOAD` is set, which can displace MPI's CUDA hooks."""
     for host in run.hosts if run.kind == "doctor" else []:
         if preloaded := host.variables.get("LD_PRELOAD"):
-            yield Finding(
-                code="preload-set",
+            yield Diagnosis(
                 severity="warning",
                 certainty="suspected",
                 host=host.name,
@@ -146,50 +138,41 @@ def preload_set(run: Run) -> Iterator[Finding]:
             )
 
 
-def slow_layer(run: Run) -> Iterator[Finding]:
-    """On one link under one definition, a gap between two layers is in the settings."""
-    on_links = [
-        s
-        for s in run.series
-        if len(s.hosts) > 1 and s.points and s.pattern in ("stream", "allreduce")
-    ]
+@finding("slow-layer", fix="That library's settings")
+def slow_layer(run: IndexedRun) -> Iterator[Diagnosis]:
+    """On one link, a library reaches under 60% of the layer beneath it, from 1 MiB up."""
+    # On one link under one definition, a gap between two layers is in the settings.
+    filling = (s for s in run.series if pattern_of(s.pattern) in (STREAM, ALLREDUCE))
+    on_links = [series for series in filling if len(series.hosts) > 1 and series.points]
     reported = set()
     for upper in on_links:
-        transport = TRANSPORTS.get(upper.transport)
-        same = (
-            s for s in on_links if (s.pattern, s.interfaces) == (upper.pattern, upper.interfaces)
-        )
-        lower = next((s for s in same if transport and s.transport == transport.beneath), None)
-        rates = _large_message_rates(upper, lower) if lower else None
-        key = (upper.transport, str(upper.interfaces))
-        if (
-            transport
-            and lower
-            and rates
-            and rates[0] < FAR_BELOW * rates[1]
-            and key not in reported
-        ):
+        transport, key = transport_of(upper.transport), (upper.transport, str(upper.interfaces))
+        beneath = (s for s in on_links if transport_of(s.transport) == transport.beneath)
+        place = upper.pattern, upper.interfaces
+        lower = next((s for s in beneath if (s.pattern, s.interfaces) == place), None)
+        if not lower or not transport.library or key in reported:
+            continue
+        rates = _large_message_rates(upper, lower)
+        if rates and rates[0] < FAR_BELOW * rates[1]:
             reported.add(key)
-            write = units.bit_rate if upper.pattern == "stream" else units.byte_rate
+            write = partial(labels.figure, upper.pattern)
             streams = f" on {lower.streams} streams" if lower.streams > 1 else ""
             link = upper.interfaces[upper.hosts[0]][0]
-            yield Finding(
-                code="slow-layer",
+            yield Diagnosis(
                 severity="warning",
                 certainty="suspected",
                 interface=link,
                 evidence=f"Over {link}, {upper.transport}'s {upper.pattern} reaches "
                 f"{write(rates[0])}, where {lower.transport}{streams} reaches {write(rates[1])}. "
                 "The settings are at fault, and not the cable.",
-                fix=LAYER_ADVICE[str(transport.library)],
+                fix=LAYER_ADVICE[transport.library],
             )
 
 
 def _large_message_rates(upper: Series, lower: Series) -> tuple[float, float] | None:
     """Each one's best, over the large sizes that both measured."""
-    sizes = {p.bytes for p in upper.points} & {
-        p.bytes for p in lower.points if p.bytes >= LARGE_MESSAGE
-    }
+    large = {point.bytes for point in lower.points if point.bytes >= LARGE_MESSAGE}
+    sizes = large & {point.bytes for point in upper.points}
     if not sizes:
         return None
     ours, theirs = (

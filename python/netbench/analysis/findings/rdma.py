@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from ...agent.faults import FaultDetail, FaultKind
 from ...model.evidence import Fault, Reach
-from ...model.index import index_of
+from ...model.index import IndexedRun
 from ...model.inventory import Host, Interface
-from ...model.run import Finding, Link, Run
-from .places import cut_off_host, ends
+from ...model.run import Link
+from .entry import Diagnosis, finding
+from .paths import cut_off_host
 from .wording import between, direction, first_interface, of_ceiling, on, severity_of, word
 
 LOSS_COUNTERS = {
@@ -15,44 +17,56 @@ LOSS_COUNTERS = {
 }
 # Each lost packet has all those after it sent again, so far fewer matter than in TCP.
 FEW_LOSSES, MANY_LOSSES = 10, 1000
-BETWEEN_THE_HOSTS = ("rdma", "stalled", "corrupt", "timeout")
-# By how the agent's message starts or ends.
-REMEDIES = {
-    "cannot load libibverbs": "sudo apt install libibverbs1 ibverbs-providers",
-    "there is no /dev/infiniband": "sudo modprobe ib_uverbs (a container needs --device "
+BETWEEN_THE_HOSTS = (FaultKind.RDMA, FaultKind.STALLED, FaultKind.CORRUPT, FaultKind.TIMEOUT)
+REMEDIES: dict[FaultDetail | None, str] = {
+    FaultDetail.NO_LIBIBVERBS: "sudo apt install libibverbs1 ibverbs-providers",
+    FaultDetail.NO_DEVICE_FILES: "sudo modprobe ib_uverbs (a container needs --device "
     "/dev/infiniband)",
-    "libibverbs does not list": "sudo apt install ibverbs-providers && ibv_devices",
-    "has no RoCE v2 GID": "ibv_devinfo -v | grep GID (a container needs the host's network)",
+    FaultDetail.DEVICE_NOT_LISTED: "sudo apt install ibverbs-providers && ibv_devices",
+    FaultDetail.NO_GID: "ibv_devinfo -v | grep GID (a container needs the host's network)",
 }
 
 
-def rdma_unusable(run: Run) -> Iterator[Finding]:
+def _broke_later(run: IndexedRun, link: Link) -> Diagnosis | None:
+    if not link.fault or link.fault.kind != FaultKind.RDMA:
+        return None
+    return Diagnosis(
+        severity="error",
+        interface=first_interface(run, link),
+        evidence=f"RDMA between {between(run, link)} worked at first, and broke under load.",
+        fix="Look for drops at the switch, and for the card's own complaints. "
+        + on(link.sender, "sudo dmesg -T | tail"),
+    )
+
+
+@finding("rdma-unusable", fix="libibverbs; `/dev/infiniband`; UDP port 4791", on_link=_broke_later)
+def rdma_unusable(run: IndexedRun) -> Iterator[Diagnosis]:
+    """The device cannot be opened (a warning), or opens and nothing gets through (an error), even
+    if TCP passes.
+    """
     for reach in run.reachability:
         fault = reach.rdma_fault
         if fault and fault.kind in BETWEEN_THE_HOSTS:
             yield _does_not_get_through(run, reach, fault)
-        elif fault and fault.kind != "memlock-low":
+        elif fault and fault.kind != FaultKind.MEMLOCK_LOW:
             host = run.host(str(fault.host) if fault.host in reach.interfaces else reach.sender)
             yield _does_not_open(host, host.interface(reach.interface_of(host.name)), fault)
     for series in run.series:
-        if series.fault and series.fault.kind == "rdma-unusable" and len(series.hosts) == 1:
+        fault = series.fault
+        if fault and fault.kind == FaultKind.RDMA_UNUSABLE and len(series.hosts) == 1:
             host = run.host(series.hosts[0])
-            yield _does_not_open(
-                host, host.interface(series.interfaces[host.name][0]), series.fault
-            )
+            yield _does_not_open(host, host.interface(series.interfaces[host.name][0]), fault)
 
 
-def _does_not_get_through(run: Run, reach: Reach, fault: Fault) -> Finding:
+def _does_not_get_through(run: IndexedRun, reach: Reach, fault: Fault) -> Diagnosis:
     host = cut_off_host(run, reach, lambda other: not other.rdma)
     who = f"{host}'s {reach.interface_of(host)} and its partners" if host else between(run, reach)
-    return Finding(
-        code="rdma-unusable",
+    return Diagnosis(
         severity="error",
-        certainty="proved",
         host=host,
         interface=reach.interface_of(host) if host else first_interface(run, reach),
         evidence=f"{who} have RDMA devices, and RDMA does not get through "
-        f"({_cause(fault)}). NCCL and UCX choose these devices, and then hang or fail.",
+        f"({fault.cause}). NCCL and UCX choose these devices, and then hang or fail.",
         fix="Check the cabling, and that the subnet manager runs: ibstat"
         if reach.rdma_only
         else "Check that the switch and any firewall pass UDP port 4791, that the MTUs agree, "
@@ -60,42 +74,33 @@ def _does_not_get_through(run: Run, reach: Reach, fault: Fault) -> Finding:
     )
 
 
-def _cause(fault: Fault) -> str:
-    return fault.message.partition("\n")[0].partition(", ")[2]
-
-
-def _does_not_open(host: Host, port: Interface, fault: Fault) -> Finding:
+def _does_not_open(host: Host, port: Interface, fault: Fault) -> Diagnosis:
     assert port.rdma
-    remedies = [remedy for sign, remedy in REMEDIES.items() if sign in fault.message]
     fallback = f"ls -l /dev/infiniband && ibv_devinfo -d {word(port.rdma.device)}"
-    return Finding(
-        code="rdma-unusable",
+    return Diagnosis(
         severity="warning",
-        certainty="proved",
         host=host.name,
         interface=port.name,
         evidence=f"{host.name}'s {port.name} has the RDMA device {port.rdma.device}, which cannot "
-        f"be used: {_cause(fault)}. NCCL then falls back to TCP without saying so.",
-        fix=on(host, next(iter(remedies), fallback)),
+        f"be used: {fault.cause}. NCCL then falls back to TCP without saying so.",
+        fix=on(host, REMEDIES.get(fault.detail, fallback)),
     )
 
 
-def gid_pinned(run: Run) -> Iterator[Finding]:
+@finding("gid-pinned", fix="Unset it")
+def gid_pinned(run: IndexedRun) -> Iterator[Diagnosis]:
+    """`NCCL_IB_GID_INDEX` is not the RoCE v2 entry for the link's address."""
     for host in run.hosts:
         pinned = host.variables.get("NCCL_IB_GID_INDEX", "")
-        for reach in index_of(run).reaches_from[host.name] if pinned.isdecimal() else []:
-            port, address = (
-                host.interface(reach.interface_of(host.name)),
-                reach.addresses[host.name],
-            )
+        for reach in run.reaches_from[host.name] if pinned.isdecimal() else []:
+            port = host.interface(reach.interface_of(host.name))
+            address = reach.addresses[host.name]
             right = port.rdma.gid_for(address) if port.rdma and port.rdma.gids else None
             if port.rdma and right is not None and right != int(pinned):
                 entry = next((gid for gid in port.rdma.gids if gid.index == int(pinned)), None)
                 holds = f"RoCE v{entry.version} for {entry.address}" if entry else "not this port's"
-                yield Finding(
-                    code="gid-pinned",
+                yield Diagnosis(
                     severity="warning",
-                    certainty="proved",
                     host=host.name,
                     interface=port.name,
                     evidence=f"{host.name} sets NCCL_IB_GID_INDEX={pinned}, and that entry of "
@@ -108,20 +113,6 @@ def gid_pinned(run: Run) -> Iterator[Finding]:
                 )
 
 
-def broke_later(run: Run, link: Link) -> Finding | None:
-    if not link.fault or link.fault.kind != "rdma":
-        return None
-    return Finding(
-        code="rdma-unusable",
-        severity="error",
-        certainty="proved",
-        interface=first_interface(run, link),
-        evidence=f"RDMA between {between(run, link)} worked at first, and broke under load.",
-        fix="Look for drops at the switch, and for the card's own complaints. "
-        + on(link.sender, "sudo dmesg -T | tail"),
-    )
-
-
 def lost_packets(link: Link) -> dict[str, int] | None:
     """The counters of RDMA loss that rose. None if there are no such counters to go by."""
     rises = {
@@ -129,24 +120,22 @@ def lost_packets(link: Link) -> dict[str, int] | None:
         for role, names in LOSS_COUNTERS.items()
         for own in [link.counters.get(getattr(link, role), {})]
         for name in names
-        if name in own and link.transport == "rdma"
+        if name in own and link.by_rdma
     }
     return {name: rise for name, rise in rises.items() if rise} if rises else None
 
 
-def packet_loss(run: Run, link: Link) -> Finding | None:
+def packet_loss(run: IndexedRun, link: Link) -> Diagnosis | None:
     rises = lost_packets(link) or {}
     enough = FEW_LOSSES if link.verdict == "fail" else MANY_LOSSES
     # Among other links, losses may be the switch's congestion.
-    is_crowded = link.verdict != "fail" and any(trial.alongside for trial in link.trials)
-    if is_crowded or not link.bits_per_s or max(rises.values(), default=0) < enough:
+    among_others = link.verdict != "fail" and any(trial.alongside for trial in link.trials)
+    if among_others or not link.bits_per_s or max(rises.values(), default=0) < enough:
         return None
-    receiver, port = ends(run, link)[1]
+    receiver, port = run.ends(link)[1]
     counts = ", ".join(f"{name} by {rise:,}" for name, rise in rises.items())
-    return Finding(
-        code="packet-loss",
+    return Diagnosis(
         severity=severity_of(link),
-        certainty="proved",
         host=receiver.name,
         interface=port.name,
         evidence=f"RDMA lost packets {direction(link)}: the test raised {counts}, and the link "

@@ -1,11 +1,14 @@
 """What the evidence shows to have held a link's rate back."""
 
 from ... import units
+from ...model.codes import Reason
 from ...model.evidence import Trial
+from ...model.index import IndexedRun
 from ...model.inventory import Host
-from ...model.run import Finding, Link, Run
+from ...model.run import Link
 from .. import verdicts
-from .places import ends, reverse_of
+from . import rdma
+from .entry import Diagnosis, link_finding
 from .wording import between, direction, first_interface, of_ceiling, on, severity_of, word
 
 # A full link loses a little by design. More than this can slow it.
@@ -14,15 +17,15 @@ OVERRUN_COUNTERS = ("rx_missed_errors", "rx_discards_phy", "rx_out_of_buffer", "
 TINY_BUFFER = 256 << 10
 
 
-def above_ceiling(run: Run, link: Link) -> Finding | None:
-    if link.reason != verdicts.ABOVE_CEILING or not link.ceiling:
+@link_finding("above-ceiling", fix="Correct `--expect`")
+def above_ceiling(run: IndexedRun, link: Link) -> Diagnosis | None:
+    """A rate is over 102% of the ceiling, so the ceiling or the path is wrong."""
+    if link.reason_code != Reason.ABOVE_CEILING or not link.ceiling:
         return None
-    rates = [way.bits_per_s or 0 for way in (link, reverse_of(run, link) or link)]
+    rates = [way.bits_per_s or 0 for way in (link, run.reverse_of(link) or link)]
     is_stated = link.ceiling.limit == "stated"
-    return Finding(
-        code="above-ceiling",
+    return Diagnosis(
         severity="warning",
-        certainty="proved",
         interface=first_interface(run, link),
         evidence=f"{between(run, link)} carried {units.bit_rate(max(rates))}, more than the "
         f"ceiling of {units.bit_rate(link.ceiling.bits_per_s)}. Either the ceiling or the path is "
@@ -33,39 +36,36 @@ def above_ceiling(run: Run, link: Link) -> Finding | None:
     )
 
 
-def packet_loss(run: Run, link: Link) -> Finding | None:
+@link_finding("packet-loss", fix="Find the drops; a longer receive queue")
+def packet_loss(run: IndexedRun, link: Link) -> Diagnosis | None:
+    """Packets were lost, and not just reordered: by `TCP_INFO`, 0.1% on a failing link or 0.5% on
+    any; by RDMA's sequence counters, 10 or 1,000. The host is the receiver.
+    """
+
     def lossy(way: Link) -> Trial | None:
-        trials = (
-            [way.soak]
-            if way.soak and way.reason in (verdicts.STALLED, verdicts.SLOWED)
-            else verdicts.trials_alone(way)
-        )
+        in_soak = way.reason_code in (Reason.STALLED, Reason.SLOWED)
+        trials = [way.soak] if way.soak and in_soak else verdicts.trials_alone(way)
         least = min(trials, key=lambda trial: trial.tcp.loss, default=None)
         limit = verdicts.MUCH_LOSS if way.verdict != "fail" else SOME_LOSS
         enough = least and least.bits_per_s and (least.tcp.segments_retransmitted or 0) >= 10
         return least if least and enough and least.tcp.loss >= limit else None
 
+    if link.by_rdma:
+        return rdma.packet_loss(run, link)
     trial = lossy(link)
     if not trial:
         return None
-    receiver, port = ends(run, link)[1]
+    receiver, port = run.ends(link)[1]
     rises = link.counters.get(receiver.name, {})
-    overruns = ", ".join(
-        f"{name} by {rises[name]:,}" for name in OVERRUN_COUNTERS if rises.get(name)
-    )
-    return Finding(
-        code="packet-loss",
+    overruns = ", ".join(f"{n} by {rises[n]:,}" for n in OVERRUN_COUNTERS if rises.get(n))
+    overran = f" {receiver.name}'s card could not keep up: the test raised {overruns}."
+    return Diagnosis(
         severity=severity_of(link),
-        certainty="proved",
         host=receiver.name,
         interface=port.name,
         evidence=f"{trial.tcp.loss:.1%} of the packets {direction(link)} had to be sent again, and "
         f"the link carried {of_ceiling(link, link.bits_per_s or trial.bits_per_s)}."
-        + (
-            f" {receiver.name}'s card could not keep up: the test raised {overruns}."
-            if overruns
-            else ""
-        ),
+        + (overran if overruns else ""),
         fix=f"Give the card a longer queue. {on(receiver, f'sudo ethtool -G {word(port)} rx 4096')}"
         if overruns
         else "Look for drops at the switch (a slower port or a rate limit on the way), and in a "
@@ -73,14 +73,13 @@ def packet_loss(run: Run, link: Link) -> Finding | None:
     )
 
 
-def link_busy(run: Run, link: Link) -> Finding | None:
-    trials = (
-        [link.soak]
-        if link.soak and link.reason == verdicts.LINK_BUSY
-        else verdicts.trials_alone(link)
-    )
+@link_finding("link-busy", fix="Stop it, and test again")
+def link_busy(run: IndexedRun, link: Link) -> Diagnosis | None:
+    """The interface's counters show other traffic, of 5% of the link or more."""
+    is_the_reason = link.reason_code == Reason.LINK_BUSY
+    trials = [link.soak] if link.soak and is_the_reason else verdicts.trials_alone(link)
     trial = min(trials, key=verdicts.other_traffic, default=None)
-    if link.reason == verdicts.LINK_BUSY:
+    if is_the_reason:
         trial = max(trials, key=verdicts.other_traffic)
     elif not (
         trial
@@ -91,11 +90,9 @@ def link_busy(run: Run, link: Link) -> Finding | None:
         return None
     other = verdicts.other_traffic(trial)
     is_sender = (trial.sender.other_bits_per_s or 0) >= 0.9 * other
-    host, port = ends(run, link)[0 if is_sender else 1]
-    return Finding(
-        code="link-busy",
+    host, port = run.ends(link)[0 if is_sender else 1]
+    return Diagnosis(
         severity="warning",
-        certainty="proved",
         host=host.name,
         interface=port.name,
         evidence=f"{host.name}'s {port.name} {'sent' if is_sender else 'received'} "
@@ -106,18 +103,17 @@ def link_busy(run: Run, link: Link) -> Finding | None:
     )
 
 
-def window_limited(run: Run, link: Link) -> Finding | None:
-    """A full window also follows from a slow link's long queue, so the window must be the cause."""
-    single = max(
-        (t for t in verdicts.trials_alone(link) if t.streams == link.rails),
-        key=lambda t: t.bits_per_s,
-        default=None,
-    )
-    if not (single and single.bits_per_s and link.ceiling and link.transport == "tcp"):
+@link_finding("window-limited", fix="Raise `tcp_rmem` or `tcp_wmem`")
+def window_limited(run: IndexedRun, link: Link) -> Diagnosis | None:
+    """TCP's buffer limit is too small for the round trip, and one stream waits for it."""
+    # A full window also follows from a slow link's long queue, so the window must be the cause.
+    singles = (trial for trial in verdicts.trials_alone(link) if trial.streams == link.rails)
+    single = max(singles, key=lambda trial: trial.bits_per_s, default=None)
+    if not (single and single.bits_per_s and link.ceiling) or link.by_rdma:
         return None
     if not link.bits_per_s or single.bits_per_s >= run.pass_mark * link.ceiling.bits_per_s:
         return None
-    sender, receiver = (host for host, _ in ends(run, link))
+    sender, receiver = (host for host, _ in run.ends(link))
     needed = max(TINY_BUFFER, 2 * link.ceiling.bits_per_s / 8 * (single.tcp.min_rtt_seconds or 0))
     for host, setting, waited in (
         (receiver, "net.ipv4.tcp_rmem", single.tcp.receive_window_limited_seconds),
@@ -127,8 +123,7 @@ def window_limited(run: Run, link: Link) -> Finding | None:
         is_the_cause = share >= 0.5 and not verdicts.is_cpu_bound(single)
         if limit and limit < needed and (is_the_cause or limit < TINY_BUFFER):
             wanted = max(32 << 20, 1 << int(2 * needed).bit_length())
-            return Finding(
-                code="window-limited",
+            return Diagnosis(
                 severity=severity_of(link),
                 certainty="proved" if share >= 0.5 else "suspected",
                 host=host.name,
@@ -146,32 +141,27 @@ def _buffer_limit(host: Host, setting: str) -> int | None:
     return int(most) if most.isdigit() else None
 
 
-def cpu_bound(run: Run, link: Link) -> Finding | None:
+@link_finding("cpu-bound", fix="`--mode zerocopy`; RDMA")
+def cpu_bound(run: IndexedRun, link: Link) -> Diagnosis | None:
+    """A measuring thread, its core or a core's interrupts were 85% busy, even with more streams."""
     only_both_ways = link.verdict == "pass" and verdicts.is_slow_both_ways(link, run.pass_mark)
     trial = verdicts.best_both_ways(link) if only_both_ways else verdicts.best_trial(link)
-    if not trial or not (only_both_ways or link.reason == verdicts.CPU_BOUND):
+    if not trial or not (only_both_ways or link.reason_code == Reason.CPU_BOUND):
         return None
     if link.soak and not verdicts.is_cpu_bound(trial):
         trial = link.soak
-    host, load = max(
-        (link.sender, trial.sender),
-        (link.receiver, trial.receiver),
-        key=lambda end: verdicts.busy_share(end[1]),
-    )
-    consequence = (
-        "Each direction alone is fine." if only_both_ways else "The link itself may be fine."
-    )
+    loads = {link.sender: trial.sender, link.receiver: trial.receiver}
+    host, load = max(loads.items(), key=lambda end: verdicts.busy_share(end[1]))
+    fine = "Each direction alone is fine." if only_both_ways else "The link itself may be fine."
+    both = ", with both directions loaded" if trial.both_ways else ""
     zerocopy = "Try --mode zerocopy, and stop" if link.mode == "copy" else "Stop"
-    return Finding(
-        code="cpu-bound",
+    return Diagnosis(
         severity="note" if only_both_ways else "warning",
-        certainty="proved",
         host=host,
         interface=link.interface_of(host),
         evidence=f"A processor of {host} was {verdicts.busy_share(load):.0%} busy while "
-        f"{link.transport.upper()} "
-        f"carried {of_ceiling(link, trial.bits_per_s)} "
-        f"{direction(link)}{', with both directions loaded' * trial.both_ways}. {consequence}",
+        f"{link.transport.upper()} carried {of_ceiling(link, trial.bits_per_s)} "
+        f"{direction(link)}{both}. {fine}",
         fix=f"{zerocopy} other work on {host}. From about 100 Gb/s, TCP is limited by the "
         "processor on most hosts, and only a card's own RDMA shows what the cable can do.",
     )

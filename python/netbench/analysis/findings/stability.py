@@ -1,15 +1,17 @@
 """Traffic that stopped, and what stopped it."""
 
-from ...model.evidence import Event
-from ...model.run import Finding, Link, Run
+from ...model.codes import Reason
+from ...model.evidence import Event, EventKind
+from ...model.index import IndexedRun
+from ...model.run import Link
 from .. import verdicts
+from .entry import Diagnosis, link_finding
 from .hardware import describe_modules
-from .places import reverse_of
 from .wording import between, first_interface, occasions, on, word
 
 
-def _both_directions(run: Run, link: Link) -> list[Link]:
-    return [link, *filter(None, [reverse_of(run, link)])]
+def _both_directions(run: IndexedRun, link: Link) -> list[Link]:
+    return [link, *filter(None, [run.reverse_of(link)])]
 
 
 def _merged(events: list[Event]) -> list[Event]:
@@ -24,12 +26,14 @@ def _merged(events: list[Event]) -> list[Event]:
     return merged
 
 
-def _events(run: Run, link: Link, kind: str) -> list[Event]:
+def _events(run: IndexedRun, link: Link, kind: EventKind) -> list[Event]:
     trials = [trial for way in _both_directions(run, link) for trial in way.trials]
     return [event for trial in trials for event in trial.events if event.kind == kind]
 
 
-def link_flap(run: Run, link: Link) -> Finding | None:
+@link_finding("link-flap", fix="Reseat or replace the cable")
+def link_flap(run: IndexedRun, link: Link) -> Diagnosis | None:
+    """The carrier dropped."""
     hosts = sorted(
         {host for way in _both_directions(run, link) for host in verdicts.flapped_hosts(way)}
     )
@@ -39,10 +43,8 @@ def link_flap(run: Run, link: Link) -> Finding | None:
     name = link.interface_of(hosts[0])
     # Over a direct cable both ends lose the carrier, and neither is more to blame.
     where = between(run, link) if len(hosts) > 1 else f"{hosts[0]}'s {name}"
-    return Finding(
-        code="link-flap",
+    return Diagnosis(
         severity="error",
-        certainty="proved",
         host=hosts[0] if len(hosts) == 1 else None,
         interface=name,
         evidence=f"The carrier of {where} dropped {occasions(run, flaps) or 'between two trials'}."
@@ -52,13 +54,15 @@ def link_flap(run: Run, link: Link) -> Finding | None:
     )
 
 
-def stall(run: Run, link: Link) -> Finding | None:
+@link_finding("stall", fix="The switch's log; `dmesg`")
+def stall(run: IndexedRun, link: Link) -> Diagnosis | None:
+    """Traffic stopped, while the ports and hosts kept going. Once, on a passing link, is a note."""
     ways = _both_directions(run, link)
     # Where nothing ever gets through, there is no moment at which it stopped.
-    trials = [trial for way in ways if way.reason != verdicts.NO_TRAFFIC for trial in way.trials]
+    trials = [trial for way in ways if way.reason_code != Reason.NO_TRAFFIC for trial in way.trials]
     # Beside other links a brief stall says little, and a long one is retested alone.
     trials = [trial for trial in trials if not trial.alongside]
-    in_soak = any(way.reason == verdicts.STALLED for way in ways)
+    in_soak = any(way.reason_code == Reason.STALLED for way in ways)
     if not in_soak and any(trial.tcp.loss >= verdicts.HEAVY_LOSS for trial in trials):
         return None
     stalls = _merged([event for trial in trials for event in verdicts.unexplained(trial, "stall")])
@@ -67,10 +71,8 @@ def stall(run: Run, link: Link) -> Finding | None:
     # One brief stall on a link that passes is as likely a hiccup of a virtual machine.
     is_slight = len(stalls) == 1 and all(way.verdict == "pass" for way in ways)
     is_grave = in_soak or any(way.fault for way in ways)
-    return Finding(
-        code="stall",
+    return Diagnosis(
         severity="error" if is_grave else "note" if is_slight else "warning",
-        certainty="proved",
         interface=first_interface(run, link),
         evidence=f"Traffic between {between(run, link)} stopped {occasions(run, stalls)}, "
         "while both ports kept their carrier and both hosts kept running.",
@@ -82,15 +84,15 @@ def stall(run: Run, link: Link) -> Finding | None:
     )
 
 
-def host_paused(run: Run, link: Link) -> Finding | None:
+@link_finding("stall", fix="Look for swapping, or a frozen container", variant="host-paused")
+def host_paused(run: IndexedRun, link: Link) -> Diagnosis | None:
+    """In a soak, a host did not run netbench for a while. The network is not to blame."""
     pauses = _events(run, link, "pause")
     if not pauses or not link.soak:
         return None
     hosts = sorted({event.host for event in pauses if event.host})
-    return Finding(
-        code="stall",
+    return Diagnosis(
         severity="warning",
-        certainty="proved",
         host=hosts[0] if len(hosts) == 1 else None,
         interface=link.interface_of(hosts[0]),
         evidence=f"{' and '.join(hosts)} did not run netbench's process "

@@ -1,83 +1,85 @@
 """Links that are slow with no cause in evidence: what is left to try, and what was ruled out."""
 
 from ... import units
-from ...model.run import Finding, Link, Run
+from ...agent.faults import FaultKind
+from ...model.codes import Reason
+from ...model.index import IndexedRun
+from ...model.run import Link
 from .. import verdicts
 from . import twins
+from .entry import Diagnosis, link_finding
 from .hardware import DAMAGE_COUNTERS, describe_modules
-from .places import directions_of, ends, reaches_of, reverse_of
 from .rdma import lost_packets
 from .shortfall import SOME_LOSS
 from .wording import between, first_interface, occasions, of_ceiling, on, word
 
-SLOWNESS = (verdicts.SLOW, verdicts.SLOW_BOTH_WAYS, verdicts.SLOWED, verdicts.NO_TRAFFIC)
+SLOWNESS = (Reason.SLOW, Reason.SLOW_BOTH_WAYS, Reason.SLOWED, Reason.NO_TRAFFIC)
 
 
 def is_slow(link: Link) -> bool:
-    is_dead = link.fault is not None and link.fault.kind == "stalled"
-    return link.reason in SLOWNESS or is_dead
+    is_dead = link.fault is not None and link.fault.kind == FaultKind.STALLED
+    return link.reason_code in SLOWNESS or is_dead
 
 
-def slow_one_way(run: Run, link: Link) -> Finding | None:
-    back = reverse_of(run, link)
-    if link.reason == verdicts.SLOW_BOTH_WAYS:
+@link_finding("slow-one-way", fix="Turn the cable round; look for a rate limit")
+def slow_one_way(run: IndexedRun, link: Link) -> Diagnosis | None:
+    """One direction is under the mark, with no cause found. The host is the sender."""
+    back = run.reverse_of(link)
+    if link.reason_code == Reason.SLOW_BOTH_WAYS:
         return None
     if not (is_slow(link) and back and back.verdict == "pass" and back.bits_per_s):
         return None
-    finding = Finding(
-        code="slow-one-way",
+    found = Diagnosis(
         severity="error",
-        certainty="proved",
         host=link.sender,
         interface=link.interface_of(link.sender),
         evidence=f"Over {'+'.join(link.interfaces[link.sender])}, {link.sender} sends "
-        f"{link.receiver} "
-        f"{_shortfall(run, link)}, but receives {units.bit_rate(back.bits_per_s)}. "
-        f"{ruled_out(run, link)}",
+        f"{link.receiver} {_shortfall(run, link)}, but receives "
+        f"{units.bit_rate(back.bits_per_s)}. {ruled_out(run, link)}",
         fix="Turn the cable round: if the slow direction turns too, replace it. If not, look for "
         "a rate limit on the switch, and on the sender. "
         + on(link.sender, f"tc qdisc show dev {word(link.interface_of(link.sender))}"),
     )
-    return twins.with_spark_remedy(run, finding, [link])
+    return twins.with_spark_remedy(run, found, [link])
 
 
-def slow_link(run: Run, link: Link) -> Finding | None:
+@link_finding("slow-link", fix="Cable the hosts directly")
+def slow_link(run: IndexedRun, link: Link) -> Diagnosis | None:
+    """A link is under the mark, with no cause found. It lists what was ruled out."""
     if not is_slow(link):
         return None
-    ways = list(filter(is_slow, directions_of(run, link)))
+    ways = list(filter(is_slow, run.directions_of(link)))
     figures = " and ".join(f"{way.sender} sends {_shortfall(run, way)}" for way in ways)
-    finding = Finding(
-        code="slow-link",
+    found = Diagnosis(
         severity="error",
-        certainty="proved",
         interface=first_interface(run, link),
         evidence=f"Between {between(run, link)}, {figures}. {ruled_out(run, ways[0])}",
         fix="Look for a slower hop or a rate limit on the switch. Cable the two hosts directly, "
         "or with another cable, and test again.",
     )
-    return twins.with_spark_remedy(run, finding, ways)
+    return twins.with_spark_remedy(run, found, ways)
 
 
-def _shortfall(run: Run, link: Link) -> str:
-    if link.reason == verdicts.SLOWED and link.soak:
+def _shortfall(run: IndexedRun, link: Link) -> str:
+    if link.reason_code == Reason.SLOWED and link.soak:
         spells = occasions(run, verdicts.unexplained(link.soak, "slow"))
         mean = f"over the soak, with a mean of {units.bit_rate(link.soak.bits_per_s)}"
         return f"under three quarters of its earlier rate {spells or mean}"
-    if link.reason == verdicts.SLOW_BOTH_WAYS:
+    if link.reason_code == Reason.SLOW_BOTH_WAYS:
         return f"{of_ceiling(link, link.both_ways_bits_per_s or 0)} when both directions are loaded"
     return of_ceiling(link, link.bits_per_s) if link.bits_per_s else "nothing"
 
 
-def ruled_out(run: Run, link: Link) -> str:
+def ruled_out(run: IndexedRun, link: Link) -> str:
     """Only what was really looked at."""
-    ports, best = [port for _, port in ends(run, link)], verdicts.best_trial(link)
+    ports, best = [port for _, port in run.ends(link)], verdicts.best_trial(link)
     is_lossless = best and best.tcp.segments_sent and best.tcp.loss < SOME_LOSS
-    has_mac = any(host.is_mac for host, _ in ends(run, link))
+    has_mac = any(host.is_mac for host, _ in run.ends(link))
     moved = best is not None and best.bits_per_s > 0
     checked = {
         "the ports' speed": all(port.bits_per_s for port in ports),
         "PCIe": all(port.pcie for port in ports),
-        "the MTU": all(reach.largest_packet for reach in reaches_of(run, link)),
+        "the MTU": all(reach.largest_packet for reach in run.reaches_of(link)),
         "damaged frames": bool(link.counters)
         and all(rises.keys() & DAMAGE_COUNTERS for rises in link.counters.values()),
         "lost packets": moved and (is_lossless or lost_packets(link) == {}),
@@ -86,9 +88,10 @@ def ruled_out(run: Run, link: Link) -> str:
     }
     pauses = sum(rises.get("rx_pause_ctrl_phy", 0) for rises in link.counters.values())
     waits = link.counters.get(link.sender, {}).get("port_xmit_wait", 0)
-    pushback = f" The network pushed back with {units.count(pauses, 'pause frame')}." * bool(pauses)
-    pushback += f" The fabric made {link.sender} wait (port_xmit_wait rose by {waits:,})." * bool(
-        waits
-    )
+    pushback = ""
+    if pauses:
+        pushback += f" The network pushed back with {units.count(pauses, 'pause frame')}."
+    if waits:
+        pushback += f" The fabric made {link.sender} wait (port_xmit_wait rose by {waits:,})."
     cleared = ", ".join(cause for cause, was_checked in checked.items() if was_checked)
     return f"Ruled out: {cleared or 'nothing'}.{pushback}{describe_modules(link)}"

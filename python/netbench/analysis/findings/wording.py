@@ -6,20 +6,20 @@ from datetime import datetime
 
 from ... import units
 from ...model.evidence import Event, Reach
+from ...model.index import IndexedRun
 from ...model.inventory import Host, Interface
 from ...model.run import Link, Run, Severity
-from .places import in_order
 
 LISTED_EVENTS = 5
 
 
-def between(run: Run, way: Reach | Link) -> str:
+def between(run: IndexedRun, way: Reach | Link) -> str:
     """The same words for both directions of a link."""
-    return " and ".join(f"{name}'s {'+'.join(way.interfaces[name])}" for name in in_order(run, way))
+    return " and ".join(f"{name}'s {'+'.join(way.interfaces[name])}" for name in run.in_order(way))
 
 
-def first_interface(run: Run, way: Reach | Link) -> str:
-    return way.interface_of(in_order(run, way)[0])
+def first_interface(run: IndexedRun, way: Reach | Link) -> str:
+    return way.interface_of(run.in_order(way)[0])
 
 
 def of_ceiling(link: Link, bits_per_s: float) -> str:
@@ -49,7 +49,7 @@ def clock_time(run: Run, at: float) -> str:
     return f"{datetime.fromtimestamp(at, datetime.fromisoformat(run.started).tzinfo):%H:%M:%S}"
 
 
-def occasions(run: Run, events: Sequence[Event]) -> str:
+def occasions(run: IndexedRun, events: Sequence[Event]) -> str:
     listed = [
         f"at {clock_time(run, event.at)} for "
         f"{units.duration(event.seconds) if event.seconds else 'a moment'}"

@@ -2,189 +2,57 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 
-from ...model.run import Certainty, Finding, Severity
+from ...model.run import Finding
 from ..findings import by_severity
-from ..findings.host_limits import MEMLOCK_FIX, SHM_FIX
+from ..findings.entry import Diagnosis, Entry
+from ..findings.from_logs import collective_timeout
 from .quotes import Quotes
+from .signatures import SIGNATURES, Signature
 from .watchdog import Watchdog
 
 
-@dataclass(frozen=True)
-class Signature:
-    """A line that gives a cause away."""
-
-    code: str
-    #: A line has to hold one of these plain texts before `pattern` is tried, which is far slower.
-    hints: tuple[str, ...]
-    pattern: str
-    meaning: str
-    fix: str
-    severity: Severity = "error"
-    certainty: Certainty = "proved"
-    #: A sign that has to be in the log too.
-    together_with: "Signature | None" = None
-    #: Codes that are only consequences of this one.
-    outranks: tuple[str, ...] = ()
-
-
-_LAUNCHERS = r"(?:conda|mamba|torchrun|mpirun|mpiexec|orted|prted|hydra_pmi_proxy)"
-_SEGFAULT = Signature(
-    "", ("egmentation", "SIGSEGV", "ignal 11", "Invalid permissions"), r".", "", ""
-)
-
-SIGNATURES = (
-    Signature(
-        "mpi-not-cuda-aware",
-        ("opal_convertor_", "btl_vader", "btl_sm"),
-        r"opal_convertor_(?:un)?pack|mca_btl_(?:vader|sm)(?:\.so|_\w+\+)",
-        "MPI crashed while it copied a message. That is what an MPI built without CUDA does with "
-        "a GPU buffer.",
-        "Copy the tensor to the host first (tensor.cpu()), use NCCL, or install a CUDA-aware "
-        "MPI. To check yours: ompi_info --parsable --all | grep mpi_built_with_cuda_support:value",
-        certainty="suspected",
-        together_with=_SEGFAULT,
-        outranks=("cma-denied", "bad-mpi-buffer"),
-    ),
-    Signature(
-        "bad-mpi-buffer",
-        ("errno = ",),
-        r"(?:Read|Wrote) -1, expected \d+, errno = (?:14|22)\b",
-        "MPI was given memory that it could not read: a buffer that was freed before its Isend "
-        "finished, or a wrong length. This is not about permissions.",
-        "Keep a reference to every buffer until its request has been waited for, and check the "
-        "counts.",
-    ),
-    Signature(
-        "cma-denied",
-        ("ptrace settings", "errno = 1"),
-        r"restrictive ptrace settings|(?:Read|Wrote) -1, expected \d+, errno = 1\b",
-        "The kernel does not let one MPI process copy from another (CMA).",
-        "Start the container with --cap-add SYS_PTRACE, or do without CMA: "
-        "export OMPI_MCA_btl_vader_single_copy_mechanism=none OMPI_MCA_smsc=^cma",
-        severity="warning",
-    ),
-    Signature(
-        "fork-after-mpi",
-        ("fork()",),
-        r"\"?fork\(\)\"? system call to create a child",
-        "The program forked after MPI had started, which can corrupt MPI's memory. Data loaders "
-        "do this.",
-        "Give the DataLoader multiprocessing_context='spawn', or num_workers=0.",
-        severity="warning",
-    ),
-    Signature(
-        "not-on-path",
-        ("not found", "No such file"),
-        rf"\b{_LAUNCHERS}: (?:command not found|not found|No such file)"
-        rf"|command not found: {_LAUNCHERS}\b",
-        "A shell that was started over ssh did not find a program. Such a shell skips most of "
-        "~/.bashrc.",
-        "Call the program by its full path. netbench doctor --hosts A,B gives the line that "
-        "fixes PATH.",
-    ),
-    Signature(
-        "not-on-path",
-        ("No module named",),
-        r"(?:ModuleNotFoundError|ImportError|/python[\d.]*): No module named",
-        "Python did not find a module. Over ssh, that usually means that another Python was "
-        "started, because the environment was not activated.",
-        "Launch the environment's Python by its full path, as printed by: which python",
-        certainty="suspected",
-    ),
-    Signature(
-        "duplicate-address",
-        ("unexpected process", "accepted a TCP connection"),
-        r"unexpected process identifier|accepted a TCP connection from what appears",
-        "Open MPI called a peer and reached another process. The hosts share an address, usually "
-        "docker0's.",
-        "Leave that interface out: export OMPI_MCA_btl_tcp_if_exclude=lo,docker0",
-    ),
-    Signature(
-        "preload-set",
-        ("pami_cudahook",),
-        r"(?i)pami_cudahook.*(?:cannot|fail|error|not )"
-        r"|(?:cannot|fail|error|not |unable).*pami_cudahook",
-        "MPI's CUDA hook did not load. Something else in LD_PRELOAD displaces it.",
-        "Before you launch, run: unset LD_PRELOAD",
-    ),
-    Signature(
-        "shm-small",
-        ("/dev/shm", "shared memory"),
-        r"(?i)/dev/shm.*no space|no space.*/dev/shm"
-        r"|(?:error while|failed to|cannot) (?:creat|extend)\w* "
-        r"(?:shared memory segment )?/dev/shm|insufficient shared memory",
-        "/dev/shm is full. Docker gives a container only 64 MB of it.",
-        SHM_FIX,
-    ),
-    Signature(
-        "memlock-low",
-        ("ibv_reg_mr",),
-        r"(?i)ibv_reg_mr.*fail|fail.*ibv_reg_mr",
-        "Memory could not be registered for RDMA, most often because of the limit on locked "
-        "memory.",
-        MEMLOCK_FIX,
-        certainty="suspected",
-    ),
-    Signature(
-        "nccl-on-sockets",
-        ("via NET/Socket",),
-        r".",
-        "NCCL sent its data over TCP. If the hosts have RDMA cards, they were not used, and the "
-        "job was several times slower than it could be.",
-        "Unset NCCL_IB_DISABLE, install libibverbs, and give a container --device /dev/infiniband. "
-        "netbench doctor --hosts A,B gives the settings.",
-        severity="warning",
-    ),
-)
-
-
 def explain(lines: Iterable[str]) -> list[Finding]:
-    signs = [*SIGNATURES, _SEGFAULT]
-    quotes = {sign: Quotes() for sign in signs}
+    companions = filter(None, (row.together_with for row in SIGNATURES))
+    quotes = {row: Quotes() for row in (*SIGNATURES, *companions)}
     watchdog = Watchdog()
-    hints = [hint for sign in signs for hint in sign.hints]
+    hints = [hint for row in quotes for hint in row.hints]
     any_hint = re.compile("|".join(map(re.escape, [*hints, *Watchdog.HINTS])))
     for number, line in enumerate(lines, 1):
-        if not any_hint.search(line):
-            continue
-        watchdog.read(number, line)
-        for sign, seen in quotes.items():
-            for hint in () if seen.is_full else sign.hints:
-                # Only the text around the hint, which keeps a huge line from slowing the search.
-                if (at := line.find(hint)) >= 0 and re.search(
-                    sign.pattern, line[max(0, at - 300) : at + 300]
-                ):
+        if any_hint.search(line):
+            watchdog.read(number, line)
+            for row, seen in quotes.items():
+                if not seen.is_full and (at := _position(row, line)) is not None:
                     seen.add(number, line, at)
-                    break
-    found = [
-        sign
-        for sign in SIGNATURES
-        if quotes[sign] and (not sign.together_with or quotes[sign.together_with])
-    ]
-    outranked = {code for sign in found for code in sign.outranks}
-    findings: dict[str, Finding] = {}
-    for sign in found:
-        if sign.code not in outranked:
-            relied_on = (
-                quotes[sign.together_with] + quotes[sign] if sign.together_with else quotes[sign]
-            )
-            findings.setdefault(sign.code, _finding(sign, relied_on))
+    found = [row for row in SIGNATURES if quotes[row] and quotes[row.together_with or row]]
+    outranked = {entry for row in found for entry in row.outranks}
+    findings: dict[Entry, Finding] = {}
+    for row in (row for row in found if row.entry not in outranked):
+        relied_on = quotes[row.together_with or row] + quotes[row]
+        findings.setdefault(row.entry, _finding(row, relied_on))
     # When one rank dies, the others time out waiting for it.
     has_cause = any(finding.severity == "error" for finding in findings.values())
     timeout = watchdog.finding()
-    is_echo = has_cause and timeout and timeout.code == "stall"
+    is_echo = has_cause and timeout and timeout.variant == collective_timeout.variant
     return by_severity([*findings.values(), *([timeout] if timeout and not is_echo else [])])
 
 
-def _finding(sign: Signature, quotes: Quotes) -> Finding:
-    return Finding(
-        code=sign.code,
-        severity=sign.severity,
-        certainty=sign.certainty,
+def _position(row: Signature, line: str) -> int | None:
+    for hint in row.hints:
+        at = line.find(hint)
+        # Only the text around the hint, which keeps a huge line from slowing the search.
+        if at >= 0 and re.search(row.pattern, line[max(0, at - 300) : at + 300]):
+            return at
+    return None
+
+
+def _finding(row: Signature, quotes: Quotes) -> Finding:
+    found = Diagnosis(
+        severity=row.severity,
+        certainty=row.certainty,
         host=quotes.host,
-        evidence=sign.meaning,
-        fix=sign.fix,
+        evidence=row.meaning,
+        fix=row.fix,
         quotes=quotes.lines,
     )
+    return row.entry.finding(found)

@@ -25,9 +25,8 @@ class Quotes:
         start = max(0, min(at - LONGEST_QUOTE // 2, len(line) - LONGEST_QUOTE))
         end = start + LONGEST_QUOTE
         if not self.is_full:
-            self._by_number[number] = (
-                "…" * (start > 0) + line[start:end].strip() + "…" * (end < len(line))
-            )
+            before, after = "…" if start else "", "…" if end < len(line) else ""
+            self._by_number[number] = before + line[start:end].strip() + after
 
     @property
     def is_full(self) -> bool:

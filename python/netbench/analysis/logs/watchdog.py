@@ -3,7 +3,10 @@
 import re
 from dataclasses import dataclass
 
+from ...grouping import grouped
 from ...model.run import Finding
+from ..findings.entry import Diagnosis
+from ..findings.from_logs import collective_timeout, rank_divergence
 from .quotes import Quotes
 
 # `[PG ID 0 PG GUID 0(default_pg) Rank 1]`, `[PG 3 Rank 4]` or `[Rank 1]`, by PyTorch's version.
@@ -49,26 +52,23 @@ class Watchdog:
                 self._reports.setdefault((group.rpartition("GUID")[2], int(rank)), report)
 
     def finding(self) -> Finding | None:
-        groups: dict[str, list[_Report]] = {}
-        for (group, _), report in self._reports.items():
-            groups.setdefault(group, []).append(report)
+        groups = grouped((group, report) for (group, _), report in self._reports.items())
         for reports in groups.values():
             ahead = max(reports, key=lambda report: report.enqueued)
             idle = [r for r in reports if r.completed == r.enqueued < ahead.enqueued]
             if idle:
-                return _divergence(ahead, sorted(idle, key=lambda report: report.rank))
+                return rank_divergence.finding(_divergence(ahead, idle))
         if groups or self._timeouts:
-            return _stall(max(groups.values(), key=len, default=[]), self._timeouts)
+            reports = max(groups.values(), key=len, default=[])
+            return collective_timeout.finding(_timeout(reports, self._timeouts))
         return None
 
 
-def _divergence(ahead: _Report, idle: list[_Report]) -> Finding:
-    behind = idle[0]
+def _divergence(ahead: _Report, idle: list[_Report]) -> Diagnosis:
+    behind = min(idle, key=lambda report: report.rank)
     others = f" So had {len(idle) - 1} more." if len(idle) > 1 else ""
-    return Finding(
-        code="rank-divergence",
+    return Diagnosis(
         severity="error",
-        certainty="proved",
         evidence=f"Rank {behind.rank} stopped calling collectives: it had finished all "
         f"{max(0, behind.enqueued)} of its own, while rank {ahead.rank} had asked for "
         f"{ahead.enqueued}.{others} Look at the program, not the network.",
@@ -79,7 +79,7 @@ def _divergence(ahead: _Report, idle: list[_Report]) -> Finding:
     )
 
 
-def _stall(reports: list[_Report], timeouts: Quotes) -> Finding:
+def _timeout(reports: list[_Report], timeouts: Quotes) -> Diagnosis:
     if len(reports) > 1:
         meaning = (
             f"The {len(reports)} ranks that reported were all waiting inside a collective, and "
@@ -92,8 +92,7 @@ def _stall(reports: list[_Report], timeouts: Quotes) -> Finding:
             "ranks together."
         )
     quotes = sum((report.quote for report in reports[:3]), Quotes()) or timeouts
-    return Finding(
-        code="stall",
+    return Diagnosis(
         severity="error",
         certainty="suspected",
         evidence=meaning,

@@ -1,51 +1,50 @@
 """Finding out which libraries each host has, and whether it allows CMA."""
 
 from collections.abc import Collection
-from typing import Any
 
 import msgspec
 
+from ...agent.faults import FaultKind
+from ...agent.messages import AgentCalls, Installed, LibraryCalls
+from ...agent.worker import PROBER
 from ...cluster.agent import RemoteError
-from ...cluster.cluster import QUICK_SECONDS, Cluster, settle
+from ...cluster.cluster import Cluster
+from ...cluster.replies import QUICK_SECONDS, settle
+from ...model.catalogue import CMA, PINGPONG, Library
+from ...model.evidence import Fault
 from ...model.inventory import Host, Mpi
-from ...options.table import Options
-from ...plan.placement import place_series
-from ...plan.series import SeriesPlan, plan_series
+from ...plan.workload import Workload
 from .. import parallel
-from ..rank_group import RankGroup
+from ..runner import running
 
 HOSTS_AT_ONCE = 32
 
 
-def probe(cluster: Cluster, libraries: Collection[str], with_gpus: bool) -> None:
+def probe(cluster: Cluster, libraries: Collection[Library], with_gpus: bool) -> None:
     """Adds what it finds to the hosts' inventories."""
     if with_gpus:
         _ask(cluster, ["gpus"])
-    _ask(cluster, sorted(libraries))
+    _ask(cluster, sorted(library.value for library in libraries))
 
 
 def _ask(cluster: Cluster, subjects: list[str]) -> None:
-    asked = []
-    for host in cluster.hosts:
+    asked = [(host, subject) for host in cluster.hosts for subject in subjects]
+    replies = []
+    for host, subject in asked:
         agent = cluster.agents[host.name]
-        for subject in subjects:
-            worker = f"prober-{subject}"
-            agent.call(None, "start", names=[worker])
-            agent.call(worker, "become", role="prober")
-            args = {"ask_about_cuda": bool(host.gpus)} if subject == "mpi" else {}
-            asked.append((host, subject, agent.call(worker, subject, **args)))
-    answers = settle((reply for _, _, reply in asked), 2 * QUICK_SECONDS, "loading the library")
-    for (host, subject, _), answer in zip(asked, answers, strict=True):
-        if not isinstance(answer, RemoteError):
+        agent.call(None, AgentCalls.start, [subject], PROBER)
+        replies.append(agent.call(subject, LibraryCalls.describe, subject, bool(host.gpus)))
+    answers = settle(replies, "loading the library", 2 * QUICK_SECONDS)
+    for (host, subject), answer in zip(asked, answers, strict=True):
+        if not isinstance(answer, Fault):
             _record(host, answer)
-        elif answer.fault.kind == "unsupported":
-            host.missing[subject] = answer.fault.message.partition(", ")[2]
         else:
-            host.missing[subject] = answer.fault.message
-        cluster.agents[host.name].call(None, "end", names=[f"prober-{subject}"])
+            is_absent = answer.kind == FaultKind.UNSUPPORTED
+            host.missing[subject] = answer.cause if is_absent else answer.message
+        cluster.agents[host.name].call(None, AgentCalls.end, [subject])
 
 
-def _record(host: Host, found: dict[str, Any]) -> None:
+def _record(host: Host, found: Installed) -> None:
     host.libraries.update(found["libraries"])
     host.gpus = found.get("gpus", host.gpus)
     host.nccl_library = found.get("nccl_library", host.nccl_library)
@@ -55,18 +54,15 @@ def _record(host: Host, found: dict[str, Any]) -> None:
 
 def try_cma(cluster: Cluster) -> list[str]:
     """Connects two ranks on each host, and returns what could not be checked."""
-    options = Options(transport=("cma",), pattern=("pingpong",), sizes=(8,), pairs="all")
 
-    def attempt(plan: SeriesPlan) -> str | None:
-        (host,) = plan.hosts
+    def attempt(host: Host) -> str | None:
         try:
-            with RankGroup.connected(cluster, "cma", place_series(plan)):
+            with running(cluster, Workload(CMA, PINGPONG, (host,), (), (8,), ranks_per_host=2)):
                 host.cma = True
         except RemoteError as error:
-            if error.fault.kind != "cma-denied":
+            if error.fault.kind != FaultKind.CMA_DENIED:
                 return f"CMA on {error}"
             host.cma = False
         return None
 
-    plans = plan_series(options, cluster.hosts, [])
-    return list(filter(None, parallel.each(attempt, plans, HOSTS_AT_ONCE)))
+    return list(filter(None, parallel.each(attempt, cluster.hosts, HOSTS_AT_ONCE)))

@@ -1,79 +1,59 @@
 """Trying the candidate pairs of cards, to find the links."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
 
-import msgspec
-
-from ...cluster.agent import RemoteError
-from ...cluster.cluster import QUICK_SECONDS, Cluster, settle
+from ...agent.messages import Call, Dialled, SurveyCalls
+from ...cluster.agent import RemoteError, Result
+from ...cluster.cluster import Cluster
+from ...cluster.replies import settle
+from ...grouping import grouped
 from ...model.evidence import Fault, Reach
 from ...model.inventory import Host
-from ...model.topology import End, Path
+from ...model.topology import Path, Topology
 from ...options.table import Options
 from ...plan import cabling
 from ...plan.cabling import Candidate
 from ...plan.networks import by_network
 from ...plan.pairs import choose
-from ...plan.port_pairs import PortPair, group
-from ...plan.selection import addresses_of
+from ...plan.port_pairs import by_port
 from .mtu_probe import probe_packets
 from .rdma_probe import probe
 
 # Long enough for TCP to repeat a call that was lost.
 DIAL_SECONDS = 1.3
 
-
-class Call(msgspec.Struct, frozen=True):
-    """How a call from a path's first end to its second went."""
-
-    error: str | None
-    #: The address that the routing table gives a program which is not bound to a card.
-    routed_from: str | None = None
-
-
-@dataclass(frozen=True)
-class Topology:
-    links: list[Path]
-    #: The links on which each end can call the other.
-    working: list[Path]
-    #: The links, gathered by physical port.
-    port_pairs: list[PortPair]
-    #: For each link, in both directions.
-    reachability: list[Reach]
+# How a call from each path's first end to its second went.
+Calls = dict[Path, Dialled]
 
 
 def discover(cluster: Cluster, options: Options, with_rdma: bool) -> Topology:
     """A host that is lost meanwhile is left out."""
     pairs = choose(cluster.hosts, options.pairs)
-    chosen, calls = _call_round(cluster, cabling.candidates(pairs, options.iface))
+    chosen, calls = _dial_candidates(cluster, cabling.candidates(pairs, options.iface))
     rdma: dict[Path, Fault | None] = {}
     if with_rdma:
         rdma = probe(cluster, [c.path for c in chosen if _is_open(c.path, calls)])
         chosen += _try_infiniband(cluster, cabling.without_ip(pairs, options.iface), chosen, rdma)
     links = _in_order([candidate.path for candidate in chosen], pairs)
-    working = [path for path in links if path.rdma_only or _is_open(path, calls)]
     ways = [way for path in links for way in (path, path.reversed())]
-    packets = probe_packets(cluster, [way for way in ways if way in calls and not calls[way].error])
+    packets = probe_packets(cluster, [way for way in ways if _connects(way, calls)])
     lost, reachability = cluster.lost, []
-    links, working = (
-        [k for k in own if lost.keys().isdisjoint(k.hosts)] for own in (links, working)
-    )
+    links = [link for link in links if lost.keys().isdisjoint(link.hosts)]
+    working = [link for link in links if link.rdma_only or _is_open(link, calls)]
     for link in links:
         for way in (link, link.reversed()):
-            reach = _describe(cluster, way, calls.get(way, Call(None)))
+            reach = _describe(cluster, way, calls.get(way, _outcome(None)))
             reach.largest_packet, reach.known_mtu = packets.get(way, (None, None))
             if link in rdma:
                 reach.rdma, reach.rdma_fault = not rdma[link], rdma[link]
             reachability.append(reach)
     hosts = {host.name: host for host in cluster.hosts}
-    return Topology(links, working, group(hosts, options.iface, links, set(working)), reachability)
+    return Topology(
+        links, working, by_port(hosts, options.iface, links, set(working)), reachability
+    )
 
 
-def _call_round(
-    cluster: Cluster, found: list[Candidate]
-) -> tuple[list[Candidate], dict[Path, Call]]:
+def _dial_candidates(cluster: Cluster, found: list[Candidate]) -> tuple[list[Candidate], Calls]:
     fallbacks = cabling.fallbacks(found)
     calls = _dial(cluster, _both_ways(fallbacks))
     reached = [candidate for candidate in fallbacks if _is_open(candidate.path, calls)]
@@ -109,12 +89,8 @@ def _try_infiniband(
         rdma |= probe(cluster, [candidate.path for candidate in trying])
         proved += [candidate for candidate in trying if not rdma[candidate.path]]
     joined = {tuple(one.path.hosts) for one in proved}
-    in_use = {end.port for one in proved for end in one.path.ends}
-    return proved + cabling.match(
-        one
-        for one in left
-        if tuple(one.path.hosts) not in joined and not all(e.port in in_use for e in one.path.ends)
-    )
+    unjoined = (one for one in left if tuple(one.path.hosts) not in joined)
+    return proved + cabling.unexplained(unjoined, proved)
 
 
 def _in_order(links: list[Path], pairs: list[tuple[Host, Host]]) -> list[Path]:
@@ -124,17 +100,17 @@ def _in_order(links: list[Path], pairs: list[tuple[Host, Host]]) -> list[Path]:
     return [link for network in by_network(links) for link in network]
 
 
-def _describe(cluster: Cluster, way: Path, call: Call) -> Reach:
+def _describe(cluster: Cluster, way: Path, call: Dialled) -> Reach:
     caller = cluster.host(way.hosts[0])
     # Every card may have the same link-local address, so the one that was called from goes first.
     cards = [caller.interface(way.ends[0].interface), *caller.interfaces]
-    routed = (i.name for i in cards if any(str(a.ip) == call.routed_from for a in addresses_of(i)))
+    routed = (i.name for i in cards if any(str(a.ip) == call["routed_from"] for a in i.ips))
     return Reach(
         sender=way.hosts[0],
         receiver=way.hosts[1],
         interfaces=way.interfaces,
         addresses=way.addresses,
-        error=call.error,
+        error=call["error"],
         routed_by=next(routed, None),
         rdma_only=way.rdma_only,
     )
@@ -144,56 +120,57 @@ def _both_ways(found: list[Candidate]) -> list[Path]:
     return [way for candidate in found for way in (candidate.path, candidate.path.reversed())]
 
 
-def _is_open(path: Path, calls: dict[Path, Call]) -> bool:
-    return not (calls[path].error or calls[path.reversed()].error)
+def _connects(way: Path, calls: Calls) -> bool:
+    return way in calls and not calls[way]["error"]
 
 
-def _gets_through(path: Path, calls: dict[Path, Call]) -> bool:
-    return any(way in calls and not calls[way].error for way in (path, path.reversed()))
+def _is_open(path: Path, calls: Calls) -> bool:
+    return _connects(path, calls) and _connects(path.reversed(), calls)
 
 
-def _dial(cluster: Cluster, ways: list[Path]) -> dict[Path, Call]:
-    if not ways:
-        return {}
-    listening: dict[str, list[End]] = {}
-    for end in dict.fromkeys(way.ends[1] for way in ways):
-        listening.setdefault(end.host, []).append(end)
-    replies = (
-        cluster.survey(host, "listen", ends=[(end.interface, end.address) for end in ends])
+def _gets_through(path: Path, calls: Calls) -> bool:
+    return _connects(path, calls) or _connects(path.reversed(), calls)
+
+
+def _outcome(error: str | None) -> Dialled:
+    return Dialled(error=error, routed_from=None)
+
+
+def _dial(cluster: Cluster, ways: list[Path]) -> Calls:
+    listening = grouped((end.host, end) for end in dict.fromkeys(way.ends[1] for way in ways))
+    opening = (
+        cluster.survey(host, SurveyCalls.listen, [(end.interface, end.address) for end in ends])
         for host, ends in listening.items()
     )
-    opened = _from_those_left(cluster, settle(replies, QUICK_SECONDS, "opening a port"))
+    opened = _from_those_left(cluster, settle(opening, "opening a port"))
     ports = {
         end: port
         for ends, host_ports in zip(listening.values(), opened, strict=True)
-        for end, port in zip(ends, host_ports or (), strict=False)
+        for end, port in zip(ends, host_ports, strict=False)
+        if port
     }
-    calls = {way: Call("its address is not ready") for way in ways if not ports.get(way.ends[1])}
-    calling: dict[str, list[Path]] = {}
-    for way in ways:
-        if way not in calls:
-            calling.setdefault(way.hosts[0], []).append(way)
+    calls = {way: _outcome("its address is not ready") for way in ways if way.ends[1] not in ports}
+    calling = grouped((way.hosts[0], way) for way in ways if way not in calls)
 
-    def request(way: Path) -> tuple[str, str, str, int]:
+    def call(way: Path) -> Call:
         caller, callee = way.ends
         return caller.interface, caller.address, callee.address, ports[callee]
 
-    replies = (
-        cluster.survey(host, "dial", calls=list(map(request, own)), timeout=DIAL_SECONDS)
+    dialling = (
+        cluster.survey(host, SurveyCalls.dial, list(map(call, own)), DIAL_SECONDS)
         for host, own in calling.items()
     )
-    dialled = _from_those_left(cluster, settle(replies, QUICK_SECONDS, "finding links"))
+    dialled = _from_those_left(cluster, settle(dialling, "finding links"))
     for own, outcomes in zip(calling.values(), dialled, strict=True):
-        answers = msgspec.convert(outcomes or [{"error": "lost"}] * len(own), list[Call])
-        calls.update(zip(own, answers, strict=True))
+        calls.update(zip(own, outcomes or [_outcome("lost")] * len(own), strict=True))
     for host in listening:
-        cluster.survey(host, "close_ports")
+        cluster.survey(host, SurveyCalls.close_ports)
     return calls
 
 
-def _from_those_left(cluster: Cluster, outcomes: list[Any]) -> list[Any]:
-    """None for a host that has been lost. Any other error is raised."""
+def _from_those_left(cluster: Cluster, outcomes: list[list[Result] | Fault]) -> list[list[Result]]:
+    """Nothing for a host that has been lost. Any other fault is raised."""
     for outcome in outcomes:
-        if isinstance(outcome, RemoteError) and not cluster.is_lost(str(outcome.fault.host)):
-            raise outcome
-    return [None if isinstance(outcome, RemoteError) else outcome for outcome in outcomes]
+        if isinstance(outcome, Fault) and not cluster.is_lost(str(outcome.host)):
+            raise RemoteError(outcome)
+    return [[] if isinstance(outcome, Fault) else outcome for outcome in outcomes]

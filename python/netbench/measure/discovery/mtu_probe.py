@@ -3,10 +3,11 @@
 import secrets
 from collections.abc import Sequence
 
+from ...agent.messages import SurveyCalls
 from ...cluster.agent import RemoteError
-from ...cluster.cluster import QUICK_SECONDS, Cluster, gather
+from ...cluster.cluster import Cluster
+from ...cluster.replies import gather
 from ...model.topology import Path
-from ...plan import pairs
 from .. import parallel
 
 SMALL = 128
@@ -28,27 +29,23 @@ def probe_packets(cluster: Cluster, ways: Sequence[Path]) -> dict[Path, Sizes]:
                 raise
             return None, None
 
-    found: dict[Path, Sizes] = {}
-    for own in pairs.in_rounds(ways, lambda way: way.hosts):
-        found.update(zip(own, parallel.each(probe, own), strict=True))
-    return found
+    return parallel.in_rounds(probe, ways, lambda way: way.hosts)
 
 
 def _search(cluster: Cluster, way: Path) -> Sizes:
     """No size if even a small packet does not arrive, as when a firewall drops UDP."""
     sender, receiver = way.ends
     opening = cluster.survey(
-        receiver.host, "open_catcher", interface=receiver.interface, address=receiver.address
+        receiver.host, SurveyCalls.open_probe_port, receiver.interface, receiver.address
     )
-    (port,) = gather([opening], QUICK_SECONDS, "opening a port")
+    (port,) = gather([opening], "opening a port")
     call, step = (sender.interface, sender.address, receiver.address, port), "probing the MTU"
 
     def passes(size: int, patience: float = PATIENCE) -> bool:
         token = secrets.token_hex(8)
-        throwing = cluster.survey(sender.host, "throw", call=call, size=size, token=token)
-        gather([throwing], QUICK_SECONDS, step)
-        catching = cluster.survey(receiver.host, "catch", token=token, timeout=patience)
-        return bool(gather([catching], QUICK_SECONDS, step)[0])
+        gather([cluster.survey(sender.host, SurveyCalls.send_probe, call, size, token)], step)
+        arrival = cluster.survey(receiver.host, SurveyCalls.await_probe, token, patience)
+        return gather([arrival], step)[0]
 
     def largest(good: int, bad: int) -> int | None:
         if passes(bad):
@@ -66,7 +63,5 @@ def _search(cluster: Cluster, way: Path) -> Sizes:
     try:
         size = largest(SMALL, min(*mtus, LARGEST_IP_PACKET))
     finally:
-        cluster.survey(receiver.host, "close_ports")
-    return size, gather([cluster.survey(sender.host, "known_mtu", call=call)], QUICK_SECONDS, step)[
-        0
-    ]
+        cluster.survey(receiver.host, SurveyCalls.close_ports)
+    return size, gather([cluster.survey(sender.host, SurveyCalls.known_mtu, call)], step)[0]

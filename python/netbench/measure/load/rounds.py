@@ -1,21 +1,22 @@
 """Testing many links: briefly and side by side, and then alone wherever that leaves doubt."""
 
 import statistics
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from ... import units
 from ...analysis import networks, verdicts
-from ...model.topology import End
+from ...grouping import grouped
+from ...model.codes import Reason
 from ...plan import pairs
 from ...progress import Progress
 from .. import parallel
 from .link_test import LinkTest
 
 # So many of a host's slow directions are retested alone before the rest are put down to it.
-WITNESSES = 2
+RETESTS = 2
 # Once the processor has limited so many directions alone, it is believed of the others.
-CPU_WITNESSES = 4
+CPU_RETESTS = 4
 # Up to this many doubtful directions are retested alone at once. More first try smaller rounds.
 FEW = 8
 NARROWING = 4
@@ -34,13 +35,13 @@ class Rounds:
         rounds = pairs.in_rounds(self._tests, lambda test: test.way.hosts)
         for number, tests in enumerate(rounds, 1):
             title = f"round {number} of {len(rounds)}"
-            self._progress.doing(title)
+            self._progress.begin(title)
             self._screen(tests)
             self._progress.done(f"{title}: {_tally(tests)}")
         width = max(map(len, rounds))
         self._blame_hosts()
         while len(doubtful := self._doubtful()) > FEW and (width := width // NARROWING) > 1:
-            self._progress.doing(f"retesting {len(doubtful)} directions, {width} at a time")
+            self._progress.begin(f"retesting {len(doubtful)} directions, {width} at a time")
             for tests in pairs.in_rounds(doubtful, lambda test: test.way.hosts):
                 for start in range(0, len(tests), width):
                     self._screen(tests[start : start + width])
@@ -66,43 +67,37 @@ class Rounds:
             test
             for test in self._tests
             if test not in self._settled and test.is_alive
-            if id(test.link) in lagging or test.link.reason not in (None, *verdicts.BEYOND_TRIALS)
+            if id(test.link) in lagging or verdicts.is_in_doubt(test.link)
         ]
 
     def _blame_hosts(self) -> None:
         """A port that is slow with every partner, and also alone, needs no retest with each."""
-        by_port: dict[tuple[int, End], list[LinkTest]] = defaultdict(list)
-        for test in self._tests:
-            for side, end in enumerate(test.way.rails[0].ends):
-                by_port[side, end].append(test)
+        by_port = grouped(
+            (port, test) for test in self._tests for port in enumerate(test.way.rails[0].ends)
+        )
         doubtful = set(self._doubtful())
-        slow = {
-            port: own
-            for port, own in by_port.items()
-            if len(own) > WITNESSES and doubtful.issuperset(own)
-        }
+        slow = {p: own for p, own in by_port.items() if len(own) > RETESTS and doubtful >= set(own)}
         for side, end in sorted(slow, key=lambda p: sum(t.link.bits_per_s or 0 for t in slow[p])):
             own = slow[side, end]
-            for witness in [test for test in own if test not in self._settled][:WITNESSES]:
-                self._retest(witness)
+            for sample in [test for test in own if test not in self._settled][:RETESTS]:
+                self._retest(sample)
                 # The slowest port is fine alone, so it was the other links that held it back.
-                if witness.link.verdict == "pass":
+                if sample.link.verdict == "pass":
                     return
-            reasons = {test.link.reason for test in own if test in self._settled}
-            for test in own if reasons & {verdicts.SLOW, verdicts.NO_TRAFFIC} else []:
-                if test.link.reason == verdicts.UNCONFIRMED:
+            reasons = {test.link.reason_code for test in own if test in self._settled}
+            for test in own if reasons & {Reason.SLOW, Reason.NO_TRAFFIC} else []:
+                if test.link.reason_code == Reason.UNCONFIRMED:
                     test.blame(end.host)
-            self._settled.update(test for test in own if test.link.reason in reasons)
+            self._settled.update(test for test in own if test.link.reason_code in reasons)
 
     def _retest(self, test: LinkTest) -> None:
-        test.run_alone(self._progress.within(f"retesting {' → '.join(test.way.hosts)} alone"))
+        self._progress.begin(f"retesting {' → '.join(test.way.hosts)} alone")
+        test.run_alone(self._progress)
         self._settled.add(test)
-        self._cpu_bound[_kind(test)] += test.link.reason == verdicts.CPU_BOUND
-        if self._cpu_bound[_kind(test)] == CPU_WITNESSES:
+        self._cpu_bound[_kind(test)] += test.link.reason_code == Reason.CPU_BOUND
+        if self._cpu_bound[_kind(test)] == CPU_RETESTS:
             alike = (other for other in self._tests if _kind(other) == _kind(test))
-            self._settled.update(
-                other for other in alike if other.link.reason == verdicts.CPU_BOUND
-            )
+            self._settled.update(one for one in alike if one.link.reason_code == Reason.CPU_BOUND)
         self._save()
 
 

@@ -3,12 +3,16 @@
 import time
 from collections.abc import Callable, Sequence
 
+import msgspec
+
 from ... import units
 from ...analysis import verdicts
 from ...cluster.agent import RemoteError
 from ...cluster.cluster import Cluster
-from .link_test import LinkTest, Report
-from .runner import Stream, confirm_path, loaded
+from ...model.evidence import Fault
+from ...progress import Progress
+from .flows import Flow, flowing
+from .link_test import LinkTest
 from .timeline import FIRST_SECOND
 
 POLL_SECONDS = 1.0
@@ -38,43 +42,42 @@ def soak(
     tests: Sequence[LinkTest],
     seconds: float,
     is_congested: bool,
-    report: Report,
+    progress: Progress,
     save: Callable[[], None],
 ) -> None:
     """A direction that fails drops out, and the others go on."""
-    cluster = tests[0].cluster
-    loads = [test.load(verdicts.streams_needed(test.link)) for test in tests]
 
-    def each(step: Callable[[LinkTest, Stream], object]) -> None:
-        for test, stream in zip(tests, running, strict=True):
+    def each(step: Callable[[LinkTest, Flow], object]) -> None:
+        for test, flow in zip(tests, flows, strict=True):
             try:
                 if not test.link.fault:
-                    step(test, stream)
+                    step(test, flow)
             except RemoteError as error:
-                _give_up(test, stream, error)
+                _give_up(test, flow, error.fault)
 
-    def record(test: LinkTest, stream: Stream) -> None:
-        trial = stream.trial()
-        trial.timeline = stream.recorder.timeline
+    def record(test: LinkTest, flow: Flow) -> None:
+        trial = flow.trial()
+        trial.timeline = flow.recorder.timeline
         trial.alongside = len(tests) // 2 - 1 if is_congested else 0
         test.record(trial)
 
-    def finish(test: LinkTest, stream: Stream) -> None:
+    def finish(test: LinkTest, flow: Flow) -> None:
         assert test.link.soak
-        test.link.soak.path_confirmed = confirm_path(checks[test.way], test.way, test.link.soak)
-        stream.check_data()
+        flow.confirm_path(test.link.soak)
+        flow.check_data()
 
     for test in tests:
         test.resume()
-    checks = {load.way: load.traffic_check(cluster) for load in loads}
-    with loaded(cluster, loads) as running:
-        each(lambda _, stream: stream.begin())
+    loads = [test.load(verdicts.streams_needed(test.link)) for test in tests]
+    with flowing(tests[0].cluster, loads) as flows:
+        each(lambda _, flow: flow.begin())
         last_save, end = -SAVE_SECONDS, time.monotonic() + FIRST_SECOND + seconds
         try:
             while (left := end - time.monotonic()) > 0 and not all(t.link.fault for t in tests):
-                report(f"{units.duration(min(seconds, round(left) or 1))} left, {_tally(running)}")
+                remaining = units.duration(min(seconds, round(left) or 1))
+                progress.detail(f"{remaining} left, {_stalls(flows)} so far")
                 time.sleep(min(POLL_SECONDS, left))
-                each(lambda _, stream: stream.catch_up())
+                each(lambda _, flow: flow.catch_up())
                 if time.monotonic() - last_save > SAVE_SECONDS:
                     each(record)
                     save()
@@ -84,15 +87,14 @@ def soak(
         each(finish)
 
 
-def _give_up(test: LinkTest, stream: Stream, error: RemoteError) -> None:
+def _give_up(test: LinkTest, flow: Flow, fault: Fault) -> None:
     """An outage may cut ssh too, and then when the host was last heard is all that is known."""
     if test.link.soak:
-        test.link.soak.events, test.link.soak.events_left_out = stream.recorder.events()
-    last = time.strftime("%H:%M:%S", time.localtime(stream.last_heard))
-    fault = error.fault
-    test.fail(RemoteError(fault.kind, fault.host, f"last heard from at {last}: {fault.message}"))
+        test.link.soak.events, test.link.soak.events_left_out = flow.recorder.events()
+    last = time.strftime("%H:%M:%S", time.localtime(flow.last_heard))
+    test.fail(msgspec.structs.replace(fault, message=f"last heard from at {last}: {fault.message}"))
 
 
-def _tally(running: Sequence[Stream]) -> str:
-    kinds = [event.kind for stream in running for event in stream.recorder.events()[0]]
-    return f"{units.count(kinds.count('stall'), 'stall')} so far"
+def _stalls(flows: Sequence[Flow]) -> str:
+    kinds = [event.kind for flow in flows for event in flow.recorder.events()[0]]
+    return units.count(kinds.count("stall"), "stall")

@@ -2,11 +2,11 @@
 
 import statistics
 from collections import deque
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
+from ...agent.messages import Updates
 from ...analysis.verdicts import SLOW_SHARE
-from ...model.evidence import Event, Timeline
+from ...model.evidence import Event, EventKind, Timeline
 
 # Just under TCP's shortest time-out, 0.2 s, so that even one of those is seen.
 STALL_SECONDS = 0.17
@@ -34,9 +34,9 @@ class TimelineRecorder:
         self._best, self._worst = 0.0, float("inf")
         self._slow_since: float | None = None
 
-    def add(self, sender: Mapping[str, Any], receiver: Mapping[str, Any]) -> None:
-        for host, news in zip(self._hosts, (sender, receiver), strict=True):
-            for kind, start, end in news["notices"]:
+    def add(self, sender: Updates, receiver: Updates) -> None:
+        for host, updates in zip(self._hosts, (sender, receiver), strict=True):
+            for kind, start, end in updates["notices"]:
                 self._note(kind, host, start, end)
         for seconds, moved in receiver["ticks"]:
             self._tick(seconds, moved)
@@ -45,7 +45,7 @@ class TimelineRecorder:
         """In order of time, and how many more there were."""
         return sorted(self._events.values(), key=lambda event: event.at), self._left_out
 
-    def _note(self, kind: Any, host: str | None, start: float, end: float) -> None:
+    def _note(self, kind: EventKind, host: str | None, start: float, end: float) -> None:
         key = (kind, host, start)
         if key in self._events or len(self._events) < MOST_EVENTS:
             self._events[key] = Event(kind, host, self._began + start, end - start)

@@ -4,9 +4,12 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 
+import msgspec
+
+from ...analysis import labels
+from ...model.catalogue import LINK
 from ...model.run import Link, Run, Series
-from ...textfile import printable
-from ..views import phrases
+from ...textfile import one_line
 
 COLUMNS = [
     "run",
@@ -35,12 +38,12 @@ COLUMNS = [
 ]
 
 
-def render(runs: Sequence[Run]) -> str:
+def of_runs(runs: Sequence[Run]) -> str:
     text = io.StringIO()
-    writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
+    writer = csv.DictWriter(text, COLUMNS, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
     for run in runs:
-        own = {"run": phrases.run_label(run), "started": run.started, "kind": run.kind}
+        own = {"run": labels.run_label(run), "started": run.started, "kind": run.kind}
         for row in _rows(run):
             writer.writerow({column: _inert(value) for column, value in {**own, **row}.items()})
     return text.getvalue()
@@ -50,36 +53,25 @@ def _inert(value: object) -> object:
     """A spreadsheet runs text that starts like a formula, unless a quote comes first."""
     if not isinstance(value, str):
         return value
-    text = " ".join(printable(value).split())
+    text = one_line(value)
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
 
 
-def _common(item: Series | Link, hosts: Sequence[str]) -> dict[str, object]:
-    return {
-        "hosts": " ".join(hosts),
-        "interfaces": phrases.interface_names(hosts, item.interfaces),
-        "ceiling_bits_per_s": item.ceiling and item.ceiling.bits_per_s,
-        **{name: getattr(item, name) for name in ("transport", "streams", "mode", "reason")},
-    }
-
-
 def _rows(run: Run) -> Iterator[dict[str, object]]:
-    for link in (one for judged in run.links for one in (judged, judged.tcp) if one):
-        own = {"pattern": "link", "bits_per_s": link.bits_per_s, "verdict": link.verdict}
-        yield {**_common(link, [link.sender, link.receiver]), **own}
-    for series in run.series:
-        shared = _common(series, series.hosts)
-        shared.update(
-            {
-                name: getattr(series, name)
-                for name in ("pattern", "ranks", "dtype", "device", "status")
-            }
-        )
-        if not series.points:
+    """Each holds the item's fields, of which those that are columns are written."""
+    links = [one for judged in run.links for one in (judged, judged.tcp) if one]
+    items: list[Link | Series] = [*links, *run.series]
+    for item in items:
+        shared = msgspec.structs.asdict(item) | {
+            "hosts": " ".join(item.hosts),
+            "interfaces": labels.interface_names(item.hosts, item.interfaces),
+            "ceiling_bits_per_s": item.ceiling and item.ceiling.bits_per_s,
+        }
+        if isinstance(item, Link):
+            yield shared | {"pattern": LINK.name}
+            continue
+        if not item.points:
             yield shared
-        for point in series.points:
-            rates = ("bytes", "bits_per_s", "bus_bits_per_s", "reverse_bits_per_s")
-            times = {
-                f"seconds_{name}": getattr(point.seconds, name) for name in ("p50", "mean", "p99")
-            }
-            yield {**shared, **{name: getattr(point, name) for name in rates}, **times}
+        for point in item.points:
+            times = {f"seconds_{k}": v for k, v in msgspec.structs.asdict(point.seconds).items()}
+            yield shared | msgspec.structs.asdict(point) | times

@@ -2,6 +2,7 @@
 
 from xml.etree import ElementTree
 
+from ...analysis import labels
 from ...model.run import Run
 from ...textfile import printable
 from ..views import phrases
@@ -9,10 +10,8 @@ from ..views import phrases
 
 def render(run: Run) -> bytes:
     """A case for each direction of each link, for each error, and for whatever was not done."""
-    suite = ElementTree.Element(
-        "testsuite", name=f"netbench {run.kind}", timestamp=run.started[:19]
-    )
-    suite.set("time", f"{run.seconds or 0:.3f}")
+    suite = ElementTree.Element("testsuite", name=f"netbench {run.kind}")
+    suite.attrib.update(timestamp=run.started[:19], time=f"{run.seconds or 0:.3f}")
 
     def case(group: str, name: str, outcome: str | None, message: str) -> None:
         element = ElementTree.SubElement(
@@ -26,26 +25,21 @@ def render(run: Run) -> bytes:
     for link in run.links:
         # A link that could not be judged is an error, since a CI system counts a skip as a pass.
         outcome = {"pass": None, "fail": "failure", "unknown": "error"}[link.verdict]
-        name = phrases.direction([link.sender, link.receiver], link.interfaces)
-        case(
-            "links", name, outcome, ": ".join(filter(None, [phrases.link_rate(link), link.reason]))
-        )
+        name = labels.direction(link.hosts, link.interfaces)
+        said = ": ".join(filter(None, [phrases.link_rate(link), link.reason]))
+        case("links", name, outcome, said)
     for finding in run.findings:
         if finding.severity == "error":
             name = " ".join(filter(None, [finding.code, finding.host, finding.interface]))
             case("findings", name, "failure", f"{finding.evidence} {finding.fix}")
-    for problem in run.problems + ["The run was interrupted."] * (run.status == "interrupted"):
+    cut_short = ["The run was interrupted."] if run.status == "interrupted" else []
+    for problem in run.problems + cut_short:
         case("run", problem, "error", problem)
     for port in run.untested:
         case("ports", f"{port.host} {port.interface}", "skipped", port.reason)
-    counts = {
-        "tests": "testcase",
-        "failures": "*/failure",
-        "errors": "*/error",
-        "skipped": "*/skipped",
-    }
-    for attribute, path in counts.items():
-        suite.set(attribute, str(len(suite.findall(path))))
+    suite.set("tests", str(len(suite)))
+    for total, tag in {"failures": "failure", "errors": "error", "skipped": "skipped"}.items():
+        suite.set(total, str(len(suite.findall(f"*/{tag}"))))
     ElementTree.indent(suite)
     return bytes(ElementTree.tostring(suite, "utf-8", xml_declaration=True)) + b"\n"
 

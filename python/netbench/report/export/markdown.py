@@ -1,20 +1,21 @@
 """Markdown, to paste into a forum or an issue."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from ...analysis import labels
 from ...model.comparison import Comparison
+from ...model.index import IndexedRun, indexed
 from ...model.run import Run
-from ...textfile import printable
-from ..terminal.summary import COLUMNS
+from ...textfile import one_line
 from ..views import changes, doctor, phrases
 from ..views.fabric import fabrics, lone_links
-from ..views.sections import sections, skips
+from ..views.sections import COLUMNS, sections, skips
 
 
 def escaped(text: str) -> str:
     """Nothing in it is markup, a tag, a mention or the end of a table's cell."""
-    return re.sub(r"[\\`*_\[\]<>|&~#!$@]", r"\\\g<0>", " ".join(printable(text).split()))
+    return re.sub(r"[\\`*_\[\]<>|&~#!$@]", r"\\\g<0>", one_line(text))
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -22,20 +23,20 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines) if rows else ""
 
 
-def _bullets(items: Sequence[str]) -> str:
+def _bullets(items: Iterable[str]) -> str:
     return "\n".join(f"- {escaped(item)}" for item in items)
 
 
-def _document(blocks: Iterator[str] | Sequence[str]) -> str:
+def _document(blocks: Iterable[str]) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def runs(all_runs: Sequence[Run]) -> str:
-    return _document([block for run in all_runs for block in _run(run)])
+def of_runs(all_runs: Sequence[Run]) -> str:
+    return _document([block for run in all_runs for block in _run(indexed(run))])
 
 
-def _run(run: Run) -> Iterator[str]:
-    yield f"## netbench {escaped(run.kind)}: {escaped(phrases.run_label(run))}"
+def _run(run: IndexedRun) -> Iterator[str]:
+    yield f"## netbench {escaped(run.kind)}: {escaped(labels.run_label(run))}"
     for fabric in fabrics(run):
         yield f"### {escaped(f'{fabric.title} {fabric.facts}')}"
         yield _bullets([outcome for _, outcome in fabric.outcomes()] + fabric.asides())
@@ -44,8 +45,8 @@ def _run(run: Run) -> Iterator[str]:
         [
             [
                 f"{phrases.MARKS[link.verdict]} {link.verdict}",
-                phrases.direction([link.sender, link.receiver], link.interfaces),
-                phrases.link_rate(link) + " by RDMA" * (link.transport == "rdma"),
+                labels.direction(link.hosts, link.interfaces),
+                phrases.link_rate(link) + (" by RDMA" if link.by_rdma else ""),
                 phrases.soak_outcome(run, link)
                 if link.soak
                 else "; ".join(filter(None, [link.reason, *phrases.asides(link)])),
@@ -58,22 +59,18 @@ def _run(run: Run) -> Iterator[str]:
             yield f"### {escaped(f'{section.title} {section.facts(run)}')}"
             cells = [[row.label, *(getattr(row, name) or "–" for name in COLUMNS)] for row in rows]
             yield _table(["transport", *COLUMNS.values()], cells)
-            yield _bullets(
-                [f"{row.label}: {text}" for row in rows for text in row.others + row.failures]
-            )
-    findings = [
+            yield _bullets(f"{r.label}: {text}" for r in rows for text in r.others + r.failures)
+    found = (
         f"{f.severity} {f.code} ({f.certainty}): {f.evidence} Try: {f.fix}" for f in run.findings
-    ]
-    yield _bullets([*findings, *skips(run), *run.problems])
+    )
+    yield _bullets([*found, *skips(run), *run.problems])
     yield escaped(phrases.conclusion(run))
     described = [host for host in run.hosts if host.kernel]
-    yield _bullets(
-        [f"{host.name}: {host.system} {host.kernel}, {host.processor}" for host in described]
-    )
-    yield _bullets(list(doctor.libraries(run)) if described else [])
+    yield _bullets(f"{h.name}: {h.system} {h.kernel}, {h.processor}" for h in described)
+    yield _bullets(doctor.libraries(run) if described else [])
 
 
-def comparison(result: Comparison) -> str:
+def of_comparison(result: Comparison) -> str:
     return _document(
         [
             f"## netbench compare: {escaped(changes.title(result))}",

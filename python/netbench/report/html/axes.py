@@ -1,16 +1,40 @@
-"""What all the plots share: their frame, axes and lines of limits."""
+"""What all the plots share: their frame, axes, colours and lines of limits."""
 
+import colorsys
 import html
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import plotly.graph_objects as go
+from plotly.colors import qualitative
 
 from ... import units
 from ...model.run import Ceiling, Series
 
 GREY = "#59636e"
+
+
+def colour(number: int) -> str:
+    """No two are the same. Beyond the palette, each hue is a golden angle from the last."""
+    if number < len(qualitative.D3):
+        return str(qualitative.D3[number])
+    parts = colorsys.hls_to_rgb(number * 0.381966 % 1, (0.3, 0.6)[number % 2], 0.7)
+    return "#" + bytes(round(255 * part) for part in parts).hex()
+
+
+def add_line(
+    figure: go.Figure, name: str, x: Iterable[object], y: Iterable[object], **style: Any
+) -> None:
+    # plotly reads tags in a name, and a host's name is the user's text.
+    figure.add_scatter(
+        x=list(x), y=list(y), name=html.escape(name), **({"mode": "lines+markers"} | style)
+    )
+
+
+def add_level(figure: go.Figure, level: float, dash: str) -> None:
+    line = {"color": GREY, "dash": dash, "width": 1}
+    figure.add_shape(type="line", xref="paper", x0=0, x1=1, y0=level, y1=level, line=line)
 
 
 def blank(title: str, unit: str) -> go.Figure:
@@ -52,8 +76,7 @@ def add_limits(figure: go.Figure, ceiling: Ceiling | None, bits_per_unit: float)
     for name, rate, dash, anchor in limits:
         if rate:
             level = rate / bits_per_unit
-            line = {"color": GREY, "dash": dash, "width": 1}
-            figure.add_shape(type="line", xref="paper", x0=0, x1=1, y0=level, y1=level, line=line)
+            add_level(figure, level, dash)
             figure.add_annotation(
                 text=f"{name} {write(rate)}",
                 xref="paper",

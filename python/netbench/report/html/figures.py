@@ -1,134 +1,115 @@
 """The plots by message size."""
 
-import html
 import itertools
 from collections.abc import Iterator, Sequence
 
 import plotly.graph_objects as go
-from plotly.colors import hex_to_rgb, qualitative
+from plotly.colors import hex_to_rgb
 
 from ... import units
-from ...analysis import curves
+from ...analysis import curves, labels
 from ...errors import UsageError
-from ...model.catalogue import TRANSPORTS
+from ...grouping import grouped
+from ...model.catalogue import STREAM, TRANSPORTS, pattern_of
 from ...model.run import Ceiling, Point, Run, Series
 from ..views import phrases
 from ..views.sections import Section
 from . import soak_plot
-from .axes import GREY, add_limits, by_size
-
-# A transport has the same colour in every plot.
-COLOURS: dict[str, str] = dict(zip(TRANSPORTS, itertools.cycle(qualitative.D3)))
-DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
+from .axes import add_limits, add_line, by_size, colour
 
 
 def for_section(run: Run, section: Section) -> list[go.Figure]:
-    measured = [series for series in section.series if series.points]
-    pairs = [series for series in measured if not phrases.is_collective(series)]
-    streaming = [series for series in pairs if series.pattern != "pingpong"]
-    pingpongs = [series for series in pairs if series.pattern == "pingpong"]
-    figures = [bandwidth(streaming or pingpongs, section.ceiling)] if pairs else []
+    measured = [(series, pattern_of(series.pattern)) for series in section.series if series.points]
+    streaming = [series for series, pattern in measured if pattern.streaming]
+    pingpongs = [series for series, pattern in measured if pattern.is_latency]
+    figures = [bandwidth(streaming or pingpongs, section.ceiling)] if streaming or pingpongs else []
     figures += [latency(pingpongs)] if pingpongs else []
-    alike: dict[object, list[Series]] = {}
-    for series in filter(phrases.is_collective, measured):
-        alike.setdefault((series.pattern, series.ranks, series.dtype), []).append(series)
+    alike = grouped(((s.pattern, s.ranks, s.dtype), s) for s, row in measured if row.is_collective)
     figures += map(collective, alike.values())
     soaked = [link for link in section.links if link.soak]
     return [*figures, soak_plot.draw(run, soaked)] if soaked else figures
 
 
 def for_pattern(run: Run, pattern: str | None) -> go.Figure:
-    measured = list(dict.fromkeys(series.pattern for series in run.series if series.points))
-    pattern = pattern or ("stream" if "stream" in measured else next(iter(measured), "stream"))
+    measured = grouped((series.pattern, series) for series in run.series if series.points)
+    pattern = pattern or min(measured, key=lambda name: name != STREAM.name, default=STREAM.name)
     if pattern not in measured:
-        raise UsageError(
-            f"This run has no figures for {pattern}. It has: {', '.join(measured) or 'none'}."
-        )
-    chosen = [series for series in run.series if series.points and series.pattern == pattern]
-    unit, per_unit = scale(pattern)
-    figure = by_size(pattern.capitalize(), unit, chosen)
-    for series in chosen:
-        name = f"{phrases.place(series.hosts, series.interfaces)} {phrases.transport_label(series)}"
-        values = [plotted(point, pattern) / per_unit for point in series.points]
-        figure.add_scatter(
-            x=series.sizes, y=values, name=html.escape(name.strip()), mode="lines+markers"
-        )
-    return figure.update_yaxes(type="log") if pattern == "pingpong" else figure
+        there = ", ".join(measured) or "none"
+        raise UsageError(f"This run has no figures for {pattern}. It has: {there}.")
+    figure = by_size(pattern.capitalize(), scale(pattern)[0], measured[pattern])
+    for number, series in enumerate(measured[pattern]):
+        name = f"{labels.place(series.hosts, series.interfaces)} {phrases.transport_label(series)}"
+        values = [plotted(point, pattern) for point in series.points]
+        add_line(figure, name.strip(), series.sizes.tolist(), values, line_color=colour(number))
+    return figure.update_yaxes(type="log") if pattern_of(pattern).is_latency else figure
 
 
 def scale(pattern: str) -> tuple[str, float]:
     """The unit that a pattern is plotted in, and how many base units that is."""
-    if pattern == "pingpong":
+    if pattern_of(pattern).is_latency:
         return "µs, one way", 1e-6
-    return ("Gb/s", 1e9) if pattern in ("link", "stream", "bidir") else ("bus bandwidth, GB/s", 8e9)
+    return ("Gb/s", 1e9) if pattern_of(pattern).streaming else ("bus bandwidth, GB/s", 8e9)
 
 
 def plotted(point: Point, pattern: str) -> float:
-    return curves.typical_seconds(point) if pattern == "pingpong" else curves.speed(point)
+    value = curves.typical_seconds(point) if pattern_of(pattern).is_latency else curves.speed(point)
+    return value / scale(pattern)[1]
 
 
 def bandwidth(all_series: Sequence[Series], ceiling: Ceiling | None) -> go.Figure:
     figure = by_size("Bandwidth", "Gb/s", all_series)
-    for series in all_series:
-        for (name, rates), dash in zip(_directions(series), _dashes(series), strict=False):
-            _add_curve(figure, series, name, [rate / 1e9 for rate in rates], "Gb/s", dash)
+    for series, shade in _coloured(all_series):
+        dashes = ("dash", "dot") if pattern_of(series.pattern).is_duplex else ("solid", "dash")
+        for (name, rates), dash in zip(_directions(series), dashes, strict=False):
+            _add_curve(figure, series, name, [rate / 1e9 for rate in rates], "Gb/s", shade, dash)
     add_limits(figure, ceiling, 1e9)
     return figure
 
 
 def collective(all_series: Sequence[Series]) -> go.Figure:
     first = all_series[0]
-    title = f"{first.pattern.capitalize()} on {first.ranks} ranks" + f", {first.dtype}" * bool(
-        first.dtype
-    )
-    figure = by_size(title, "bus bandwidth, GB/s", all_series)
-    for series in all_series:
+    title = filter(None, [f"{first.pattern.capitalize()} on {first.ranks} ranks", first.dtype])
+    figure = by_size(", ".join(title), "bus bandwidth, GB/s", all_series)
+    for series, shade in _coloured(all_series):
         rates = [curves.rate_of(point) / 8e9 for point in series.points]
-        _add_curve(figure, series, phrases.transport_label(series), rates, "GB/s")
+        _add_curve(figure, series, phrases.transport_label(series), rates, "GB/s", shade)
     add_limits(figure, first.ceiling, 8e9)
     return figure
 
 
 def latency(all_series: Sequence[Series]) -> go.Figure:
-    figure = by_size(
-        "Latency: median, shaded from least to 99th percentile",
-        "µs, one way",
-        all_series,
-    )
+    title = "Latency: median, shaded from least to 99th percentile"
+    figure = by_size(title, "µs, one way", all_series)
     figure.update_yaxes(type="log", dtick=1, tickformat=",~g", rangemode="normal")
-    for series in all_series:
-        _add_spread(figure, series)
+    for series, shade in _coloured(all_series):
+        _add_spread(figure, series, shade)
         medians = [curves.typical_seconds(point) * 1e6 for point in series.points]
-        _add_curve(figure, series, phrases.transport_label(series), medians, "µs")
+        _add_curve(figure, series, phrases.transport_label(series), medians, "µs", shade)
         if fit := curves.fit(series.points):
-            sizes = [point.bytes for point in series.points]
-            figure.add_scatter(
-                x=sizes,
-                y=[fit.seconds(size) * 1e6 for size in sizes],
-                name=html.escape(f"{series.transport}, fitted"),
-                mode="lines",
-                line={"color": _colour(series), "dash": "dot", "width": 1},
-                hoverinfo="skip",
-            )
+            sizes, name = series.sizes.tolist(), f"{series.transport}, fitted"
+            times = [fit.seconds(size) * 1e6 for size in sizes]
+            line = {"color": shade, "dash": "dot", "width": 1}
+            add_line(figure, name, sizes, times, mode="lines", line=line, hoverinfo="skip")
     return figure
+
+
+def _coloured(all_series: Sequence[Series]) -> Iterator[tuple[Series, str]]:
+    """A transport has the same colour in every plot. Its further series each get a new one."""
+    unused = {name: number for number, name in enumerate(TRANSPORTS)}
+    spares = itertools.count(len(TRANSPORTS))
+    for series in all_series:
+        number = unused.pop(series.transport) if series.transport in unused else next(spares)
+        yield series, colour(number)
 
 
 def _directions(series: Series) -> Iterator[tuple[str, list[float]]]:
     name = f"{phrases.transport_label(series)} {series.pattern}"
-    ends = series.hosts if len(series.hosts) == 2 else ["rank 0", "rank 1"]
+    first, second = series.hosts if len(series.hosts) == 2 else ("rank 0", "rank 1")
     has_reverse = series.points[0].reverse_bits_per_s is not None
-    is_directed = has_reverse or (series.pattern == "stream" and ends is series.hosts)
-    yield name + f" {ends[0]} → {ends[1]}" * is_directed, [p.bits_per_s for p in series.points]
+    is_directed = has_reverse or (pattern_of(series.pattern).is_directed and len(series.hosts) == 2)
+    yield f"{name} {first} → {second}" if is_directed else name, series.bits_per_s.tolist()
     if has_reverse:
-        yield f"{name} {ends[1]} → {ends[0]}", [p.reverse_bits_per_s or 0 for p in series.points]
-
-
-def _dashes(series: Series) -> Sequence[str]:
-    return DASHES[1:] if series.pattern == "bidir" else DASHES
-
-
-def _colour(series: Series) -> str:
-    return COLOURS.get(series.transport, GREY)
+        yield f"{name} {second} → {first}", [p.reverse_bits_per_s or 0 for p in series.points]
 
 
 def _add_curve(
@@ -137,31 +118,24 @@ def _add_curve(
     name: str,
     values: list[float],
     unit: str,
+    shade: str,
     dash: str = "solid",
 ) -> None:
+    sizes, line = series.sizes.tolist(), {"color": shade, "dash": dash}
+    hover = {
+        "text": list(map(units.size, sizes)),
+        "hovertemplate": f"%{{text}}: %{{y:.4~r}} {unit}",
+    }
+    add_line(figure, name, sizes, values, marker_size=5, line=line, **hover)
+
+
+def _add_spread(figure: go.Figure, series: Series, shade: str) -> None:
+    outline = [(point, point.seconds.p99) for point in series.points]
+    outline += [(point, point.seconds.min) for point in reversed(series.points)]
+    red, green, blue = hex_to_rgb(shade)
     figure.add_scatter(
-        x=[point.bytes for point in series.points],
-        y=values,
-        text=[units.size(point.bytes) for point in series.points],
-        # plotly reads tags in a name, and a host's name is the user's text.
-        name=html.escape(name),
-        mode="lines+markers",
-        marker={"size": 5},
-        line={"color": _colour(series), "dash": dash},
-        hovertemplate=f"%{{text}}: %{{y:.4~r}} {unit}",
-    )
-
-
-def _add_spread(figure: go.Figure, series: Series) -> None:
-    def edge(point: Point, seconds: float | None) -> tuple[int, float]:
-        return point.bytes, (seconds or curves.typical_seconds(point)) * 1e6
-
-    outline = [edge(point, point.seconds.p99) for point in series.points]
-    outline += [edge(point, point.seconds.min) for point in reversed(series.points)]
-    red, green, blue = hex_to_rgb(_colour(series))
-    figure.add_scatter(
-        x=[size for size, _ in outline],
-        y=[time for _, time in outline],
+        x=[point.bytes for point, _ in outline],
+        y=[(seconds or curves.typical_seconds(point)) * 1e6 for point, seconds in outline],
         mode="none",
         fill="toself",
         fillcolor=f"rgba({red},{green},{blue},0.15)",

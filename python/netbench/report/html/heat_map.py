@@ -32,8 +32,8 @@ def draw(fabric: Fabric, pass_mark: float) -> go.Figure:
         zmax=100,
         colorscale=[(0, "#82071e"), (mark, "#ffd8b5"), (mark, "#b6e3ff"), (1, "#218bff")],
         colorbar={"ticksuffix": "%", "thickness": 12},
-        xgap=int(len(fabric.hosts) <= 64),
-        ygap=int(len(fabric.hosts) <= 64),
+        xgap=1 if len(fabric.hosts) <= 64 else 0,
+        ygap=1 if len(fabric.hosts) <= 64 else 0,
     )
     axis = {
         "type": "category",

@@ -7,9 +7,11 @@ from plotly.graph_objects import Figure
 from plotly.offline import get_plotlyjs
 
 from ... import units
-from ...analysis import curves
+from ...analysis import curves, labels
 from ...analysis.findings.wording import clock_time
+from ...model.catalogue import pattern_of
 from ...model.comparison import Comparison
+from ...model.index import indexed
 from ...model.run import Run
 from ...textfile import printable
 from ..views import changes, doctor, phrases
@@ -30,24 +32,17 @@ _TEMPLATES = jinja2.Environment(
     ),
 )
 _TEMPLATES.globals.update(
-    units=units,
-    phrases=phrases,
-    curves=curves,
-    doctor=doctor,
-    changes=changes,
-    clock_time=clock_time,
+    units=units, labels=labels, phrases=phrases, curves=curves, doctor=doctor, changes=changes
 )
+_TEMPLATES.globals.update(clock_time=clock_time, pattern_of=pattern_of)
 _TEMPLATES.filters["describe"] = changes.difference
 
 
-def render(run: Run) -> str:
-    parts = sections(run)
-    subject = (
-        run.name
-        or phrases.host_names([host.name for host in run.hosts])
-        or run.options.get("files", "")
-    )
-    networks = fabrics(run)
+def render(recorded: Run) -> str:
+    run = indexed(recorded)
+    hosts = labels.host_names([host.name for host in run.hosts])
+    subject = run.name or hosts or run.options.get("files", "")
+    parts, networks = sections(run), fabrics(run)
     maps = [[heat_map.draw(fabric, run.pass_mark)] for fabric in networks]
     plots = [figures.for_section(run, part) for part in parts]
     return _page(
@@ -64,11 +59,9 @@ def render(run: Run) -> str:
 
 def overlay(runs: Sequence[Run], comparison: Comparison | None = None) -> str:
     groups = overlays.groups(runs, with_ratios=comparison is not None)
-    title = (
-        f"netbench compare: {changes.title(comparison)}"
-        if comparison
-        else f"netbench: {len(runs)} runs"
-    )
+    title = f"netbench: {len(runs)} runs"
+    if comparison:
+        title = f"netbench compare: {changes.title(comparison)}"
     headings, plots = [heading for heading, _ in groups], [own for _, own in groups]
     return _page("overlay.html", title, plots, runs=runs, comparison=comparison, headings=headings)
 

@@ -1,12 +1,13 @@
 """A comparison, on one screen."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from rich.console import Console
 
 from ...model.comparison import Comparison
 from ..views import changes
-from .summary import plain
+from .summary import print_line
 
 OUTCOME_STYLES = {
     "regression": "bold red",
@@ -19,10 +20,7 @@ CHANGES_ON_A_SCREEN = 8
 
 def show(comparison: Comparison, console: Console) -> None:
     """Every clear change, and of the rest as many as fit a screen."""
-
-    def say(text: str, style: str = "") -> None:
-        console.print(plain(text, style), soft_wrap=True)
-
+    say = partial(print_line, console)
     say(changes.title(comparison), "bold")
     ordered = changes.clear_first(comparison)
     clear = sum(change.outcome in ("regression", "improvement") for change in ordered)
@@ -42,11 +40,8 @@ def show(comparison: Comparison, console: Console) -> None:
         for change in (one for one in shown if tuple(rows[id(one)][1:3]) == subject):
             say(figures(rows[id(change)]), OUTCOME_STYLES[change.outcome])
     if len(shown) < len(ordered):
-        say(
-            f"… and {len(ordered) - len(shown)} more, none of them a clear change. --format "
-            "markdown lists all.",
-            "dim",
-        )
+        more = f"… and {len(ordered) - len(shown)} more, none of them a clear change."
+        say(f"{more} --format markdown lists all.", "dim")
     if comparison.setup:
         say("What differs in the set-up:", "bold")
     for difference in comparison.setup:

@@ -1,17 +1,22 @@
 """The one-screen summary."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from ...agent.faults import FaultKind
+from ...analysis import labels
+from ...grouping import grouped
+from ...model.index import IndexedRun, indexed
 from ...model.run import Finding, Link, Run
 from ...textfile import printable
 from ..views import doctor, phrases
 from ..views.fabric import fabrics
-from ..views.sections import Row, Section, sections, skips
+from ..views.sections import COLUMNS, Row, Section, sections, skips
 
 BARS = "▁▂▃▄▅▆▇█"
 SPARK_LENGTH = 8
@@ -21,13 +26,6 @@ OUTCOMES_ON_A_SCREEN = 6
 ALIKE_ON_A_SCREEN = 3
 ROWS_ON_A_SCREEN = 16
 LIMIT_NOTES = {"cpu": " (cpu)", "pcie": " (a PCIe ceiling)"}
-COLUMNS = {
-    "latency": "latency",
-    "peak": "peak",
-    "of_ceiling": "of ceiling",
-    "half_peak": "half peak at",
-    "allreduce": "allreduce",
-}
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -35,11 +33,13 @@ def plain(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def show(run: Run, console: Console) -> None:
-    def say(text: str, style: str = "") -> None:
-        # The terminal does the wrapping, so that a command stays one line when it is copied.
-        console.print(plain(text, style), soft_wrap=True)
+def print_line(console: Console, text: str, style: str = "") -> None:
+    # The terminal does the wrapping, so that a command stays one line when it is copied.
+    console.print(plain(text, style), soft_wrap=True)
 
+
+def show(recorded: Run, console: Console) -> None:
+    run, say = indexed(recorded), partial(print_line, console)
     for fabric in fabrics(run):
         console.print(Text.assemble(plain(fabric.title, "bold"), plain(f"  {fabric.facts}")))
         outcomes = fabric.outcomes()
@@ -65,9 +65,8 @@ def show(run: Run, console: Console) -> None:
     if run.untested:
         say(f"Ports not tested: {phrases.untested(run)}")
     _show_findings(run.findings, console)
-    for unchecked in run.not_checked[:ALIKE_ON_A_SCREEN] + _more(
-        run.not_checked, ALIKE_ON_A_SCREEN
-    ):
+    shown_unchecked = run.not_checked[:ALIKE_ON_A_SCREEN]
+    for unchecked in shown_unchecked + _more(run.not_checked, ALIKE_ON_A_SCREEN):
         say(f"Not checked: {unchecked}", "dim")
     for problem in run.problems:
         say(problem, "yellow")
@@ -81,26 +80,24 @@ def show(run: Run, console: Console) -> None:
 def show_each(runs: Sequence[Run], console: Console) -> None:
     for run in runs:
         if len(runs) > 1:
-            console.rule(plain(f"{run.kind} {phrases.run_label(run)}"), align="left")
+            console.rule(plain(f"{run.kind} {labels.run_label(run)}"), align="left")
         show(run, console)
 
 
 def _more(items: Sequence[object], shown: int) -> list[str]:
-    return [f"… and {len(items) - shown:,} more, in the report"] * (len(items) > shown)
+    return [f"… and {len(items) - shown:,} more, in the report"] if len(items) > shown else []
 
 
 def _show_findings(findings: Sequence[Finding], console: Console) -> None:
     """Many hosts often have the same trouble, and then the first speaks for the others."""
-    alike: dict[tuple[str, str], list[Finding]] = {}
-    for finding in findings:
-        alike.setdefault((finding.severity, finding.code), []).append(finding)
-    for own in alike.values():
+    for own in grouped(((one.severity, one.code), one) for one in findings).values():
         shown = own if len(own) <= ALIKE_ON_A_SCREEN else own[:1]
         for finding in shown:
             _show_finding(finding, console)
         hosts = list(dict.fromkeys(finding.host for finding in own[1:] if finding.host))
         for more in _more(own, len(shown)):
-            console.print(plain(f"  {more}{': ' * bool(hosts)}{phrases.host_list(hosts)}", "dim"))
+            named = f": {labels.host_list(hosts)}" if hosts else ""
+            console.print(plain(f"  {more}{named}", "dim"))
 
 
 def _show_finding(finding: Finding, console: Console) -> None:
@@ -112,7 +109,7 @@ def _show_finding(finding: Finding, console: Console) -> None:
     console.print(Text.assemble(("  Try: ", "bold"), plain(finding.fix)), soft_wrap=True)
 
 
-def _section(section: Section, run: Run) -> Iterator[RenderableType]:
+def _section(section: Section, run: IndexedRun) -> Iterator[RenderableType]:
     yield Text.assemble(plain(section.title, "bold"), plain(f"  {section.facts(run)}".rstrip()))
     rows = section.rows()
     if figures := [row for row in rows if any(getattr(row, column) for column in COLUMNS)]:
@@ -131,17 +128,12 @@ def _section(section: Section, run: Run) -> Iterator[RenderableType]:
             yield _indented(plain(f"{link.sender} → {link.receiver}: {'; '.join(asides)}"))
     for link in section.links:
         if link.soak:
-            rates, _, events = phrases.soak_outcome(run, link).rpartition("; ")
-            yield _indented(plain(f"soak {rates}\n  {events}"))
+            yield _indented(plain("soak " + phrases.soak_outcome(run, link, separator="\n  ")))
         if run.kind == "import" and link.reason and link.ceiling:
             yield _indented(plain(f"{link.verdict}: {link.reason}"))
-        if link.fault and link.fault.kind != "connect":
-            yield _indented(
-                plain(
-                    f"{link.sender} → {link.receiver}: {link.fault.host}: {link.fault.message}",
-                    "yellow",
-                )
-            )
+        if link.fault and link.fault.kind != FaultKind.CONNECT:
+            cause = f"{link.fault.host}: {link.fault.message}"
+            yield _indented(plain(f"{link.sender} → {link.receiver}: {cause}", "yellow"))
     if section.advice:
         yield _indented(plain(section.advice))
 
@@ -181,8 +173,6 @@ def _sparkline(rates: Sequence[float]) -> str:
 
 
 def _verdict(link: Link) -> Text:
-    note = phrases.limit_note(link)
-    text = (
-        f"{phrases.MARKS[link.verdict]} {link.sender} → {link.receiver} {phrases.link_rate(link)}"
-    )
-    return plain(text + (LIMIT_NOTES.get(note, "")), VERDICT_STYLES[link.verdict])
+    way = f"{phrases.MARKS[link.verdict]} {link.sender} → {link.receiver}"
+    note = LIMIT_NOTES.get(phrases.limit(link) or "", "")
+    return plain(f"{way} {phrases.link_rate(link)}{note}", VERDICT_STYLES[link.verdict])

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ... import units
+from ...analysis import labels
 from ...model.comparison import Change, Comparison, Difference
 
 HEADINGS = ["", "where", "what", "sizes", "old", "new", "speed", "interval"]
@@ -21,19 +22,11 @@ def row(change: Change) -> list[str]:
     start = [MARKS[change.outcome], change.where, f"{change.transport} {change.pattern}"]
     if change.change is None or change.interval is None:
         return [*start, change.remark or "", "", "", "", ""]
-    is_rate = change.pattern in ("link", "stream", "bidir")
-    write = (
-        units.duration
-        if change.pattern == "pingpong"
-        else units.bit_rate
-        if is_rate
-        else units.byte_rate
-    )
     return [
         *start,
         "–".join(dict.fromkeys(map(units.size, change.sizes or ()))),
-        write(change.old or 0),
-        write(change.new or 0),
+        labels.figure(change.pattern, change.old or 0),
+        labels.figure(change.pattern, change.new or 0),
         _signed(change.change),
         " to ".join(map(_signed, change.interval)),
     ]
@@ -49,9 +42,8 @@ def clear_first(comparison: Comparison) -> list[Change]:
 
 
 def difference(found: Difference) -> str:
-    return (
-        f"{found.host or ''} {found.what}: {found.old or 'not set'} → {found.new or 'not set'}"
-    ).strip()
+    old, new = found.old or "not set", found.new or "not set"
+    return f"{found.host or ''} {found.what}: {old} → {new}".strip()
 
 
 def remarks(comparison: Comparison) -> list[str]:
@@ -72,10 +64,8 @@ def conclusion(comparison: Comparison) -> list[str]:
             "Nothing in these runs could be matched. With an imported run, leave one candidate "
             "with --iface or --transport."
         ]
-    count, limit = (
-        Counter(change.outcome for change in comparison.changes),
-        f"{comparison.threshold * 100:g}%",
-    )
+    count = Counter(change.outcome for change in comparison.changes)
+    limit = f"{comparison.threshold * 100:g}%"
     lines = [
         f"{units.count(count['regression'], 'regression')} and "
         f"{units.count(count['improvement'], 'improvement')} beyond {limit}; {count['same']} the "

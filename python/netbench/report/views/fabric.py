@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from ... import units
 from ...analysis import networks
-from ...model.index import index_of
-from ...model.run import Link, Run, Verdict
+from ...grouping import grouped
+from ...model.index import IndexedRun
+from ...model.run import Link, Verdict
 from . import phrases
 
 # Up to this many hosts, each link is shown by itself.
@@ -22,9 +23,8 @@ class Fabric:
     @property
     def title(self) -> str:
         names = Counter("+".join(link.interfaces[link.sender]) for link in self.links)
-        shown = ", ".join(name for name, _ in names.most_common(NAMED)) + ", …" * (
-            len(names) > NAMED
-        )
+        shown = ", ".join(name for name, _ in names.most_common(NAMED))
+        shown += ", …" if len(names) > NAMED else ""
         how = "cabled directly, " if networks.is_direct(self.links) else ""
         return f"{len(self.hosts):,} hosts  {how}{shown}"
 
@@ -33,16 +33,12 @@ class Fabric:
         lines = {link.ceiling.line_bits_per_s for link in self.links if link.ceiling}
         rates = "/".join(map(units.line_rate, sorted(filter(None, lines))))
         transports = "/".join(sorted({link.transport.upper() for link in self.links}))
-        return ", ".join(
-            filter(None, [rates, units.count(len(self.links) // 2, "pair"), f"by {transports}"])
-        )
+        facts = [rates, units.count(len(self.links) // 2, "pair"), f"by {transports}"]
+        return ", ".join(filter(None, facts))
 
     def outcomes(self) -> list[tuple[Verdict, str]]:
         """A line for each verdict and reason."""
-        alike: dict[tuple[Verdict, str | None], list[Link]] = {}
-        for link in self.links:
-            reason = f"{link.fault.host}: {link.fault.kind}" if link.fault else link.reason
-            alike.setdefault((link.verdict, reason), []).append(link)
+        alike = grouped(((link.verdict, _brief_reason(link)), link) for link in self.links)
         ordered = sorted(alike.items(), key=lambda item: list(phrases.MARKS).index(item[0][0]))
         return [(verdict, _outcome(verdict, reason, own)) for (verdict, reason), own in ordered]
 
@@ -60,6 +56,10 @@ class Fabric:
         ]
 
 
+def _brief_reason(link: Link) -> str | None:
+    return f"{link.fault.host}: {link.fault.kind}" if link.fault else link.reason
+
+
 def _outcome(verdict: Verdict, reason: str | None, links: list[Link]) -> str:
     rates = [link.bits_per_s for link in links if link.bits_per_s]
     ceilings = [link.ceiling.bits_per_s for link in links if link.ceiling]
@@ -69,30 +69,27 @@ def _outcome(verdict: Verdict, reason: str | None, links: list[Link]) -> str:
     if len(links) <= NAMED:
         who = ", ".join(f"{link.sender} → {link.receiver}" for link in links)
     else:
-        who = units.count(len(links), "direction") + "".join(
-            f", all with {host}" for host in common
-        )
+        who = ", all with ".join([units.count(len(links), "direction"), *common])
     return f"{phrases.MARKS[verdict]} {who}{figures}{f' ({reason})' if reason else ''}"
 
 
-def fabrics(run: Run) -> list[Fabric]:
+def fabrics(run: IndexedRun) -> list[Fabric]:
     if len(run.hosts) <= MOST_HOSTS_LISTED or run.kind == "import":
         return []
-    positions = index_of(run).positions
     return [
-        Fabric(sorted(networks.hosts_of(group), key=positions.__getitem__), group)
+        Fabric(sorted(networks.hosts_of(group), key=run.positions.__getitem__), group)
         for group in networks.groups(run.links)
         if len(group) > 2
     ]
 
 
-def lone_links(run: Run) -> list[Link]:
+def lone_links(run: IndexedRun) -> list[Link]:
     """Those that no fabric speaks for."""
     in_crowds = {id(link) for fabric in fabrics(run) for link in fabric.links}
     return [link for link in run.links if id(link) not in in_crowds]
 
 
-def listed_links(run: Run, most: int) -> list[Link]:
+def listed_links(run: IndexedRun, most: int) -> list[Link]:
     """The lone ones, and then so many of the others that do not pass, the slowest first."""
     poor = [link for fabric in fabrics(run) for link in fabric.links if link.verdict != "pass"]
     return lone_links(run) + sorted(poor, key=lambda link: link.bits_per_s or 0)[:most]

@@ -1,58 +1,34 @@
 """Short descriptions that the progress lines, the terminal and the page share."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import Literal
 
 from ... import units
-from ...analysis import curves, verdicts
+from ...agent.faults import FaultKind
+from ...analysis import curves, labels, verdicts
 from ...analysis.findings.wording import clock_time
-from ...model.run import PAIR_PATTERNS, Link, Point, Run, Series
+from ...grouping import grouped
+from ...model.catalogue import pattern_of, transport_of
+from ...model.codes import Reason
+from ...model.run import Link, Point, Run, Series
 
 MARKS = {"pass": "✓", "fail": "✗", "unknown": "?"}
-HOW_TO_STATE_A_CEILING = "Give its line rate with --expect, such as --expect {interface}=10G."
-
-
-def interface_names(hosts: Sequence[str], interfaces: Mapping[str, Sequence[str]]) -> str:
-    names = ["+".join(interfaces[host]) for host in hosts if host in interfaces]
-    return "/".join(names if len(hosts) == 2 and len(set(names)) > 1 else dict.fromkeys(names))
-
-
-def host_names(hosts: Sequence[str]) -> str:
-    return " ↔ ".join(hosts) if len(hosts) <= 2 else host_list(hosts)
-
-
-def host_list(hosts: Sequence[str]) -> str:
-    return ", ".join(hosts) if len(hosts) <= 4 else f"{hosts[0]} and {len(hosts) - 1} more"
-
-
-def run_label(run: Run) -> str:
-    return " ".join(filter(None, [run.name, run.started[:19].replace("T", " ")]))
 
 
 def tally(status: str, verdicts: Sequence[str]) -> str:
     counts = [f"{count} {verdict}" for verdict, count in sorted(Counter(verdicts).items())]
-    return ", ".join(counts + [status] * (status != "complete")) or "–"
-
-
-def place(hosts: Sequence[str], interfaces: Mapping[str, Sequence[str]]) -> str:
-    return f"{host_names(hosts)} {interface_names(hosts, interfaces)}".strip()
-
-
-def direction(hosts: Sequence[str], interfaces: Mapping[str, Sequence[str]]) -> str:
-    return f"{' → '.join(hosts)} {interface_names(hosts, interfaces)}"
+    return ", ".join(counts if status == "complete" else [*counts, status]) or "–"
 
 
 def link_rate(link: Link) -> str:
-    if link.fault and link.fault.kind == "corrupt":
+    if link.fault and link.fault.kind == FaultKind.CORRUPT:
         return "the data arrives damaged"
     if not link.bits_per_s:
-        return verdicts.NO_TRAFFIC if link.verdict == "fail" else "not measured"
-    rate = units.bit_rate(link.bits_per_s)
+        return Reason.NO_TRAFFIC.text if link.verdict == "fail" else "not measured"
     if not link.ceiling:
-        return rate
-    ceiling = units.bit_rate(link.ceiling.bits_per_s)
-    number, unit = rate.split()
-    return f"{number if ceiling.endswith(f' {unit}') else rate} of {ceiling}"
+        return units.bit_rate(link.bits_per_s)
+    return units.two_rates(link.bits_per_s, "of", link.ceiling.bits_per_s)
 
 
 def link_outcome(link: Link) -> str:
@@ -62,9 +38,12 @@ def link_outcome(link: Link) -> str:
 def asides(link: Link) -> list[str]:
     """What else is known of a direction: each twin's share, and TCP's rate beside RDMA's."""
     best = verdicts.best_trial(link) if link.bits_per_s else None
-    shares = " + ".join(map(units.bit_rate, best.rail_bits_per_s)) if best else ""
-    beside = link.tcp and f"{link_rate(link.tcp)}{' (cpu)' * (limit_note(link.tcp) == 'cpu')}"
-    return [f"twins {shares}"] * bool(shares) + [f"TCP {beside}"] * bool(beside)
+    found = []
+    if best and best.rail_bits_per_s:
+        found.append(f"twins {' + '.join(map(units.bit_rate, best.rail_bits_per_s))}")
+    if link.tcp:
+        found.append(f"TCP {link_rate(link.tcp)}{' (cpu)' if limit(link.tcp) == 'cpu' else ''}")
+    return found
 
 
 def both_ways(links: Sequence[Link]) -> str:
@@ -72,22 +51,18 @@ def both_ways(links: Sequence[Link]) -> str:
     return " and ".join(map(units.bit_rate, rates))
 
 
-def soak_outcome(run: Run, link: Link) -> str:
+def soak_outcome(run: Run, link: Link, separator: str = "; ") -> str:
     soak = link.soak
     assert soak
     assert soak.timeline
     kinds = [event.kind for event in soak.events]
-    at_least = "at least " * bool(soak.events_left_out)
-    counts = ", ".join(
-        at_least + units.count(kinds.count(kind), kind) for kind in ("stall", "flap")
-    )
-    worst = ""
+    at_least = "at least " if soak.events_left_out else ""
+    counts = ", ".join(at_least + units.count(kinds.count(k), k) for k in ("stall", "flap"))
+    rates = f"mean {units.bit_rate(soak.bits_per_s)}"
     if soak.timeline.least_bits_per_s and soak.timeline.worst_at:
-        rate = units.bit_rate(min(soak.timeline.least_bits_per_s))
-        worst = f", worst second {rate} at {clock_time(run, soak.timeline.worst_at)}"
-    return (
-        f"{link.sender} → {link.receiver} mean {units.bit_rate(soak.bits_per_s)}{worst}; {counts}"
-    )
+        worst = units.bit_rate(min(soak.timeline.least_bits_per_s))
+        rates += f", worst second {worst} at {clock_time(run, soak.timeline.worst_at)}"
+    return f"{link.sender} → {link.receiver} {rates}{separator}{counts}"
 
 
 def conclusion(run: Run) -> str:
@@ -118,28 +93,25 @@ def conclusion(run: Run) -> str:
 
 
 def untested(run: Run) -> str:
-    hosts: dict[tuple[str, str], list[str]] = {}
-    for port in run.untested:
-        hosts.setdefault((port.interface, port.reason), []).append(port.host)
-    return "; ".join(f"{name} on {host_list(own)} ({why})" for (name, why), own in hosts.items())
+    hosts = grouped(((port.interface, port.reason), port.host) for port in run.untested)
+    return "; ".join(
+        f"{name} on {labels.host_list(own)} ({why})" for (name, why), own in hosts.items()
+    )
 
 
-def limit_note(link: Link) -> str:
-    """What limited the link, where that was not its wire."""
-    if link.reason == verdicts.CPU_BOUND:
-        return "cpu"
-    return link.ceiling.limit if link.ceiling and link.ceiling.limit != "wire" else ""
+def limit(link: Link) -> Literal["cpu", "wire", "pcie", "stated"] | None:
+    of_ceiling = link.ceiling.limit if link.ceiling else None
+    return "cpu" if link.reason_code == Reason.CPU_BOUND else of_ceiling
 
 
 def transport_label(series: Series) -> str:
-    streams = f" ×{series.streams}" if series.streams > 1 else ""
-    streams += " on GPUs" * (series.device == "cuda" and "nccl" not in series.transport)
-    mode = "" if series.mode == "copy" or series.transport == "rdma" else f" {series.mode}"
-    return f"{series.transport}{streams}{mode}"
-
-
-def is_collective(series: Series) -> bool:
-    return series.pattern not in PAIR_PATTERNS
+    """With whatever is not as usual for that transport."""
+    row, label = transport_of(series.transport), series.transport
+    if series.streams > 1:
+        label += f" ×{series.streams}"
+    if series.device == "cuda" and "cpu" in row.devices:
+        label += " on GPUs"
+    return f"{label} {series.mode}" if series.mode in row.modes[1:] else label
 
 
 def latency(point: Point) -> str:
@@ -150,15 +122,13 @@ def latency(point: Point) -> str:
 
 def headline(series: Series) -> str:
     """The one figure that a series is best known by."""
-    if series.pattern == "pingpong":
+    if pattern_of(series.pattern).is_latency:
         return latency(series.points[0])
     if series.points[0].reverse_bits_per_s is not None:
         best = max(series.points, key=lambda p: p.bits_per_s + (p.reverse_bits_per_s or 0))
-        return (
-            f"→ {units.bit_rate(best.bits_per_s)} ← {units.bit_rate(best.reverse_bits_per_s or 0)}"
-        )
-    rate = curves.rate_of(curves.peak(curves.sustained(series)))
-    return units.byte_rate(rate) if is_collective(series) else units.bit_rate(rate)
+        there, back = map(units.bit_rate, (best.bits_per_s, best.reverse_bits_per_s or 0))
+        return f"→ {there} ← {back}"
+    return labels.figure(series.pattern, curves.rate_of(curves.peak(curves.sustained(series))))
 
 
 def series_outcome(series: Series) -> str:

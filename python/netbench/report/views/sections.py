@@ -5,11 +5,23 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ... import units
-from ...analysis import curves, verdicts
-from ...model.index import index_of
-from ...model.run import UNNAMED_HOSTS, Ceiling, Link, Run, Series
+from ...analysis import curves, labels
+from ...grouping import grouped
+from ...model.catalogue import ALLREDUCE, PINGPONG, STREAM, TCP, pattern_of, transport_of
+from ...model.codes import Reason
+from ...model.index import IndexedRun
+from ...model.run import UNNAMED_HOSTS, Ceiling, Link, Series
 from . import phrases
 from .fabric import lone_links
+
+# A row's figures, and their headings.
+COLUMNS = {
+    "latency": "latency",
+    "peak": "peak",
+    "of_ceiling": "of ceiling",
+    "half_peak": "half peak at",
+    "allreduce": "allreduce",
+}
 
 
 @dataclass(frozen=True)
@@ -42,8 +54,8 @@ class Section:
             return "imported"
         if len(self.hosts) == 1:
             return f"within {self.hosts[0]}"
-        interfaces = phrases.interface_names(self.hosts, self.interfaces)
-        return f"{phrases.host_names(self.hosts)}  {interfaces}".strip()
+        interfaces = labels.interface_names(self.hosts, self.interfaces)
+        return f"{labels.host_names(self.hosts)}  {interfaces}".strip()
 
     @property
     def ceiling(self) -> Ceiling | None:
@@ -52,37 +64,36 @@ class Section:
 
     @property
     def advice(self) -> str | None:
-        if not any(link.reason == verdicts.NO_CEILING for link in self.links):
+        if not any(link.reason_code == Reason.NO_CEILING for link in self.links):
             return None
         if not self.interfaces:
             return "To judge it, import it again with its line rate, such as --expect 10G."
-        how = phrases.HOW_TO_STATE_A_CEILING.format(interface=self.interfaces[self.hosts[0]][0])
+        name = self.interfaces[self.hosts[0]][0]
+        how = f"Give its line rate with --expect, such as --expect {name}=10G."
         return f"This link does not report a real speed, so it has no ceiling. {how}"
 
-    def facts(self, run: Run) -> str:
+    def facts(self, run: IndexedRun) -> str:
         if len(self.hosts) == 1:
-            return (
-                "TCP is over loopback" if any(one.transport == "tcp" for one in self.series) else ""
-            )
-        known = index_of(run).positions
-        hosts = [run.host(name) for name in self.hosts if name in known and name in self.interfaces]
+            has_tcp = any(transport_of(one.transport) is TCP for one in self.series)
+            return "TCP is over loopback" if has_tcp else ""
+        hosts = [run.host(n) for n in self.hosts if n in run.positions and n in self.interfaces]
         ends = [host.interface(self.interfaces[host.name][0]) for host in hosts]
-        is_twin = any(host.twins_of(end) for host, end in zip(hosts, ends, strict=True))
-        kind = "" if not is_twin else "one twin alone" if not self.links else "twins together"
-        kind *= not self.links or self.links[0].rails > 1
-        by_rdma = run.kind != "import" and any(link.transport == "rdma" for link in self.links)
-        mtus = "/".join(dict.fromkeys(str(end.mtu) for end in ends if end.mtu))
-        ceiling = self.ceiling
-        line = (
-            units.line_rate(ceiling.line_bits_per_s) if ceiling and ceiling.line_bits_per_s else ""
-        )
-        stated = " as stated" if ceiling and ceiling.limit == "stated" else ""
+        facts = []
+        if (ceiling := self.ceiling) and ceiling.line_bits_per_s:
+            stated = " as stated" if ceiling.limit == "stated" else ""
+            facts.append(units.line_rate(ceiling.line_bits_per_s) + stated)
+        if mtus := "/".join(dict.fromkeys(str(end.mtu) for end in ends if end.mtu)):
+            facts.append(f"MTU {mtus}")
         addresses = [item.addresses for item in self.links] + [one.addresses for one in self.series]
-        is_ipv6 = any(":" in address for by_host in addresses for address in by_host.values())
-        is_software = any(end.rdma and end.rdma.software for end in ends)
-        judge = f"judged by {'software ' * is_software}RDMA" * by_rdma
-        facts = [line + stated, mtus and f"MTU {mtus}", "IPv6" * is_ipv6, kind, judge]
-        return ", ".join(filter(None, facts))
+        if any(":" in address for by_host in addresses for address in by_host.values()):
+            facts.append("IPv6")
+        is_twin = any(host.twins_of(end) for host, end in zip(hosts, ends, strict=True))
+        if is_twin and (not self.links or self.links[0].rails > 1):
+            facts.append("twins together" if self.links else "one twin alone")
+        if run.kind != "import" and any(link.by_rdma for link in self.links):
+            is_software = any(end.has_software_rdma for end in ends)
+            facts.append("judged by software RDMA" if is_software else "judged by RDMA")
+        return ", ".join(facts)
 
     def rows(self) -> list[Row]:
         # An imported file can hold the same test several times, and each gets a row.
@@ -96,21 +107,19 @@ class Section:
 
     def _row(self, own: list[Series]) -> Row:
         measured = {series.pattern: series for series in own if series.points}
-        stream = measured.get("stream")
+        stream = measured.get(STREAM.name)
         half = curves.half_peak_bytes(curves.sustained(stream)) if stream else None
         figures = {pattern: phrases.headline(series) for pattern, series in measured.items()}
-        ranks = {
-            series.ranks
-            for series in measured.values()
-            if phrases.is_collective(series) and series.ranks > max(2, len(self.hosts))
-        }
+        collectives = (one for one in measured.values() if pattern_of(one.pattern).is_collective)
+        ranks = {one.ranks for one in collectives if one.ranks > max(2, len(self.hosts))}
+        streaming = (one for one in measured.values() if pattern_of(one.pattern).streaming)
         return Row(
-            label=phrases.transport_label(stream or measured.get("bidir") or own[0]),
-            latency=figures.pop("pingpong", ""),
-            peak=figures.pop("stream", ""),
+            label=phrases.transport_label(stream or next(streaming, own[0])),
+            latency=figures.pop(PINGPONG.name, ""),
+            peak=figures.pop(STREAM.name, ""),
             of_ceiling=self._of_ceiling(stream) if stream else "",
             half_peak=units.size(round(half)) if half else "",
-            allreduce=figures.pop("allreduce", ""),
+            allreduce=figures.pop(ALLREDUCE.name, ""),
             curve=[point.bits_per_s for point in stream.points] if stream else [],
             others=[f"{pattern} {figure}" for pattern, figure in figures.items()]
             + [f"collectives on {count} ranks" for count in ranks]
@@ -121,51 +130,43 @@ class Section:
     def _of_ceiling(self, stream: Series) -> str:
         if not stream.ceiling:
             return ""
-        share = units.percent(
-            curves.peak(curves.sustained(stream)).bits_per_s / stream.ceiling.bits_per_s
-        )
+        peak = curves.peak(curves.sustained(stream))
+        share = units.percent(peak.bits_per_s / stream.ceiling.bits_per_s)
         links = [one for link in self.links for one in (link, link.tcp) if one]
         same = [link for link in links if link.transport == stream.transport]
-        note = phrases.limit_note(same[0]) if same else stream.ceiling.limit
+        note = phrases.limit(same[0]) if same else stream.ceiling.limit
         return f"{share} ({note})" if note in ("cpu", "pcie") else share
 
 
 def _remarks(measured: Iterable[Series]) -> Iterator[str]:
     """What the transport's name does not already say."""
     for series in measured:
-        if series.details and (series.transport in ("mpi", "rdma") or "nccl" in series.transport):
+        if series.details and transport_of(series.transport).may_use_rdma:
             yield phrases.proof(series)
 
 
 def _failures(own: list[Series]) -> list[str]:
-    patterns: dict[str | None, list[str]] = {}
-    for series in own:
-        if series.status == "failed":
-            patterns.setdefault(series.reason, []).append(series.pattern)
+    patterns = grouped((one.reason, one.pattern) for one in own if one.status == "failed")
     return [f"{', '.join(names)} failed: {reason}" for reason, names in patterns.items()]
 
 
-def skips(run: Run) -> list[str]:
+def skips(run: IndexedRun) -> list[str]:
     """A line for each reason, however many hosts, transports and patterns it holds for."""
-    by_reason: dict[str, list[Series]] = {}
-    for series in run.series:
-        if series.status == "skipped":
-            reason = series.fault.message.partition("\n")[0] if series.fault else series.reason
-            by_reason.setdefault(reason or "", []).append(series)
+    all_skipped = (series for series in run.series if series.status == "skipped")
+    by_reason = grouped((s.fault.headline if s.fault else s.reason or "", s) for s in all_skipped)
     lines = []
     for reason, skipped in by_reason.items():
         transports = dict.fromkeys(series.transport for series in skipped)
         patterns = dict.fromkeys(series.pattern for series in skipped)
-        is_partial = any(
-            s.transport in transports and s.pattern not in patterns for s in run.series
-        )
+        is_partial = any(s.pattern not in patterns for s in run.series if s.transport in transports)
         hosts = list(dict.fromkeys(s.fault.host for s in skipped if s.fault and s.fault.host))
         what = ", ".join(transports) + (f" ({', '.join(patterns)})" if is_partial else "")
-        lines.append(f"Skipped {what}{' on ' * bool(hosts)}{phrases.host_list(hosts)}: {reason}")
+        where = f" on {labels.host_list(hosts)}" if hosts else ""
+        lines.append(f"Skipped {what}{where}: {reason}")
     return lines
 
 
-def sections(run: Run) -> list[Section]:
+def sections(run: IndexedRun) -> list[Section]:
     found: dict[object, Section] = {}
 
     def section(hosts: list[str], interfaces: Mapping[str, Sequence[str]]) -> Section:
@@ -180,11 +181,10 @@ def sections(run: Run) -> list[Section]:
             section(series.hosts, series.interfaces).series.append(series)
     # Each twin's own series follow their port's verdict.
     ports = [{(h, n) for h, own in one.interfaces.items() for n in own} for one in found.values()]
-    port_pairs = [(at, own) for at, own in enumerate(ports) if len(own) > len(dict(own))]
-    places = [
-        next((t for t, whole in port_pairs if own and own <= whole), at)
-        for at, own in enumerate(ports)
-    ]
-    return [
-        one for _, one in sorted(zip(places, found.values(), strict=True), key=lambda pair: pair[0])
-    ]
+    twinned = [(at, own) for at, own in enumerate(ports) if len(own) > len(dict(own))]
+
+    def place(at: int) -> int:
+        return next((first for first, whole in twinned if ports[at] and ports[at] <= whole), at)
+
+    in_order = list(found.values())
+    return [in_order[at] for at in sorted(range(len(in_order)), key=place)]

@@ -1,1 +1,1 @@
-"""MPI ranks have to be started by mpirun, so each worker stands in for one and passes calls on."""
+"""MPI ranks have to be started by mpirun, so each worker is a proxy that passes calls on."""

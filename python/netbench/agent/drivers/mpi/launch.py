@@ -11,9 +11,10 @@ import os
 import re
 import shlex
 import sys
-from typing import Any
 
 import netbench
+
+from ...messages import Settings
 
 # The ranks' Python, and where it finds the agent, differ from host to host.
 RANK_COMMAND = ["/bin/sh", "-c", 'exec "$NETBENCH_PYTHON" -c "$NETBENCH_RANK"']
@@ -35,36 +36,30 @@ def environment(scratch: str, launcher: str) -> dict[str, str]:
     }
 
 
-def mpirun_command(settings: dict[str, Any], ranks: int, scratch: str) -> list[str]:
+def mpirun_command(settings: Settings, ranks: int, scratch: str) -> list[str]:
     first, *others = settings["addresses"] or ["localhost"]
     hosts = ",".join(f"{host}:{settings['local_ranks']}" for host in ("localhost", *others))
-    if settings["mpi"].startswith("Open MPI"):
+    if settings["library"].startswith("Open MPI"):
         flags = ["--host", hosts, *_open_mpi_flags(settings, scratch)]
     elif others:
         flags = ["-hosts", hosts, "-launcher", "manual", "-localhost", first, "-genvnone"]
     else:
         flags = ["-launcher", "fork", "-localhost", "127.0.0.1"]
-    return [settings["launcher"], "-n", str(ranks), *flags, *settings["mpi_args"], *RANK_COMMAND]
+    flags += settings["mpirun_flags"] + settings["mpi_args"]
+    return [settings["library_path"], "-n", str(ranks), *flags, *RANK_COMMAND]
 
 
-def _open_mpi_flags(settings: dict[str, Any], scratch: str) -> list[str]:
+def _open_mpi_flags(settings: Settings, scratch: str) -> list[str]:
     with open(f"{scratch}/announce", "w") as script:
         script.write('printf "NETBENCH_LAUNCH %s\\n" "$*"\n')
-    announcer, network = f"/bin/sh {scratch}/announce", settings["subnets"] or "127.0.0.0/8"
-    if settings["mpi"].startswith("Open MPI 4"):
-        option, shell, interfaces = "--mca", "rsh", "oob_tcp_if_include"
-    else:
-        option, shell, interfaces = "--prtemca", "ssh", "prte_if_include"
+    is_version_4 = settings["library"].startswith("Open MPI 4")
+    option, shell = ("--mca", "rsh") if is_version_4 else ("--prtemca", "ssh")
     parameters = {
         "plm": shell,
-        f"plm_{shell}_agent": announcer,
+        f"plm_{shell}_agent": f"/bin/sh {scratch}/announce",
         f"plm_{shell}_no_tree_spawn": "1",
         "routed_radix": "1024",
-        interfaces: network,
     }
-    if option == "--prtemca" and len(settings["addresses"]) < 2:
-        # Open MPI 5's launcher refuses loopback. With no daemon to talk to, it sends nothing.
-        del parameters[interfaces]
     # mpirun's own binding would confine a library's helper threads too.
     flags = ["--bind-to", "none", "--map-by", "slot"]
     return flags + [word for name, value in parameters.items() for word in (option, name, value)]
@@ -75,10 +70,9 @@ def daemon_commands(output: str, addresses: list[str]) -> dict[str, str]:
     commands = {}
     for address, command in DAEMON_LINE.findall(output):
         proxy = re.search(r"--proxy-id (\d+)", command)
+        host = address or addresses[int(proxy[1]) if proxy else 0]
         # A daemon that detached itself would leave its agent's process group.
-        commands[address or addresses[int(proxy[1]) if proxy else 0]] = command.replace(
-            " --daemonize", ""
-        )
+        commands[host] = command.replace(" --daemonize", "")
     return commands
 
 

@@ -4,12 +4,17 @@ import select
 import socket
 import subprocess
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-from ...protocol import AgentError, Decoder, encode
+from ...faults import AgentError, FaultKind
+from ...messages import Evidence, RankCalls
+from ...protocol import Decoder, Message, encode, request
 from ...scratch import tail
 from .. import Rank
 from . import launch
+
+if TYPE_CHECKING:
+    from netbench._core import Summary
 
 POLL_SECONDS = 0.02
 
@@ -20,9 +25,9 @@ class MpiProxy(Rank):
     _launcher: subprocess.Popen[bytes] | None = None
 
     def endpoint(self) -> dict[str, Any] | None:
-        self._door = socket.socket(socket.AF_UNIX)
-        self._door.bind(f"{self.scratch}/rank{self.setup['rank']}")
-        self._door.listen()
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(f"{self.scratch}/rank{self.setup['rank']}")
+        self._listener.listen()
         if self.setup["rank"] != 0:
             return None
         self._run(launch.mpirun_command(self.settings, self.setup["ranks"], self.scratch))
@@ -32,33 +37,32 @@ class MpiProxy(Rank):
             time.sleep(POLL_SECONDS)
             self._check_launcher()
             daemons = launch.daemon_commands(tail(self._log, 16 << 20) + "\n", addresses)
-        return {"launcher": self.settings["launcher"], "daemons": daemons}
+        return {"launcher": self.settings["library_path"], "daemons": daemons}
 
     def connect(self, endpoints: list[Any]) -> None:
         first = endpoints[0]
-        command = first["daemons"].get(self.settings.get("address"))
+        command = first["daemons"].get(self.rail["address"])
         if command and self.settings["local_rank"] == 0:
-            command = launch.relocated(command, first["launcher"], self.settings["launcher"])
+            command = launch.relocated(command, first["launcher"], self.settings["library_path"])
             self._run(["/bin/sh", "-c", command])
         # The second connection is the rank's lifeline.
-        self._channel, self._lifeline = self._admit(), self._admit()
+        self._channel, self._lifeline = self._accept(), self._accept()
         self._decoder = Decoder()
-        self._pass_on("become", role="mpi-rank")
-        self._pass_on("prepare", setup=self.setup, settings=self.settings)
-        self._pass_on("connect", endpoints=[])
+        self._pass_on(request(RankCalls.prepare, self.setup, self.settings, self.token))
+        self._pass_on(request(RankCalls.connect, []))
 
-    def round(self, size: int, seconds: float) -> dict[str, Any]:
-        return dict(self._pass_on("round", size=size, seconds=seconds))
+    def round(self, size: int, seconds: float) -> Summary:
+        return cast("Summary", self._pass_on(request(RankCalls.round, size, seconds)))
 
-    def evidence(self) -> dict[str, Any]:
-        return dict(self._pass_on("evidence"))
+    def evidence(self) -> Evidence:
+        return cast(Evidence, self._pass_on(request(RankCalls.evidence)))
 
     @property
     def _log(self) -> str:
         return f"{self.scratch}/mpirun.log"
 
     def _run(self, command: list[str]) -> None:
-        environment = launch.environment(self.scratch, self.settings["launcher"])
+        environment = launch.environment(self.scratch, self.settings["library_path"])
         with open(self._log, "ab") as log:
             process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
@@ -67,17 +71,18 @@ class MpiProxy(Rank):
 
     def _check_launcher(self) -> None:
         if self._launcher and self._launcher.poll() is not None:
-            raise AgentError("crashed", f"mpirun ended with status {self._launcher.returncode}")
+            message = f"mpirun ended with status {self._launcher.returncode}"
+            raise AgentError(FaultKind.CRASHED, message)
 
-    def _admit(self) -> socket.socket:
-        while not select.select([self._door], [], [], POLL_SECONDS)[0]:
+    def _accept(self) -> socket.socket:
+        while not select.select([self._listener], [], [], POLL_SECONDS)[0]:
             self._check_launcher()
-        return self._door.accept()[0]
+        return self._listener.accept()[0]
 
-    def _pass_on(self, op: str, **args: Any) -> Any:
+    def _pass_on(self, call: Message) -> object:
         replies: list[dict[str, Any]] = []
         try:
-            self._channel.sendall(encode({"id": 0, "op": op, "args": args}))
+            self._channel.sendall(encode({"id": 0, **call}))
             while not replies and (data := self._channel.recv(1 << 16)):
                 replies = self._decoder.feed(data)
         except ConnectionError:
@@ -85,7 +90,7 @@ class MpiProxy(Rank):
         if not replies:
             # Gives mpirun a moment to say why, in its log.
             time.sleep(0.3)
-            raise AgentError("crashed", f"MPI rank {self.setup['rank']} ended")
+            raise AgentError(FaultKind.CRASHED, f"MPI rank {self.setup['rank']} ended")
         if "error" in replies[0]:
             raise AgentError(**replies[0]["error"])
         return replies[0]["result"]

@@ -12,9 +12,10 @@ from typing import Any
 from netbench import _core
 
 from ... import worker
+from ...faults import AgentError, FaultKind
 from ...libraries import import_mpi, is_cuda_aware
+from ...messages import Evidence
 from ...processes import die_with
-from ...protocol import AgentError
 from ...scratch import tail
 from .. import Rank
 
@@ -25,39 +26,38 @@ ELEMENT_TYPES = {"float32": "FLOAT", "float16": "FLOAT16_T", "bfloat16": "BFLOAT
 
 
 def join(scratch: str) -> None:
-    """Serves this rank's stand-in, until that ends."""
+    """Serves this rank's proxy, until that ends."""
     rank = os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"]
     log = os.open(f"{scratch}/rank{rank}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)
     os.mkdir(f"{scratch}/{os.getpid()}.pid")
-    channel, lifeline = (_knock(f"{scratch}/rank{rank}") for _ in range(2))
+    channel, lifeline = (_call_proxy(f"{scratch}/rank{rank}") for _ in range(2))
     with contextlib.suppress(PermissionError):
         os.setpgid(0, 0)
     die_with(lifeline.fileno())
-    worker.serve(channel, worker.Shared(None, scratch))
+    worker.serve(channel, "drivers.mpi.rank:MpiRank", worker.Shared(None, scratch))
 
 
-def _knock(door: str) -> socket.socket:
-    """The stand-in may not be listening yet."""
+def _call_proxy(path: str) -> socket.socket:
+    """The proxy may not be listening yet."""
     caller = socket.socket(socket.AF_UNIX)
     for _ in range(500):
-        if caller.connect_ex(door) == 0:
+        if caller.connect_ex(path) == 0:
             return caller
         time.sleep(0.01)
-    raise SystemExit(f"netbench: mpirun put a rank on a host that does not expect it ({door})")
+    raise SystemExit(f"netbench: mpirun put a rank on a host that does not expect it ({path})")
 
 
 class MpiRank(Rank):
     def connect(self, endpoints: list[Any]) -> None:
-        os.environ.update(self._variables())
+        os.environ.update({**self.settings["variables"], **self._parameters()})
         mpi = import_mpi()
         mpi.Init_thread(mpi.THREAD_FUNNELED)
         if self.settings["gpu"] is not None and not is_cuda_aware(mpi):
-            raise AgentError(
-                "mpi-not-cuda-aware",
-                f"{self.settings['mpi']} is not CUDA-aware, and a GPU buffer would crash it",
-            )
+            message = f"{self.settings['library']} is not CUDA-aware"
+            message += ", and a GPU buffer would crash it"
+            raise AgentError(FaultKind.MPI_NOT_CUDA_AWARE, message)
         self._details: dict[str, str] = {}
         if self.settings["transport"] in ("mpi-vader", "mpi-cma"):
             self._prove_copies(mpi)
@@ -73,30 +73,26 @@ class MpiRank(Rank):
         library = {"library": mpi.__file__, "handle_bytes": mpi._sizeof(mpi.Comm)}
         self.session = _core.open_mpi(self.setup, {**library, **bits}, self.settings["gpu"])
 
-    def evidence(self) -> dict[str, Any]:
+    def evidence(self) -> Evidence:
         log = tail(f"{self.scratch}/rank{self.setup['rank']}.log", 1 << 20)
         used = set(re.findall(r"bml: Using (\w+) btl for send", log)) - {"self"}
         wanted = self._forced_btl()
         if wanted and used != {wanted}:
             found = " and ".join(sorted(used)) or "no BTL at all"
-            raise AgentError(
-                "wrong-transport", f"Open MPI was told to use {wanted}, and its log shows {found}"
-            )
+            message = f"Open MPI was told to use {wanted}, and its log shows {found}"
+            raise AgentError(FaultKind.WRONG_TRANSPORT, message)
         layers = re.findall(r"select: component (\w+) selected", log)
         proof = {"pml": "+".join(layers[:1]), "btl": "+".join(sorted(used))}
-        return {"details": {"library": self.settings["mpi"], **proof, **self._details}}
+        return {"details": {"library": self.settings["library"], **proof, **self._details}}
 
     def _forced_btl(self) -> str | None:
-        shared = "vader" if self.settings["mpi"].startswith("Open MPI 4") else "sm"
-        return {"mpi-tcp": "tcp", "mpi-vader": shared, "mpi-cma": shared}.get(
-            self.settings["transport"]
-        )
+        shared = "vader" if self.settings["library"].startswith("Open MPI 4") else "sm"
+        btls = {"mpi-tcp": "tcp", "mpi-vader": shared, "mpi-cma": shared}
+        return btls.get(self.settings["transport"])
 
-    def _variables(self) -> dict[str, str]:
-        """Set by each rank, since an interface's name differs from host to host."""
-        interface, rdma = self.settings.get("interface", "lo"), self.settings.get("rdma_device")
+    def _parameters(self) -> dict[str, str]:
+        """Open MPI's: which way to send, and a log that proves it."""
         parameters = {
-            "btl_tcp_if_include": interface,
             "btl_base_verbose": "1",
             "pml_base_verbose": "10",
             "btl_vader_backing_directory": self.scratch,
@@ -115,13 +111,7 @@ class MpiRank(Rank):
                 smsc="cma" if with_cma else "^cma,knem,xpmem",
             )
             os.environ.pop("OMPI_MCA_btl_tcp_if_exclude", None)
-        return {
-            **{f"OMPI_MCA_{name}": value for name, value in parameters.items()},
-            "UCX_NET_DEVICES": f"{rdma}:1" if rdma else interface,
-            "FI_TCP_IFACE": interface,
-            "FI_SOCKETS_IFACE": interface,
-            "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE": interface,
-        }
+        return {f"OMPI_MCA_{name}": value for name, value in parameters.items()}
 
     def _element_type(self, mpi: Any) -> Any:
         """Only a sum needs to know what its bytes are."""
@@ -132,7 +122,8 @@ class MpiRank(Rank):
             if element != mpi.DATATYPE_NULL:
                 mpi.SUM.Reduce_local([bytes(4), 1, element], [bytearray(4), 1, element])
                 return element
-        raise AgentError("unsupported", f"{self.settings['mpi']} cannot sum {self.setup['dtype']}")
+        message = f"{self.settings['library']} cannot sum {self.setup['dtype']}"
+        raise AgentError(FaultKind.UNSUPPORTED, message)
 
     def _prove_copies(self, mpi: Any) -> None:
         """Open MPI falls back from CMA without a word, so what it does is tested.
@@ -156,12 +147,11 @@ class MpiRank(Rank):
             request.Wait()
         single_copy = world.bcast(single_copy, root=1)
         if single_copy and self.settings["transport"] == "mpi-vader":
-            raise AgentError(
-                "wrong-transport", "Open MPI made a single copy, though it was told not to"
-            )
+            message = "Open MPI made a single copy, though it was told not to"
+            raise AgentError(FaultKind.WRONG_TRANSPORT, message)
         if not single_copy and self.settings["transport"] == "mpi-cma":
             raise AgentError(
-                "unsupported",
+                FaultKind.UNSUPPORTED,
                 "Open MPI fell back to copy-in/copy-out, though the kernel allows CMA. "
                 "In a container it may need --cap-add SYS_PTRACE",
             )

@@ -1,0 +1,180 @@
+"""Every message to and from an agent. Each method is a request, and what it returns is the reply.
+
+The controller names the method that it calls and the agent's roles inherit it, so mypy checks both.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
+
+if TYPE_CHECKING:
+    from netbench._core import Setup, Summary
+
+# The interface and address to call from, and the address and port to call.
+Call = tuple[str, str, str, int]
+# What happened to a port or its host, when that began, and when it ended.
+Notice = tuple[Literal["flap", "pause"], float, float]
+
+
+class Failure(TypedDict):
+    kind: str
+    #: After its first line comes what was printed.
+    message: str
+    detail: str | None
+
+
+class Health(TypedDict):
+    #: How a worker crashed, if any has.
+    crashed: str | None
+    frozen: bool
+
+
+class Dialled(TypedDict):
+    error: str | None
+    #: The address that the routing table gives a program which is not bound to a card.
+    routed_from: str | None
+
+
+class Installed(TypedDict, total=False):
+    """Fields of `model.inventory.Host`."""
+
+    libraries: dict[str, str]
+    gpus: list[str]
+    nccl_library: str
+    mpi: dict[str, Any]
+
+
+class RdmaPort(TypedDict):
+    device: str
+    port: int
+    link_layer: str
+    gid_index: int | None
+    software: bool
+    counted: bool
+
+
+class Rail(TypedDict):
+    interface: str
+    address: str
+    rdma: RdmaPort | None
+
+
+class Settings(TypedDict):
+    """What a driver is told. `_core` is told the `Setup`."""
+
+    transport: str
+    driver: str
+    mode: str
+    #: Whether rank 0 only sends, for as long as it lives.
+    steady: bool
+    #: This host's end of each; none within a host.
+    rails: list[Rail]
+    #: Each host's address on the first rail.
+    addresses: list[str]
+    local_rank: int
+    local_ranks: int
+    gpu: int | None
+    #: The library's version, and its mpirun or shared object.
+    library: str
+    library_path: str
+    #: What keeps the library and mpirun on the link, and then the user's own flags.
+    variables: dict[str, str]
+    mpirun_flags: list[str]
+    mpi_args: list[str]
+
+
+class Evidence(TypedDict, total=False):
+    details: dict[str, str]
+    tcp: list[dict[str, Any]]
+    path_mtu: int
+
+
+class Reading(TypedDict):
+    """A flow's running totals, of which the controller takes differences."""
+
+    seconds: float
+    bytes: int
+    by_rail: list[int]
+    #: What its interfaces have received and sent. Empty if they have no counters.
+    traffic: list[int]
+    tcp: list[dict[str, Any]]
+    path_mtu: int
+    threads: dict[str, dict[str, Any]]
+    cores: dict[str, dict[str, float]]
+
+
+class Updates(TypedDict):
+    #: The time, and the bytes moved by then.
+    ticks: list[tuple[float, int]]
+    notices: list[Notice]
+
+
+class AgentCalls(Protocol):
+    def start(self, names: list[str], role: str, with_folder: bool = False) -> None:
+        """Starts workers that share one memory file. `role` is `module:Class`, in this package."""
+
+    def examine(self, names: list[str]) -> Health: ...
+
+    def end(self, names: list[str]) -> str:
+        """Returns the last of what the workers and their libraries printed."""
+
+    def await_other_run(self) -> None:
+        """Answered only when another run uses this host, which may be never."""
+
+
+class SurveyCalls(Protocol):
+    def inventory(self) -> dict[str, Any]:
+        """The fields of `model.inventory.Host`, which the controller checks."""
+
+    def traffic(self) -> dict[str, tuple[int, int]]: ...
+    def faults(self, interface: str) -> dict[str, int]: ...
+    def module(self, interface: str) -> dict[str, str]: ...
+    def resolve(self, names: list[str]) -> dict[str, list[str]]: ...
+    def programs(self) -> dict[str, dict[str, str | None]]: ...
+    def dial(self, calls: list[Call], timeout: float) -> list[Dialled]: ...
+    def known_mtu(self, call: Call) -> int | None: ...
+    def send_probe(self, call: Call, size: int, token: str) -> None: ...
+    def await_probe(self, token: str, timeout: float) -> bool: ...
+    def close_ports(self) -> None: ...
+
+    def listen(self, ends: list[tuple[str, str]]) -> list[int | None]:
+        """Opens a TCP port on each (interface, address)."""
+
+    def open_probe_port(self, interface: str, address: str) -> int:
+        """Opens a UDP port, for another host's `send_probe`."""
+
+    def try_ssh(self, commands: list[list[str]], timeout: float) -> list[Failure | None]: ...
+
+
+class LibraryCalls(Protocol):
+    def describe(self, subject: str, has_gpu: bool) -> Installed: ...
+
+
+class RankCalls(Protocol):
+    """The controller calls `prepare` on all ranks, `connect`, `begin`, and `round` many times."""
+
+    def prepare(self, setup: Setup, settings: Settings, token: str) -> Any:
+        """Returns its endpoint: what the other ranks need to reach it. Only its driver reads it."""
+
+    def connect(self, endpoints: list[Any]) -> None: ...
+
+    def begin(self) -> None:
+        """Opens the session, if that had to wait until all ranks were connected."""
+
+    def round(self, size: int, seconds: float) -> Summary: ...
+
+    def evidence(self) -> Evidence:
+        """What the transport knows about the path that the bytes took."""
+
+
+class FlowCalls(Protocol):
+    def updates(self) -> Updates:
+        """What has happened since the last call, timed from the start of the flow."""
+
+    def reading(self) -> Reading: ...
+
+    def window(self, settle: float, seconds: float) -> tuple[float, int]:
+        """How long a stretch of about `seconds` lasted, and how many bytes arrived in it."""
+
+    def check(self) -> None:
+        """Fails unless the data is what was sent."""

@@ -1,0 +1,61 @@
+"""What a kind of finding is. Each is declared once, by a decorator on its rule."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import msgspec
+from msgspec import Struct
+
+from ...model.index import IndexedRun
+from ...model.run import Certainty, Finding, Link, Severity
+
+
+class Diagnosis(Struct, frozen=True, kw_only=True):
+    """What a rule found. Its entry makes a `Finding` of it."""
+
+    severity: Severity
+    certainty: Certainty = "proved"
+    host: str | None = None
+    interface: str | None = None
+    evidence: str
+    fix: str
+    quotes: tuple[str, ...] = ()
+
+
+Rule = Callable[[IndexedRun], Iterable[Diagnosis]]
+LinkRule = Callable[[IndexedRun, Link], Diagnosis | None]
+
+
+@dataclass(frozen=True)
+class Entry:
+    code: str
+    #: These two are for the manual.
+    meaning: str
+    fix: str
+    #: Those on the set-up, whether or not anything was measured.
+    rules: tuple[Rule, ...] = ()
+    #: The one on what happened to a direction of a link.
+    on_link: LinkRule | None = None
+    #: Whether, as an error, it accounts for whatever its port then measures.
+    explains_port: bool = False
+    #: Programs rely on `stall` for three meanings, and this tells them apart.
+    variant: str | None = None
+
+    def finding(self, found: Diagnosis) -> Finding:
+        return Finding(code=self.code, variant=self.variant, **msgspec.structs.asdict(found))
+
+
+def finding(
+    code: str,
+    fix: str,
+    also: Rule | None = None,
+    on_link: LinkRule | None = None,
+    explains_port: bool = False,
+) -> Callable[[Rule], Entry]:
+    """The rule's docstring is the meaning."""
+    more = (also,) if also else ()
+    return lambda rule: Entry(code, rule.__doc__ or "", fix, (rule, *more), on_link, explains_port)
+
+
+def link_finding(code: str, fix: str, variant: str | None = None) -> Callable[[LinkRule], Entry]:
+    return lambda rule: Entry(code, rule.__doc__ or "", fix, on_link=rule, variant=variant)

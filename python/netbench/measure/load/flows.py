@@ -1,0 +1,141 @@
+"""Steady traffic along links, and the record of all that happens meanwhile."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from ...agent.messages import FlowCalls, Reading
+from ...cluster.cluster import Cluster
+from ...cluster.replies import QUICK_SECONDS, gather
+from ...grouping import grouped
+from ...model.evidence import EndLoad, Trial
+from ...plan.workload import Workload
+from .. import tcp_stats
+from ..parallel import Lockstep
+from ..runner import RankGroup, running
+from ..traffic import RECEIVED, SENT
+from .timeline import TimelineRecorder
+
+# The most that an interface counts around a packet's payload: Ethernet, a tag, IPv6, TCP or RoCE.
+HEADERS = 94
+# An interface counts in lumps, and before netbench does.
+IN_TRANSIT = 256 << 10
+WARM_UP_SECONDS = 0.1
+# TCP needs some tens of round trips to reach its rate, which matters only far from home.
+WARM_UP_ROUND_TRIPS = 30
+# Lets the receiver catch up after the readings have borrowed its processor.
+SETTLE_SECONDS = 0.02
+STEP = "loading the link"
+
+
+class Flow:
+    """One direction of one link, while it is loaded."""
+
+    def __init__(self, group: RankGroup, both_ways: bool) -> None:
+        self.group, self._both_ways = group, both_ways
+        self.recorder = TimelineRecorder(group.work.names, began=time.time())
+        self.last_heard = time.time()
+        self._first: list[Reading] = []
+
+    def begin(self) -> float:
+        """Takes the first readings, and returns the connections' round-trip time."""
+        self._first = gather(self.group.ask_all(FlowCalls.reading), STEP)
+        return tcp_stats.combine(self._first[0]["tcp"]).min_rtt_seconds or 0
+
+    def catch_up(self) -> None:
+        self.recorder.add(*gather(self.group.ask_all(FlowCalls.updates), STEP))
+        self.last_heard = time.time()
+
+    def trial(self, window: tuple[float, int] | None = None) -> Trial:
+        """The record so far. The rate is `window`'s, or else that since `begin`."""
+        self.catch_up()
+        first, last = self._first, gather(self.group.ask_all(FlowCalls.reading), STEP)
+        elapsed = last[1]["seconds"] - first[1]["seconds"]
+        received = last[1]["bytes"] - first[1]["bytes"]
+        seconds, moved = window or (elapsed, received)
+        tcp = tcp_stats.combine(last[0]["tcp"], first[0]["tcp"])
+        path_mtu = last[0]["path_mtu"] or None
+        # What that came to on the wire each second, at most: with headers, and with repeats.
+        overhead = (1 + HEADERS / (path_mtu or tcp.mss or 1448)) / max(0.1, 1 - tcp.loss)
+        own = received / elapsed * overhead
+        rails = zip(first[1]["by_rail"], last[1]["by_rail"], strict=True)
+        by_rail = [(after - before) * 8 / elapsed for before, after in rails]
+        events, left_out = self.recorder.events()
+        return Trial(
+            streams=self.group.work.streams * len(by_rail),
+            seconds=seconds,
+            bits_per_s=moved * 8 / seconds,
+            rail_bits_per_s=by_rail if by_rail[1:] else [],
+            path_mtu=path_mtu,
+            both_ways=self._both_ways,
+            tcp=tcp,
+            sender=_end_load(first[0], last[0], SENT, own),
+            receiver=_end_load(first[1], last[1], RECEIVED, own),
+            events=events,
+            events_left_out=left_out,
+        )
+
+    def check_data(self) -> None:
+        gather([self.group.ask(1, FlowCalls.check)], "checking the data", 4 * QUICK_SECONDS)
+
+    def confirm_path(self, trial: Trial) -> None:
+        trial.path_confirmed = self.group.traffic.confirm(trial.bits_per_s * trial.seconds / 8)
+
+
+@contextlib.contextmanager
+def flowing(cluster: Cluster, loads: Sequence[Workload]) -> Iterator[list[Flow]]:
+    """All of `loads` at once, already up to speed."""
+    backwards = {tuple(rail.reversed() for rail in load.rails) for load in loads}
+    with running(cluster, *loads) as groups:
+        flows = [Flow(group, both_ways=group.work.rails in backwards) for group in groups]
+        time.sleep(WARM_UP_SECONDS)
+        yield flows
+
+
+def run_trials(
+    cluster: Cluster, loads: Sequence[Workload], seconds: float, lockstep: Lockstep | None = None
+) -> list[Trial]:
+    """A trial along one or both directions of a link."""
+    lockstep = lockstep or Lockstep(1)
+    with flowing(cluster, loads) as flows:
+        lockstep.wait()
+        round_trip = max(flow.begin() for flow in flows)
+        lockstep.wait()
+        delay = max(SETTLE_SECONDS, min(5, WARM_UP_ROUND_TRIPS * round_trip) - WARM_UP_SECONDS)
+        replies = [flow.group.ask(1, FlowCalls.window, delay, seconds) for flow in flows]
+        windows = gather(replies, STEP, seconds + QUICK_SECONDS)
+        lockstep.wait()
+        trials = {flow: flow.trial(window) for flow, window in zip(flows, windows, strict=True)}
+        for flow, trial in trials.items():
+            if trial.bits_per_s:
+                flow.check_data()
+    for (flow, trial), other in zip(trials.items(), reversed(trials.values()), strict=True):
+        flow.confirm_path(trial)
+        trial.alongside = lockstep.others
+        trial.reverse_bits_per_s = other.bits_per_s if trial.both_ways else None
+    return list(trials.values())
+
+
+def _end_load(before: Reading, after: Reading, direction: int, own_bytes_per_s: float) -> EndLoad:
+    elapsed = after["seconds"] - before["seconds"]
+
+    def shares(table: Literal["threads", "cores"], key: str) -> dict[str, float]:
+        old, new = before[table], after[table]
+        return {n: min(1.0, (new[n][key] - old[n][key]) / elapsed) for n in new if n in old}
+
+    threads, idle = shares("threads", "wanted"), shares("cores", "idle")
+    demand = grouped((after["threads"][thread]["cpu"], share) for thread, share in threads.items())
+    # A core that is busy with other work holds netbench back only if netbench wants much of it.
+    contested = [1 - idle[cpu] for cpu, own in demand.items() if sum(own) >= 0.5 and cpu in idle]
+    other = None
+    if before["traffic"] and after["traffic"]:
+        moved = after["traffic"][direction] - before["traffic"][direction]
+        other = max(0, moved - own_bytes_per_s * elapsed - IN_TRANSIT) * 8 / elapsed
+    return EndLoad(
+        thread_share=max(threads.values(), default=None),
+        core_share=max(contested, default=None),
+        interrupt_share=max(shares("cores", "interrupts").values(), default=None),
+        stolen_share=max(shares("cores", "stolen").values(), default=None),
+        other_bits_per_s=other,
+    )

@@ -1,0 +1,132 @@
+"""The one way to start load: it places the ranks, connects them, and ends them again."""
+
+import contextlib
+import logging
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import wait
+from typing import Any, Concatenate
+
+import msgspec
+
+from ..agent.faults import FaultKind
+from ..agent.messages import AgentCalls, RankCalls
+from ..agent.worker import FLOW
+from ..cluster.agent import Args, RemoteError, Reply, Result
+from ..cluster.cluster import Cluster
+from ..cluster.replies import ECHOES, QUICK_SECONDS, gather
+from ..grouping import grouped
+from ..model.evidence import Fault
+from ..plan.placement import Placement, place
+from ..plan.workload import Workload
+from .traffic import TrafficCheck
+
+# Importing torch from a cold disk, or NCCL finding its way round many GPUs.
+LIBRARY_START_SECONDS = 90.0
+KEPT_OUTPUT = 64 << 10
+FROZEN = "no data moved: its rank was frozen (by SIGSTOP, or a debugger)"
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def running(cluster: Cluster, *workloads: Workload) -> Iterator[list["RankGroup"]]:
+    """Fresh processes for all of them at once, which are all gone again afterwards."""
+    with contextlib.ExitStack() as stack:
+        placed = zip(workloads, place(workloads), strict=True)
+        yield [stack.enter_context(RankGroup(cluster, *one).connected()) for one in placed]
+
+
+class RankGroup:
+    """The worker processes of one workload."""
+
+    def __init__(self, cluster: Cluster, work: Workload, ranks: Sequence[Placement]) -> None:
+        self.work, self.traffic = work, TrafficCheck(cluster, work)
+        self._agents, self._ranks = cluster.agents, ranks
+        label = secrets.token_hex(4)
+        self._workers = [f"{label}-{rank}" for rank in range(len(ranks))]
+        self._by_host = grouped(zip((one.host for one in ranks), self._workers, strict=True))
+
+    @contextlib.contextmanager
+    def connected(self) -> Iterator["RankGroup"]:
+        """On Ctrl-C they are left to the agents, which are about to end and take them along."""
+        try:
+            self._connect()
+            yield self
+        except RemoteError as error:
+            raise RemoteError(self._end_after(error.fault)) from None
+        self._end(QUICK_SECONDS)
+
+    def ask(
+        self,
+        rank: int,
+        method: Callable[Concatenate[Any, Args], Result],
+        *args: Args.args,
+        **named: Args.kwargs,
+    ) -> Reply[Result]:
+        agent = self._agents[self._ranks[rank].host]
+        return agent.call(self._workers[rank], method, *args, **named)
+
+    def ask_all(
+        self,
+        method: Callable[Concatenate[Any, Args], Result],
+        *args: Args.args,
+        **named: Args.kwargs,
+    ) -> list[Reply[Result]]:
+        return [self.ask(rank, method, *args, **named) for rank in range(len(self._ranks))]
+
+    def _connect(self) -> None:
+        is_library = bool(self.work.transport.library)
+        role = FLOW if self.work.steady else self._ranks[0].settings["driver"]
+        starting = (
+            self._agents[host].call(None, AgentCalls.start, workers, role, with_folder=is_library)
+            for host, workers in self._by_host.items()
+        )
+        gather(starting, "starting the ranks")
+        seconds = LIBRARY_START_SECONDS if is_library else QUICK_SECONDS
+        token = secrets.token_hex(16)
+        preparing = (
+            self.ask(rank, RankCalls.prepare, placement.setup, placement.settings, token)
+            for rank, placement in enumerate(self._ranks)
+        )
+        endpoints = gather(preparing, "preparing", seconds)
+        gather(self.ask_all(RankCalls.connect, endpoints), "connecting", seconds)
+        gather(self.ask_all(RankCalls.begin), "connecting", seconds)
+
+    def _end(self, seconds: float) -> str:
+        """Returns what the ranks printed."""
+        answers = self._ask_agents(AgentCalls.end, seconds).items()
+        printed = {host: self._agents[host].conceal(text) for host, text in answers if text}
+        for host, text in printed.items():
+            log.info("the ranks on %s printed:\n%s", host, text)
+        return "\n".join(printed.values())[-KEPT_OUTPUT:].strip()
+
+    def _end_after(self, fault: Fault) -> Fault:
+        """The rank that complained may only have been waiting for the culprit."""
+        may_be_echo = fault.kind in (*ECHOES, FaultKind.TIMEOUT, FaultKind.CONNECT)
+        if may_be_echo and (culprit := self._culprit()):
+            fault = culprit.during(fault.step) if fault.step else culprit
+        return msgspec.structs.replace(fault, message=f"{fault.message}\n{self._end(2)}".strip())
+
+    def _culprit(self) -> Fault | None:
+        # A silent agent is lost within this time, and one on a saturated link will have answered.
+        states = self._ask_agents(AgentCalls.examine, QUICK_SECONDS)
+        for host in self._by_host:
+            state = states.get(host)
+            if loss := self._agents[host].loss:
+                return loss
+            if state and state["crashed"]:
+                return Fault(FaultKind.CRASHED, host, state["crashed"])
+            if state and state["frozen"]:
+                return Fault(FaultKind.FROZEN, host, FROZEN)
+        return None
+
+    def _ask_agents(
+        self, method: Callable[[Any, list[str]], Result], seconds: float
+    ) -> dict[str, Result]:
+        """By host, from the agents that gave an answer about their workers."""
+        replies = [
+            self._agents[host].call(None, method, own) for host, own in self._by_host.items()
+        ]
+        wait(replies, seconds)
+        return {one.host: one.result() for one in replies if one.done() and not one.exception()}

@@ -1,0 +1,30 @@
+"""Why a link does not pass. `agent.faults` has the kinds of fault."""
+
+from ..agent.faults import Code
+
+
+class Reason(Code):
+    #: How it is put to the user.
+    text: str
+
+    def __new__(cls, code: str, text: str = "") -> "Reason":
+        member = str.__new__(cls, code)
+        member._value_, member.text = code, text
+        return member
+
+    ABOVE_CEILING = "above-ceiling", "faster than its ceiling"
+    CPU_BOUND = "cpu-bound", "the processor is the limit"
+    FAULT = "fault"
+    FLAPPED = "flapped", "its carrier dropped"
+    LINK_BUSY = "link-busy", "other traffic takes part of it"
+    NO_CEILING = "no-ceiling", "no ceiling is known"
+    NO_TRAFFIC = "no-traffic", "no traffic gets through"
+    NOT_MEASURED = "not-measured", "not measured"
+    ONLY_PINGPONG = "only-pingpong", "a ping-pong need not fill a link"
+    SLOW = "slow", "under the pass mark"
+    SLOW_BOTH_WAYS = "slow-both-ways", "slow when both directions are loaded"
+    SLOWED = "slowed", "its rate fell during the soak"
+    STALLED = "stalled", "traffic stopped during the soak"
+    TOO_SMALL = "too-small", "its messages are too small to fill a link"
+    TWIN_IDLE = "twin-idle", "one of the port's interfaces cannot be used"
+    UNCONFIRMED = "unconfirmed", "slow beside other links, and not retested alone"

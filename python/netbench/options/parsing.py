@@ -1,0 +1,46 @@
+"""One reading of the options, whether they come from flags, a config file or Python."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..errors import UsageError, suggestion
+from . import config, launchers, values
+from .table import ON_HOSTS, Options, flag, rows
+
+
+def parse_options(flags: Mapping[str, Any], command: str = "sweep") -> Options:
+    """`flags` may name a `config`, whose settings give way to the other flags."""
+    given = {name: (value, flag(name)) for name, value in flags.items() if value is not None}
+    if "config" in given:
+        given = _with_config(config.locate(str(given.pop("config")[0])), given)
+    if given.keys() >= {"hosts", "hostfile"}:
+        raise UsageError("Give either --hosts or --hostfile, not both.")
+    # One config serves all the commands that use hosts.
+    known = rows(Options, *ON_HOSTS) if command in ON_HOSTS else rows(Options, command)
+    known.pop("config", None)
+    parsed: dict[str, Any] = {}
+    recorded = {}
+    for name, (value, origin) in given.items():
+        try:
+            if name not in known:
+                raise UsageError(f"there is no such option. {suggestion(name, known)}")
+            key, row = known[name]
+            parsed["hosts" if key == "hostfile" else key] = row.parse(value)
+            if row.recorded:
+                recorded[name] = ",".join(values.texts(value))
+        except UsageError as error:
+            raise UsageError(f"{origin}: {error}") from None
+    options = Options(**parsed, given=recorded)
+    return launchers.with_launcher(options) if command in ON_HOSTS else options
+
+
+def _with_config(path: Path, given: dict[str, tuple[Any, str]]) -> dict[str, tuple[Any, str]]:
+    """Each value goes with where it came from."""
+    settings = config.read(path)
+    if given.keys() & {"hosts", "hostfile"}:
+        settings = {k: value for k, value in settings.items() if k not in ("hosts", "hostfile")}
+    if isinstance(settings.get("hostfile"), str):
+        settings["hostfile"] = path.parent / os.path.expanduser(settings["hostfile"])
+    return given | {k: (value, f"{path}: {k}") for k, value in settings.items() if k not in given}

@@ -1,0 +1,59 @@
+"""What any load is made of, be it a series, a probe or steady traffic on a link."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..model.catalogue import Pattern, Transport
+from ..model.inventory import Host, Interface
+from ..model.topology import Path, PortPair
+
+# What an RDMA connection locks beside its buffers: its slots and queues.
+LOCKED_BY_A_CONNECTION = 640 << 10
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    """Ranks that talk to one another, in one pattern and by one transport."""
+
+    transport: Transport
+    pattern: Pattern
+    hosts: tuple[Host, ...]
+    #: None within a host, and several only for a port with twins.
+    rails: tuple[Path, ...]
+    #: Of the messages, in ascending order.
+    sizes: tuple[int, ...]
+    #: On each rail.
+    streams: int = 1
+    mode: str = "copy"
+    ranks_per_host: int = 1
+    dtype: str = "float32"
+    device: str = "cpu"
+    mpi_args: tuple[str, ...] = ()
+    #: Whether it flows from the first host until it is ended, and not in rounds.
+    steady: bool = False
+
+    @property
+    def ranks(self) -> int:
+        return self.ranks_per_host * len(self.hosts)
+
+    @property
+    def names(self) -> list[str]:
+        return [host.name for host in self.hosts]
+
+    @cached_property
+    def interfaces(self) -> dict[str, list[str]]:
+        return PortPair(self.rails).interfaces
+
+    @property
+    def cards(self) -> list[Interface]:
+        return [card for rail in self.rails for _, card in rail.cards(self.hosts)]
+
+    def covers(self, other: "Workload") -> bool:
+        """Whether `other` is the same test, on the same hosts or on only some of them."""
+        ours, theirs = (
+            {(h, *one.interfaces.get(h, ())) for h in one.names} for one in (self, other)
+        )
+        return (self.transport, self.pattern) == (other.transport, other.pattern) and ours >= theirs
+
+    def shares_gpu(self, host: Host) -> bool:
+        return self.device == "cuda" and self.ranks_per_host > len(host.gpus)
