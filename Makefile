@@ -91,6 +91,7 @@ lint: $(VENV)/installed $(VENV)/tools
 	cargo clippy --locked --all-targets -- --deny warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --platform linux
 	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 
