@@ -1,5 +1,7 @@
 from collections.abc import Mapping
-from typing import Any, TypedDict, final, type_check_only
+from typing import Any, final
+
+from .agent.messages import Setup, Summary
 
 __all__ = [
     "VERSION",
@@ -23,28 +25,6 @@ __all__ = [
 ]
 
 VERSION: str
-
-@type_check_only
-class Setup(TypedDict):
-    rank: int
-    ranks: int
-    pattern: str
-    dtype: str
-    capacity: int
-    cpus: list[int | None]
-    spin: bool
-    stall_seconds: float
-
-@type_check_only
-class Summary(TypedDict):
-    p50: float
-    mean: float
-    p99: float
-    min: float
-    max: float
-    rounds: list[float]
-    operations: int
-    batched: bool
 
 class CoreError(Exception): ...
 

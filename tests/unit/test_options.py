@@ -152,3 +152,14 @@ def test_each_preset_is_valid(preset):
     assert (
         parse_options({"config": preset}).given.keys() == config.read(config.locate(preset)).keys()
     )
+
+
+def test_parsing_makes_no_folder(tmp_path):
+    assert parse_options({"out": f"{tmp_path}/new/"}).out == f"{tmp_path}/new/"
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("name", ["json", "junit", "threshold", "collective"])
+def test_what_only_another_command_or_the_command_line_takes_is_no_keyword(name):
+    with pytest.raises(UsageError, match="no such option"):
+        parse_options({name: "1"})

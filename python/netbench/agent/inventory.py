@@ -1,7 +1,5 @@
 """The inventory: `model.inventory.Host` describes its fields."""
 
-from __future__ import annotations
-
 import os
 import platform
 import sys

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import glob
 import importlib.metadata
 import importlib.util
 import os
@@ -15,6 +14,7 @@ from typing import Any
 
 from netbench import _core
 
+from . import programs
 from .faults import AgentError, FaultKind
 from .linux import read
 from .messages import Installed, LibraryCalls
@@ -41,17 +41,14 @@ def gpus() -> Installed:
 def nccl() -> Installed:
     """pip's copy goes first, since that is the one that torch brings and uses."""
     folders = [*(f"{entry}/nvidia/nccl/lib" for entry in sys.path), f"{sys.prefix}/lib"]
-    found = (
-        path for folder in folders for path in glob.glob(glob.escape(folder) + "/libnccl.so.2")
-    )
-    library = next(found, "libnccl.so.2")
+    paths = (f"{folder}/libnccl.so.2" for folder in folders)
+    library = next(filter(os.path.lexists, paths), "libnccl.so.2")
     try:
         # The library is asked, because package metadata can name a version that was overwritten.
         number = _core.nccl_version(library)
     except _core.CoreError as error:
-        problem = (
-            f"{library} cannot be used ({error.args[1]})" if "/" in library else "there is no NCCL"
-        )
+        unusable = f"{library} cannot be used ({error.args[1]})"
+        problem = unusable if "/" in library else "there is no NCCL"
         raise _missing(f"{problem}: pip install nvidia-nccl-cu13") from None
     version = f"{number // 10000}.{number // 100 % 100}.{number % 100}"
     return {"nccl_library": library, "libraries": {"nccl": version}}
@@ -119,9 +116,7 @@ def _launchers() -> list[str]:
 def _launches(launcher: str) -> str | None:
     """Which MPI a launcher belongs to."""
     try:
-        answer = subprocess.run(
-            [launcher, "--version"], capture_output=True, text=True, timeout=10
-        ).stdout
+        answer = programs.run([launcher, "--version"], timeout=10).stdout
     except (OSError, subprocess.TimeoutExpired):
         return None
     if found := re.search(r"\((?:Open MPI|OpenRTE)\) (\d+\.\d+\.\d+)", answer):

@@ -1,7 +1,5 @@
 """Keeping secrets out of what programs print, since that is stored with a failed run."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable

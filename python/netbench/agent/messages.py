@@ -5,10 +5,7 @@ The controller names the method that it calls and the agent's roles inherit it, 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
-
-if TYPE_CHECKING:
-    from netbench._core import Setup, Summary
+from typing import Any, Literal, Protocol, TypedDict
 
 # The interface and address to call from, and the address and port to call.
 Call = tuple[str, str, str, int]
@@ -59,8 +56,21 @@ class Rail(TypedDict):
     rdma: RdmaPort | None
 
 
+class Setup(TypedDict):
+    """What `_core` is told."""
+
+    rank: int
+    ranks: int
+    pattern: str
+    dtype: str
+    capacity: int
+    cpus: list[int | None]
+    spin: bool
+    stall_seconds: float
+
+
 class Settings(TypedDict):
-    """What a driver is told. `_core` is told the `Setup`."""
+    """What a driver is told."""
 
     transport: str
     driver: str
@@ -81,6 +91,15 @@ class Settings(TypedDict):
     variables: dict[str, str]
     mpirun_flags: list[str]
     mpi_args: list[str]
+
+
+class Summary(TypedDict):
+    """Of all of a size's rounds so far. It also has the fields of `model.run.Seconds`."""
+
+    mean: float
+    rounds: list[float]
+    operations: int
+    batched: bool
 
 
 class Evidence(TypedDict, total=False):

@@ -1,7 +1,5 @@
 """The agent's main loop, which passes messages between the controller and the workers."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import selectors

@@ -1,7 +1,5 @@
 """A folder for the files of one series' libraries, which goes away however the agent ends."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil

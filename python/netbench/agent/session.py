@@ -53,18 +53,13 @@ def _found_by_shell(flags: str) -> dict[str, str]:
     # sh does the looking, since the login shell may be fish, or have conda as a function.
     search = f'for name in {" ".join(PROGRAMS)}; do echo "@found $name $(command -v $name)"; done'
     command = [os.environ.get("SHELL", "sh"), flags, f"/bin/sh -c '{search}'"]
-    environment = {**os.environ, "PATH": os.environ.get(PLAIN_PATH, os.defpath)}
+    plain = {**os.environ, "PATH": os.environ.get(PLAIN_PATH, os.defpath)}
     quiet = subprocess.DEVNULL
     # Not a pipe, which a program that a start-up file leaves running would hold open.
     with memory_file() as output:
         try:
             subprocess.run(
-                command,
-                stdin=quiet,
-                stdout=output,
-                stderr=quiet,
-                env=environment,
-                timeout=LOGIN_SECONDS,
+                command, stdin=quiet, stdout=output, stderr=quiet, env=plain, timeout=LOGIN_SECONDS
             )
         except (OSError, subprocess.TimeoutExpired):
             return {}

@@ -6,7 +6,7 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from . import inventory, mtu_probe, reach, session
+from . import inventory, mtu_probe, programs, reach, session
 from .faults import FaultKind
 from .messages import Failure, SurveyCalls
 from .system import counters, module
@@ -47,9 +47,7 @@ class Surveyor(Role, SurveyCalls):
     def try_ssh(self, commands: list[list[str]], timeout: float) -> list[Failure | None]:
         def attempt(command: list[str]) -> Failure | None:
             try:
-                done = subprocess.run(
-                    command, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
-                )
+                done = programs.run(command, timeout=timeout)
             except subprocess.TimeoutExpired:
                 kind, message = FaultKind.SILENT, f"no answer in {timeout:.0f} s"
             except OSError as error:
@@ -57,7 +55,7 @@ class Surveyor(Role, SurveyCalls):
             else:
                 if not done.returncode:
                     return None
-                kind, message = FaultKind.LOST, "\n" + done.stderr[-4096:].decode(errors="replace")
+                kind, message = FaultKind.LOST, "\n" + done.stderr[-4096:].strip()
             return Failure(kind=kind, message=message, detail=None)
 
         with ThreadPoolExecutor(32) as pool:

@@ -2,7 +2,7 @@
 
 from ..model.catalogue import pattern_of
 from ..model.codes import Reason
-from ..model.evidence import EndLoad, TcpStats, Trial
+from ..model.evidence import Trial
 from ..model.run import UNNAMED_HOSTS, Ceiling, Link, Run, Series
 from . import curves, verdicts
 from .ceilings import FRAMING, INFINIBAND_OVERHEAD, IPV4_HEADERS, IPV6_HEADERS, ROCE_OVERHEAD
@@ -49,28 +49,17 @@ def _ceiling(series: Series, line_rate: float) -> Ceiling:
 
 
 def _as_link(series: Series, pass_mark: float) -> Link:
-    peak = curves.peak(series.points)
-    rate = curves.rate_of(peak)
+    rate = curves.rate_of(curves.peak(series.points))
     sender, receiver = series.hosts[:2] if len(series.hosts) > 1 else UNNAMED_HOSTS
-    trial = Trial(
-        streams=series.streams,
-        seconds=0,
-        bits_per_s=rate,
-        tcp=TcpStats(),
-        sender=EndLoad(),
-        receiver=EndLoad(),
-    )
+    library, definition = series.details["library"], f"the peak of {series.pattern}"
     link = Link(
         sender=sender,
         receiver=receiver,
         interfaces={},
         transport=series.transport,
         ceiling=series.ceiling,
-        trials=[trial],
-        details={
-            "library": series.details["library"],
-            "definition": f"the peak of {series.pattern}",
-        },
+        trials=[Trial(streams=series.streams, seconds=0, bits_per_s=rate)],
+        details={"library": library, "definition": definition},
     )
     verdicts.judge(link, pass_mark)
     # A ping-pong leaves the link idle between messages, so it can clear a link but not fail it.

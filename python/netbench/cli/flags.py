@@ -21,7 +21,9 @@ def add_command(
     def run(**given: Any) -> None:
         flags = {key: given.pop(key) for key in of_options}
         shown = {key: given.pop(key) for key in of_output}
-        output = Output(**{k: of_output[k][1].parse(v) for k, v in shown.items() if v is not None})
+        output = Output(
+            **{k: of_output[k][1].kind.parse(v) for k, v in shown.items() if v is not None}
+        )
         _start_logging(output)
         raise typer.Exit(command(parse_options(flags, name), output, **given))
 
@@ -37,8 +39,8 @@ def add_command(
 def _parameter(key: str, row: Option, command: str, formats: Sequence[str]) -> inspect.Parameter:
     text = row.help_in.get(command, row.help).replace("{formats}", ", ".join(formats))
     names = [flag(key), f"-{row.letter}"] if row.letter else [flag(key)]
-    option = typer.Option(*names, metavar=row.metavar or None, help=text, show_default=False)
-    kind: Any = (list[str] if row.many else str) if row.metavar else bool
+    option = typer.Option(*names, metavar=row.kind.metavar or None, help=text, show_default=False)
+    kind: Any = (list[str] if row.kind.many else str) if row.kind.metavar else bool
     annotation = Annotated[kind | None, option]
     return inspect.Parameter(
         key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation

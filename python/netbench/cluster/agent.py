@@ -24,6 +24,9 @@ UNLOGGED = ("token", "mpi_args")
 
 Args = ParamSpec("Args")
 Result = TypeVar("Result")
+# One of those in `agent.messages`.
+Method = Callable[Concatenate[Any, Args], Result]
+
 log = logging.getLogger(__name__)
 
 
@@ -99,11 +102,11 @@ class Agent:
     def call(
         self,
         worker: str | None,
-        method: Callable[Concatenate[Any, Args], Result],
+        method: Method[Args, Result],
         *args: Args.args,
         **named: Args.kwargs,
     ) -> Reply[Result]:
-        """`method` is one of `agent.messages`. With no worker, the agent itself answers."""
+        """With no worker, the agent itself answers."""
         reply: Reply[Result] = Reply(self.name)
         message = {"id": next(self._ids), "worker": worker, **request(method, *args, **named)}
         with self._state:

@@ -6,9 +6,8 @@ import shlex
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import wait
-from typing import Any, Concatenate
 
 import msgspec
 
@@ -21,7 +20,7 @@ from ..model.evidence import Fault
 from ..model.inventory import Host
 from ..model.targets import SLURM, HostSpec, Unreached
 from ..options.table import Options
-from .agent import Agent, Args, RemoteError, Reply, Result
+from .agent import Agent, Args, Method, RemoteError, Reply, Result
 from .launcher import Launcher, OneEach
 from .replies import settle
 from .script import launch_script
@@ -80,11 +79,7 @@ class Cluster:
         return self._by_name[name]
 
     def survey(
-        self,
-        host: str,
-        method: Callable[Concatenate[Any, Args], Result],
-        *args: Args.args,
-        **named: Args.kwargs,
+        self, host: str, method: Method[Args, Result], *args: Args.args, **named: Args.kwargs
     ) -> Reply[Result]:
         return self.agents[host].call(SURVEYOR, method, *args, **named)
 
@@ -98,9 +93,8 @@ class Cluster:
         script = launch_script(options.python, options.shell_init)
         launcher.start({self.specs[agent.name]: agent for agent in agents}, script)
         # Each ssh costs this machine a key exchange, so many take longer than one.
-        patience = len(agents) // 4 + max(
-            launcher.patience, SLOW_START_SECONDS if options.shell_init else 0
-        )
+        patience = max(launcher.patience, SLOW_START_SECONDS if options.shell_init else 0)
+        patience += len(agents) // 4
         wait([agent.ready for agent in agents], patience)
         wait([agent.ready for agent in agents if agent.greeted], SLOW_START_SECONDS)
         for agent in agents:

@@ -15,6 +15,7 @@ import threading
 import time
 from collections.abc import Mapping
 
+from ..agent import programs
 from ..agent.bootstrap import CALLBACK
 from ..agent.faults import FaultKind
 from ..agent.masking import conceal
@@ -189,23 +190,16 @@ def _lose_unusable(nodes: dict[str, Agent]) -> None:
 
 
 def _ask(*command: str, seconds: int = ASKING_SECONDS) -> str:
-    problem = f"it did not answer in {seconds} s"
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        try:
-            done = subprocess.run(
-                command,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=seconds,
-            )
-        except OSError as error:
-            problem = str(error.strerror)
-        else:
-            if done.returncode == 0:
-                return done.stdout
-            problem = " ".join(done.stderr.strip().splitlines()[-1:])
+    try:
+        done = programs.run(command, timeout=seconds)
+    except subprocess.TimeoutExpired:
+        problem = f"it did not answer in {seconds} s"
+    except OSError as error:
+        problem = str(error.strerror)
+    else:
+        if done.returncode == 0:
+            return done.stdout
+        problem = " ".join(done.stderr.strip().splitlines()[-1:])
     raise NetbenchError(
         f"--launcher slurm: {command[0]} failed on this machine ({problem}). "
         "Run netbench where srun works, or use --launcher ssh."

@@ -9,6 +9,7 @@ import socket
 import subprocess
 from pathlib import Path
 
+from ..agent import programs
 from ..model.targets import HostSpec
 
 CONNECT_SECONDS = 8
@@ -72,13 +73,7 @@ def _settings(host: HostSpec) -> dict[str, str]:
     """What the user's ssh config makes of a host."""
     given = {"hostname": host.address, "port": str(host.port or 22), "user": host.user or _user()}
     try:
-        answer = subprocess.run(
-            ["ssh", "-G", *destination(host)],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=3,
-        )
+        answer = programs.run(["ssh", "-G", *destination(host)], timeout=3)
     except (OSError, subprocess.TimeoutExpired):
         return given
     return given | dict(re.findall(r"^(\S+) (.*)$", answer.stdout, re.MULTILINE))

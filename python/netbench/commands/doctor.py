@@ -36,7 +36,7 @@ def run(recording: Recording, progress: Progress) -> None:
             )
         if options.launcher == SSH:
             progress.begin("trying ssh between the hosts")
-            recording.observed += survey.explain(list(sessions.try_ssh_between(cluster)))
+            recording.observed += map(survey.explain, sessions.try_ssh_between(cluster))
         else:
             record.not_checked.append("ssh between the hosts: they are not reached by ssh")
         survey.find_links(recording, cluster, progress)

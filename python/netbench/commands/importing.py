@@ -6,7 +6,6 @@ from ..errors import UsageError, suggestion
 from ..importers import import_files
 from ..importers.nccl_rows import SHAPES
 from ..importers.source import Hints
-from ..options import values
 from ..progress import Progress
 from .recording import Recording
 
@@ -22,5 +21,6 @@ def run(files: Sequence[Path], recording: Recording, _: Progress) -> None:
         raise UsageError("--expect: an imported file names no interface, so give the rate alone.")
     hints = Hints(options.collective, options.total_ranks, tuple(h.name for h in options.hosts))
     record.hosts, record.series, record.links = import_files(files, hints)
-    record.options["files"] = values.text(",".join(path.name or str(path) for path in files))
+    names = ",".join(path.name for path in files)
+    record.options["files"] = names.encode(errors="replace").decode()
     imported.judge(record, options.expect[-1][1] if options.expect else None)

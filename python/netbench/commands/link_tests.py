@@ -25,22 +25,18 @@ Both = list[LinkTest]
 
 class LinkTests:
     def __init__(
-        self,
-        recording: Recording,
-        cluster: Cluster,
-        port_pairs: Sequence[PortPair],
-        progress: Progress,
+        self, recording: Recording, cluster: Cluster, ports: list[PortPair], progress: Progress
     ) -> None:
         self._recording, self._cluster, self._progress = recording, cluster, progress
         self._only_rdma = recording.options.transport == (RDMA,)
         self._reaches = indexed(recording.run).reaches_from
-        self.links = list(filter(None, map(self._choose, port_pairs)))
+        self.links = list(filter(None, map(self._choose, ports)))
         rounds = pairs.in_rounds(self.links, lambda both: both[0].way.hosts)
         self._in_rounds = len(rounds) < len(self.links)
         #: Enough links to take in every port once. The slower tests are kept to these.
         self.sample = _covering(self.links) if self._in_rounds else self.links
         self.steps = 2 * len(rounds)
-        if port_pairs and not self.links:
+        if ports and not self.links:
             recording.problem("rdma was asked for, and no link has an RDMA device at each end.")
 
     def run(self) -> None:

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from types import TracebackType
 
 import msgspec
 
@@ -44,12 +43,9 @@ class Recording:
     def __enter__(self) -> "Recording":
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> bool:
-        if isinstance(error, UsageError) or (
-            isinstance(error, KeyboardInterrupt) and not self.path
-        ):
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
+        has_nothing_yet = isinstance(error, KeyboardInterrupt) and not self.path
+        if has_nothing_yet or isinstance(error, UsageError):
             return False
         if isinstance(error, NetbenchError):
             self.problem(str(error))

@@ -1,7 +1,5 @@
 """The steps that the commands share: finding the hosts and their links."""
 
-from collections.abc import Sequence
-
 from ..analysis.findings import launch
 from ..cluster import origin, ssh
 from ..cluster.cluster import Cluster
@@ -21,28 +19,24 @@ from .recording import Recording
 
 def admit_hosts(recording: Recording, cluster: Cluster) -> None:
     """For a command that measures: it goes on without a host only if two are left."""
-    for failure in explain(list(filter(launch.is_unknown_name, cluster.unreached))[:1]):
+    for failure in map(explain, filter(launch.is_unknown_name, cluster.unreached)):
         raise UsageError(f"{failure.evidence} {failure.fix}")
     record_hosts(recording, cluster)
     if cluster.unreached and len(cluster.hosts) < 2:
         raise NetbenchError("Nothing was measured.")
-    concurrent_runs.watch(
-        cluster, lambda host: recording.observed.append(launch.of_another_run(host))
-    )
+    observe = recording.observed.append
+    concurrent_runs.watch(cluster, lambda host: observe(launch.of_another_run(host)))
     if cluster.unreached:
         recording.problem(f"Not tested: {', '.join(host.spec.name for host in cluster.unreached)}.")
 
 
-def explain(hosts: Sequence[Unreached]) -> list[Finding]:
-    return [
-        launch.of_unreached(host, ssh.known_names(), origin.how_to_install(host.spec.name))
-        for host in hosts
-    ]
+def explain(host: Unreached) -> Finding:
+    return launch.of_unreached(host, ssh.known_names(), origin.how_to_install(host.spec.name))
 
 
 def record_hosts(recording: Recording, cluster: Cluster) -> None:
     """Also checks the interfaces that the options name, if every host is there to check against."""
-    recording.observed += explain(cluster.unreached)
+    recording.observed += map(explain, cluster.unreached)
     recording.run.hosts = cluster.hosts
     recording.run.not_checked += availability.blind_spots(cluster.hosts)
     if not cluster.unreached:

@@ -16,7 +16,7 @@ from ..model.inventory import Host
 from ..model.run import Link
 from ..model.topology import Path, PortPair
 from ..options.table import Options
-from ..plan import local, selection
+from ..plan import selection
 from ..plan.availability import obstacle
 from ..plan.series import chosen_transports, plan_series, with_streams
 from ..plan.workload import Workload
@@ -98,14 +98,14 @@ def _within(recording: Recording, host: Host) -> list[Path]:
     """One host's loopback, and the RDMA devices that `--iface` names."""
     selectors = recording.options.iface
     wants_rdma = any(transport.verbs for transport in chosen_transports(recording.options))
-    devices = list(local.rdma_devices(host, selectors)) if wants_rdma else []
+    devices = list(selection.rdma_devices(host, selectors)) if wants_rdma else []
     is_loopback = any(port.kind == "loopback" for port in selection.selected(host, selectors))
     if selectors and not devices and not is_loopback:
         raise UsageError(
             "--iface: within one host only RDMA goes through a card, whichever is named. "
             "Name the host at the other end too, as in --hosts a,b."
         )
-    path = local.loopback(host, selectors)
+    path = selection.loopback(host, selectors)
     if not path:
         recording.problem(f"{host.name} has no working loopback interface.")
     return [path, *devices] if path else devices

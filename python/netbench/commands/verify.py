@@ -20,7 +20,7 @@ def run(recording: Recording, progress: Progress) -> None:
         survey.admit_hosts(recording, cluster)
         port_pairs = survey.find_links(recording, cluster, progress).port_pairs
         tests = LinkTests(recording, cluster, port_pairs, progress)
-        progress.expect(tests.steps + 1 + bool(options.duration))
+        progress.expect(tests.steps + (2 if options.duration else 1))
         recording.save()
         tests.run()
         tests.run_both_ways()

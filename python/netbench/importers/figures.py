@@ -1,7 +1,7 @@
 """Building series from other tools' figures."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..grouping import grouped
@@ -12,11 +12,19 @@ from .source import Hints, Line, Source
 MEGABYTE, MEBIBYTE, MICROSECOND = 1e6, 1 << 20, 1e-6
 
 
-def timed(size: float, seconds: float, **spread: float | None) -> Point:
+def timed(size: float, seconds: float, **others: float) -> Point:
     """From the mean time of one operation."""
     return Point(
-        bytes=int(size), seconds=Seconds(mean=seconds, **spread), bits_per_s=size * 8 / seconds
+        bytes=int(size), seconds=Seconds(mean=seconds, **others), bits_per_s=size * 8 / seconds
     )
+
+
+def spread(
+    source: Source, line: Line | int, cells: Mapping[str, Any], columns: Mapping[str, str]
+) -> dict[str, float]:
+    """Each statistic whose column of microseconds the row has."""
+    there = {name: column for name, column in columns.items() if column in cells}
+    return {name: source.number(line, cells[c], c) * MICROSECOND for name, c in there.items()}
 
 
 def rated(size: float, bits_per_s: float) -> Point:

@@ -36,56 +36,36 @@ def read(source: Source, hints: Hints) -> Iterator[Series]:
         tables = Source(source.path, lines[: ends[0]]).blocks(r"# Benchmarking (Multi-)?(\w+)")
         for title, table in tables:
             if title[2] in BENCHMARKS:
-                yield _series(
-                    source, hints, table, title, f"Intel MPI Benchmarks {banner[1].strip()}"
-                )
+                yield _series(source, hints, table, title, banner[1].strip())
 
 
 def _series(
-    source: Source, hints: Hints, table: Sequence[Line], title: re.Match[str], tool: str
+    source: Source, hints: Hints, table: Sequence[Line], title: re.Match[str], version: str
 ) -> Series:
     pattern, per_rank, definition = BENCHMARKS[title[2]]
     preamble = " ".join(line.text for line in table[:8])
     counted = re.search(r"#processes = (\d{1,7})|groups of (\d{1,7}) processes", preamble)
-    heading = next(
-        (line for line in table if line.text.split()[:1] in (["#bytes"], ["Group"])), None
-    )
-    if (
-        not counted
-        or not heading
-        or "#bytes" not in heading.text
-        or int(counted[1] or counted[2]) < 2
-    ):
+    ranks = int(counted[1] or counted[2]) if counted else 0
+    heading = next((k for k in table if k.text.split()[:1] in (["#bytes"], ["Group"])), None)
+    if ranks < 2 or not heading or "#bytes" not in heading.text:
         raise source.error(table[0], "the table has no heading, or fewer than two processes")
-    ranks, columns = int(counted[1] or counted[2]), heading.text.split()
-    rows = [
-        line
-        for line in table
-        if line.number > heading.number and re.match(r"\s*\d+(\s|$)", line.text)
-    ]
+    columns, pieces = heading.text.split(), ranks if per_rank else 1
+    rows = [k for k in table if k.number > heading.number and re.match(r"\s*\d+(\s|$)", k.text)]
     gave_up = [line for line in rows if re.search(r"time-out|out-of-mem|int-overflow", line.text)]
-    is_band = title[2].endswith("band")
+    left_out = gave_up and f"sizes from {gave_up[0].text.split()[0]} bytes, which it gave up on"
+    definitions = filter(None, [definition, title[1] and "several groups ran at once"])
     return figures.series(
         source,
         table[0],
         hints,
-        (
-            _point(source, line, columns, title[2], ranks if per_rank else 1)
-            for line in rows
-            if line not in gave_up
-        ),
-        tool=tool,
-        definition=", and ".join(
-            filter(None, [definition, title[1] and "several groups ran at once"])
-        ),
-        details={
-            "left out": gave_up
-            and f"sizes from {gave_up[0].text.split()[0]} bytes, which it gave up on"
-        },
+        (_point(source, line, columns, title[2], pieces) for line in rows if line not in gave_up),
+        tool=f"Intel MPI Benchmarks {version}",
+        definition=", and ".join(definitions),
+        details={"left out": left_out},
         transport="mpi",
         pattern=pattern,
         ranks=ranks,
-        streams=ranks // 2 if is_band else 1,
+        streams=ranks // 2 if title[2].endswith("band") else 1,
         dtype="float32" if "reduce" in pattern else None,
     )
 
@@ -103,10 +83,8 @@ def _point(source: Source, line: Line, columns: Sequence[str], name: str, pieces
             (MEGABYTE, figures.MEBIBYTE), key=lambda unit: abs(megabytes * unit - per_second * size)
         )
         return figures.rated(size, megabytes * unit * 8 / (2 if name == "Biband" else 1))
+    if not size:
+        return figures.rated(0, 0)
     # The slowest rank's time, as netbench takes it.
     time = cells.get("t[usec]", cells.get("t_max[usec]"))
-    return (
-        figures.timed(size, source.positive(line, time, "the time") * MICROSECOND)
-        if size
-        else figures.rated(0, 0)
-    )
+    return figures.timed(size, source.positive(line, time, "the time") * MICROSECOND)

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from ..model.evidence import EndLoad, TcpStats, Trial
+from ..model.evidence import EndLoad, Trial
 from ..model.run import Link
 from .source import REPEATS, Document, Hints, Source
 
@@ -70,37 +70,36 @@ def _links(source: Source, document: Document, hints: Hints) -> Iterator[Link]:
         raise source.error(line, "iperf3 wrote no result, so the run did not finish")
     start = source.typed(line, content.get("start"), _Start)
     if start.test_start.protocol != "TCP" or not start.connected:
-        raise source.error(
-            line,
-            "only a TCP test can be imported, since a UDP test sends at the rate that it is told "
-            "to",
-        )
+        why = "since a UDP test sends at the rate that it is told to"
+        raise source.error(line, f"only a TCP test can be imported, {why}")
     first = start.connected[0]
     is_server = bool(start.accepted_connection)
-    ends = (
-        [first.remote_host, first.local_host]
-        if is_server
-        else [first.local_host, first.remote_host]
-    )
-    addresses = ends
-    ends = list(hints.hosts) if len(hints.hosts) == 2 else ends
+    addresses = [first.local_host, first.remote_host]
+    if is_server:
+        addresses.reverse()
+    ends = list(hints.hosts) if len(hints.hosts) == 2 else addresses
     # From 3.7 to 3.10, --bidir gave the second direction under the same key.
-    repeated = end.get(REPEATS, {}).get("sum_received", [])[:1]
-    second = (
-        [end["sum_received_bidir_reverse"]] if "sum_received_bidir_reverse" in end else repeated
-    )
-    usage = end.get("cpu_utilization_percent")
-    for is_reversed, totals in enumerate(
-        [end.get("sum_received"), *second], start.test_start.reverse and not second
-    ):
+    second = end.get(REPEATS, {}).get("sum_received", [])[:1]
+    if "sum_received_bidir_reverse" in end:
+        second = [end["sum_received_bidir_reverse"]]
+    details = {"library": "iperf3"}
+    if second:
+        details["definition"] = "both directions were loaded at once"
+    streams, usage = max(1, start.test_start.num_streams), end.get("cpu_utilization_percent")
+    own, other = (_load(usage, key, streams) for key in ("host_total", "remote_total"))
+    directions = [False, True] if second else [bool(start.test_start.reverse)]
+    for is_reversed, totals in zip(directions, [end.get("sum_received"), *second], strict=True):
         received = source.typed(line, totals, _Sum)
         if is_server and received.bits_per_second == 0:
             raise source.error(
                 line, "the sender's side has no figure for what arrived. Import the client's file"
             )
         rate = source.positive(line, received.bits_per_second, "the receiver's rate")
+        seconds = source.positive(line, received.seconds, "the duration")
+        trial = Trial(streams=streams, seconds=seconds, bits_per_s=rate)
+        trial.tcp.mss = start.tcp_mss_default
+        trial.sender, trial.receiver = (own, other) if is_server == is_reversed else (other, own)
         sender, receiver = ends[::-1] if is_reversed else ends
-        streams = max(1, start.test_start.num_streams)
         yield Link(
             sender=sender,
             receiver=receiver,
@@ -108,28 +107,8 @@ def _links(source: Source, document: Document, hints: Hints) -> Iterator[Link]:
             addresses=dict(zip(ends, addresses, strict=True)),
             streams=streams,
             bits_per_s=rate,
-            details={
-                "library": "iperf3",
-                **({"definition": "both directions were loaded at once"} if second else {}),
-            },
-            trials=[
-                Trial(
-                    streams=streams,
-                    seconds=source.positive(line, received.seconds, "the duration"),
-                    bits_per_s=rate,
-                    tcp=TcpStats(mss=start.tcp_mss_default),
-                    sender=_load(
-                        usage,
-                        "host_total" if is_server == bool(is_reversed) else "remote_total",
-                        streams,
-                    ),
-                    receiver=_load(
-                        usage,
-                        "remote_total" if is_server == bool(is_reversed) else "host_total",
-                        streams,
-                    ),
-                )
-            ],
+            details=details,
+            trials=[trial],
         )
 
 

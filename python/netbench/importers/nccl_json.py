@@ -67,6 +67,7 @@ def read(source: Source, hints: Hints) -> Iterator[Series]:
 
 def _row(source: Source, line: int, result: _Result) -> nccl_rows.Row:
     timing = result.out_of_place
+    seconds = None if timing.time is None else source.positive(line, timing.time, "a time") * 1e-6
     return nccl_rows.Row(
         line=line,
         size=source.positive(line, result.size, "a size"),
@@ -74,9 +75,7 @@ def _row(source: Source, line: int, result: _Result) -> nccl_rows.Row:
         type=result.type,
         redop=result.redop,
         root=str(result.root).strip(),
-        seconds=None
-        if timing.time is None
-        else source.positive(line, timing.time, "a time") * 1e-6,
+        seconds=seconds,
         algbw=source.number(line, timing.alg_bw, "a bandwidth"),
         busbw=source.number(line, timing.bus_bw, "a bandwidth"),
     )

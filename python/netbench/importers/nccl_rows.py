@@ -113,11 +113,9 @@ def _pattern(
     if len(possible) == 1 and not hints.pattern:
         return possible[0]
     choices = " or ".join(f"--pattern {pattern}" for pattern in possible or SHAPES)
-    cause = (
-        f"its figures are not those of {hints.pattern}"
-        if hints.pattern
-        else "the file does not say which collective it timed"
-    )
+    cause = "the file does not say which collective it timed"
+    if hints.pattern:
+        cause = f"its figures are not those of {hints.pattern}"
     raise source.error(line, f"{cause}. Give {choices}")
 
 
@@ -127,9 +125,8 @@ def _fits(row: Row, pattern: str, ranks: int) -> bool:
         return False
     if reduces != (row.redop not in (None, "none")) or is_rooted != (row.root not in (None, "-1")):
         return False
-    if row.type in TYPES and row.size != row.count * TYPES[row.type][1] * (
-        ranks if in_pieces else 1
-    ):
+    pieces = ranks if in_pieces else 1
+    if row.type in TYPES and row.size != row.count * TYPES[row.type][1] * pieces:
         return False
     factor = 1 if pattern == "hypercube" else figures.bus_factor(pattern, ranks)
     return abs(row.algbw * factor - row.busbw) <= 0.02 + 0.01 * row.busbw

@@ -82,11 +82,8 @@ def _mended(
     debug = [re.compile(speaker + _DEBUG) for speaker in speakers]
     begun: Line | None = None
     for line in lines:
-        found = (
-            next(filter(None, (d.search(line.text) for d in debug)), None)
-            if "NCCL " in line.text
-            else None
-        )
+        logged = (pattern.search(line.text) for pattern in debug if "NCCL " in line.text)
+        found = next(filter(None, logged), None)
         own = Line(line.number, line.text[: found.start()] if found else line.text)
         if begun and (own.text.strip() and not own.text.lstrip().startswith(("#", "NCCL "))):
             own, begun = Line(begun.number, f"{begun.text} {own.text}"), None

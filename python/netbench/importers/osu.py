@@ -16,6 +16,7 @@ _HEADINGS = re.compile(
     r"Transmit Size|Size|(?:Avg |Min |Max )?Latency ?\(us\)|Bandwidth ?\(MB/s\)"
     r"|MB/s|Messages/s|Iterations|Validation|P\d+ Tail (?:Lat|BW) ?\([\w/]+\)"
 )
+TYPES = {"MPI_FLOAT": "float32"}
 _BARRIERS = "each call is timed after a barrier, and the ranks' times are averaged"
 
 
@@ -59,10 +60,8 @@ def read(source: Source, hints: Hints) -> Iterator[Series]:
         is_collective = pattern_of(test.pattern).is_collective
         ranks = hints.ranks if is_collective else 2 * pairs
         if not ranks:
-            raise source.error(
-                lines[0],
-                "OSU does not say how many ranks it ran on. Give their number with --ranks",
-            )
+            cause = "OSU does not say how many ranks it ran on"
+            raise source.error(lines[0], f"{cause}. Give their number with --ranks")
         on_gpus = title[1] and "on HOST (H) and Receive Buffer on HOST" not in preamble
         for datatype, rows in _tables(source, lines).items():
             yield figures.series(
@@ -77,9 +76,7 @@ def read(source: Source, hints: Hints) -> Iterator[Series]:
                 ranks=ranks,
                 streams=pairs,
                 # The default changed from float to char to int, which is different arithmetic.
-                dtype={"MPI_FLOAT": "float32"}.get(datatype, datatype) or None
-                if is_collective
-                else None,
+                dtype=(TYPES.get(datatype, datatype) or None) if is_collective else None,
                 device="cuda" if on_gpus else "cpu",
             )
 
@@ -121,11 +118,7 @@ def _point(source: Source, line: Line, cells: dict[str, str], test: _Test, ranks
         )
         return figures.rated(size, megabytes * MEGABYTE * 8 / (2 if pattern.is_duplex else 1))
 
-    def seconds(column: str) -> float | None:
-        return source.number(line, cells[column], column) * MICROSECOND if column in cells else None
-
     mean = source.positive(line, cells.get("Latency(us)"), "the latency") * MICROSECOND
     # Its Min and Max are over the ranks' means, which is not what netbench's are.
-    return figures.timed(
-        size, mean, p50=seconds("P50 Tail Lat(us)"), p99=seconds("P99 Tail Lat(us)")
-    )
+    columns = {"p50": "P50 Tail Lat(us)", "p99": "P99 Tail Lat(us)"}
+    return figures.timed(size, mean, **figures.spread(source, line, cells, columns))

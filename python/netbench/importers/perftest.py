@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ..model.run import Point, Series
+from ..model.run import Point, Seconds, Series
 from . import figures
 from .figures import MEBIBYTE, MICROSECOND
 from .source import Hints, Line, Source
@@ -14,6 +14,13 @@ _TITLE = (
     r"(Bidirectional[ _]+)?(BW|Latency)[ _]+Test"
 )
 _SETTING = re.compile(r"(Number of qps|Link type|Mtu)\s*:\s*(\w+)")
+_TIMES = {
+    "mean": "t_avg[usec]",
+    "p50": "t_typical[usec]",
+    "p99": "99%_percentile[usec]",
+    "min": "t_min[usec]",
+    "max": "t_max[usec]",
+}
 # Its old "MB" is 2^20 bytes too.
 _BITS_PER_UNIT = {"MB/sec": MEBIBYTE * 8, "MiB/sec": MEBIBYTE * 8, "Gb/sec": 1e9}
 
@@ -27,17 +34,12 @@ def read(source: Source, hints: Hints) -> Iterator[Series]:
         settings.update(pair for line in lines for pair in _SETTING.findall(line.text))
         headings = [line for line in lines if line.text.split()[:2] == ["#bytes", "#iterations"]]
         # Server and client may write to one file, so that a title follows a title.
-        if (
-            not headings
-            and lines is not blocks[-1][1]
-            and not any("address:" in line.text for line in lines)
-        ):
+        has_begun = lines is blocks[-1][1] or any("address:" in line.text for line in lines)
+        if not headings and not has_begun:
             continue
         if not headings:
             raise source.error(lines[-1], "perftest printed no table, so the run did not finish")
-        points = [
-            _point(source, line, cells, title) for line, cells in _rows(source, lines, headings[0])
-        ]
+        points = [_point(source, *row, title) for row in _rows(source, lines, headings[0])]
         made = _series(source, lines[0], hints, title, settings, points)
         if made != previous:
             yield made
@@ -73,18 +75,10 @@ def _point(
         unit = next((unit for unit in _BITS_PER_UNIT if f"BW_average[{unit}]" in cells), "MB/sec")
         rate = source.number(line, cells.get(f"BW_average[{unit}]"), "the bandwidth")
         return figures.rated(size, rate * _BITS_PER_UNIT[unit] / (2 if title[2] else 1))
-
-    def seconds(column: str) -> float | None:
-        key = f"{column}[usec]"
-        return source.number(line, cells[key], column) * MICROSECOND if key in cells else None
-
-    mean = source.positive(
-        line, cells.get("t_avg[usec]", cells.get("t_typical[usec]")), "the latency"
-    )
-    spread = {"p50": "t_typical", "p99": "99%_percentile", "min": "t_min", "max": "t_max"}
-    point = figures.timed(size, mean * MICROSECOND, **{k: seconds(c) for k, c in spread.items()})
     # Old releases give only the median.
-    point.seconds.mean = seconds("t_avg")
+    time = cells.get("t_avg[usec]", cells.get("t_typical[usec]"))
+    point = figures.timed(size, source.positive(line, time, "the latency") * MICROSECOND)
+    point.seconds = Seconds(**figures.spread(source, line, cells, _TIMES))
     return point
 
 
@@ -97,17 +91,16 @@ def _series(
     points: list[Point],
 ) -> Series:
     verb, is_bandwidth = title[1], title[3] == "BW"
-    is_round_trip = not is_bandwidth and verb.startswith(("RDMA_Read", "Atomic"))
     definition = "the rate is half the sum of the two directions" if title[2] else ""
+    if not is_bandwidth and verb.startswith(("RDMA_Read", "Atomic")):
+        definition = "the time is a whole round trip, and not half of one"
     return figures.series(
         source,
         at,
         hints,
         points,
         tool="perftest",
-        definition="the time is a whole round trip, and not half of one"
-        if is_round_trip
-        else definition,
+        definition=definition,
         details={
             "operator": verb,
             "link": str(settings.get("Link type", "")),
@@ -129,10 +122,9 @@ def _read_json(source: Source, hints: Hints) -> Iterator[Series]:
         if not (title := re.search(_TITLE, str(info.get("test")))):
             raise source.error(line, "the file does not say which test it was")
         cells = {f"{key}[usec]": value for key, value in results.items()}
-        cells |= {"#bytes": results.get("MsgSize")}
-        cells |= (
-            {"99%_percentile[usec]": results["percentile_99"]} if "percentile_99" in results else {}
-        )
+        cells["#bytes"] = results.get("MsgSize")
+        if "percentile_99" in results:
+            cells[_TIMES["p99"]] = results["percentile_99"]
         if title[3] == "BW":
             cells[f"BW_average[{_unit(source, line, results)}]"] = results.get("BW_average")
         settings = {key.replace("_", " "): value for key, value in info.items()}

@@ -3,16 +3,15 @@
 import contextlib
 import logging
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import wait
-from typing import Any, Concatenate
 
 import msgspec
 
 from ..agent.faults import FaultKind
 from ..agent.messages import AgentCalls, RankCalls
 from ..agent.worker import FLOW
-from ..cluster.agent import Args, RemoteError, Reply, Result
+from ..cluster.agent import Args, Method, RemoteError, Reply, Result
 from ..cluster.cluster import Cluster
 from ..cluster.replies import ECHOES, QUICK_SECONDS, gather
 from ..grouping import grouped
@@ -58,20 +57,13 @@ class RankGroup:
         self._end(QUICK_SECONDS)
 
     def ask(
-        self,
-        rank: int,
-        method: Callable[Concatenate[Any, Args], Result],
-        *args: Args.args,
-        **named: Args.kwargs,
+        self, rank: int, method: Method[Args, Result], *args: Args.args, **named: Args.kwargs
     ) -> Reply[Result]:
         agent = self._agents[self._ranks[rank].host]
         return agent.call(self._workers[rank], method, *args, **named)
 
     def ask_all(
-        self,
-        method: Callable[Concatenate[Any, Args], Result],
-        *args: Args.args,
-        **named: Args.kwargs,
+        self, method: Method[Args, Result], *args: Args.args, **named: Args.kwargs
     ) -> list[Reply[Result]]:
         return [self.ask(rank, method, *args, **named) for rank in range(len(self._ranks))]
 
@@ -121,12 +113,8 @@ class RankGroup:
                 return Fault(FaultKind.FROZEN, host, FROZEN)
         return None
 
-    def _ask_agents(
-        self, method: Callable[[Any, list[str]], Result], seconds: float
-    ) -> dict[str, Result]:
+    def _ask_agents(self, method: Method[[list[str]], Result], seconds: float) -> dict[str, Result]:
         """By host, from the agents that gave an answer about their workers."""
-        replies = [
-            self._agents[host].call(None, method, own) for host, own in self._by_host.items()
-        ]
+        replies = [self._agents[h].call(None, method, own) for h, own in self._by_host.items()]
         wait(replies, seconds)
         return {one.host: one.result() for one in replies if one.done() and not one.exception()}

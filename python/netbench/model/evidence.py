@@ -85,10 +85,8 @@ class Event(Struct, frozen=True):
     seconds: float
 
     def overlaps(self, other: "Event", slack: float = 0.0) -> bool:
-        return (
-            self.at <= other.at + other.seconds + slack
-            and other.at <= self.at + self.seconds + slack
-        )
+        first_end = min(self.at + self.seconds, other.at + other.seconds)
+        return max(self.at, other.at) <= first_end + slack
 
 
 class Timeline(Struct, kw_only=True):
@@ -119,9 +117,9 @@ class Trial(Struct, kw_only=True):
     both_ways: bool = False
     #: What the other direction carried meanwhile, outside a soak.
     reverse_bits_per_s: float | None = None
-    tcp: TcpStats
-    sender: EndLoad
-    receiver: EndLoad
+    tcp: TcpStats = field(default_factory=TcpStats)
+    sender: EndLoad = field(default_factory=EndLoad)
+    receiver: EndLoad = field(default_factory=EndLoad)
     #: Whether both interfaces' counters saw the bytes; null where there are no counters.
     path_confirmed: bool | None = None
     #: The earliest of them, if there were very many.
@@ -131,13 +129,28 @@ class Trial(Struct, kw_only=True):
     timeline: Timeline | None = None
 
 
-class Reach(Struct, kw_only=True):
-    """Whether one host's card can call another's, and how."""
-
+class Direction(Struct, kw_only=True):
     sender: str = field(name="from")
     receiver: str = field(name="to")
     interfaces: dict[str, list[str]]
-    addresses: dict[str, str]
+    addresses: dict[str, str] = {}
+
+    @property
+    def hosts(self) -> list[str]:
+        return [self.sender, self.receiver]
+
+    @property
+    def ports(self) -> set[tuple[str, str]]:
+        """The host and name of each interface."""
+        return {(host, name) for host, own in self.interfaces.items() for name in own}
+
+    def interface_of(self, host: str) -> str:
+        return self.interfaces[host][0]
+
+
+class Reach(Direction, kw_only=True):
+    """Whether one host's card can call another's, and how."""
+
     error: str | None = None
     #: The interface that the routing table gives a program which is not bound to a card.
     routed_by: str | None = None
@@ -150,9 +163,6 @@ class Reach(Struct, kw_only=True):
     rdma_fault: Fault | None = None
     #: InfiniBand with no IP address. The addresses are then LIDs.
     rdma_only: bool = False
-
-    def interface_of(self, host: str) -> str:
-        return self.interfaces[host][0]
 
 
 class UntestedPort(Struct, frozen=True):

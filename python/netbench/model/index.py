@@ -5,11 +5,9 @@ from collections.abc import Iterator
 
 import msgspec
 
-from .evidence import Reach
+from .evidence import Direction, Reach
 from .inventory import Host, Interface
 from .run import Link, Run
-
-Way = Reach | Link
 
 
 class IndexedRun(Run, dict=True):
@@ -24,21 +22,23 @@ class IndexedRun(Run, dict=True):
         for reach in self.reachability:
             self.reaches_from[reach.sender].append(reach)
             self.reaches_to[reach.receiver].append(reach)
-            self._reaches[_pair(reach)].append(reach)
+            self._reaches[frozenset(reach.hosts)].append(reach)
         for link in self.links:
-            self._links[_pair(link)].append(link)
+            self._links[frozenset(link.hosts)].append(link)
 
     def host(self, name: str) -> Host:
         return self.hosts[self.positions[name]]
 
-    def ends(self, way: Way) -> list[tuple[Host, Interface]]:
-        """The sender's, and then the receiver's."""
-        hosts = [self.host(way.sender), self.host(way.receiver)]
-        return [(host, host.interface(way.interface_of(host.name))) for host in hosts]
+    def port(self, host: str, interface: str) -> tuple[Host, Interface]:
+        return self.host(host), self.host(host).interface(interface)
 
-    def in_order(self, way: Way) -> list[str]:
+    def ends(self, way: Direction) -> list[tuple[Host, Interface]]:
+        """The sender's, and then the receiver's."""
+        return [self.port(host, way.interface_of(host)) for host in way.hosts]
+
+    def in_order(self, way: Direction) -> list[str]:
         """Its hosts, in the same order for both directions."""
-        return sorted((way.sender, way.receiver), key=self.positions.__getitem__)
+        return sorted(way.hosts, key=self.positions.__getitem__)
 
     def linked_ports(self) -> Iterator[tuple[Host, Interface, Host, Interface]]:
         """Each end of each link, with the other end."""
@@ -48,13 +48,13 @@ class IndexedRun(Run, dict=True):
         names = {reach.interface_of(host.name) for reach in self.reaches_from[host.name]}
         return list(map(host.interface, sorted(names)))
 
-    def reaches_of(self, way: Way) -> list[Reach]:
+    def reaches_of(self, way: Direction) -> list[Reach]:
         """Both ways, over each of its pairs of interfaces."""
-        return [reach for reach in self._reaches[_pair(way)] if _is_within(reach, way)]
+        return [reach for reach in self._reaches[frozenset(way.hosts)] if reach.ports <= way.ports]
 
-    def directions_of(self, way: Way) -> list[Link]:
+    def directions_of(self, way: Direction) -> list[Link]:
         """Both directions of the link that it is, or is part of."""
-        return [link for link in self._links[_pair(way)] if _is_within(way, link)]
+        return [link for link in self._links[frozenset(way.hosts)] if way.ports <= link.ports]
 
     def reverse_of(self, link: Link) -> Link | None:
         return next((one for one in self.directions_of(link) if one.sender == link.receiver), None)
@@ -62,11 +62,3 @@ class IndexedRun(Run, dict=True):
 
 def indexed(run: Run) -> IndexedRun:
     return IndexedRun(**msgspec.structs.asdict(run))
-
-
-def _is_within(part: Way, whole: Way) -> bool:
-    return all(set(own) <= set(whole.interfaces.get(h, ())) for h, own in part.interfaces.items())
-
-
-def _pair(way: Way) -> frozenset[str]:
-    return frozenset((way.sender, way.receiver))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from .catalogue import transport_of
 from .codes import Reason
-from .evidence import Fault, Reach, TcpStats, Trial, UntestedPort
+from .evidence import Direction, Fault, Reach, TcpStats, Trial, UntestedPort
 from .inventory import Host
 
 if TYPE_CHECKING:
@@ -108,13 +108,9 @@ def _array(values: list[Any], dtype: str = "float64") -> NDArray[Any]:
     return np.array(values, dtype=dtype)
 
 
-class Link(Struct, kw_only=True):
+class Link(Direction, kw_only=True):
     """One direction between two physical ports, and the verdict on it."""
 
-    sender: str = field(name="from")
-    receiver: str = field(name="to")
-    interfaces: dict[str, list[str]]
-    addresses: dict[str, str] = {}
     transport: str = "tcp"
     mode: str = "copy"
     streams: int | None = None
@@ -143,19 +139,12 @@ class Link(Struct, kw_only=True):
     modules: dict[str, dict[str, str]] = {}
 
     @property
-    def hosts(self) -> list[str]:
-        return [self.sender, self.receiver]
-
-    @property
     def by_rdma(self) -> bool:
         return transport_of(self.transport).verbs
 
     @property
     def soak(self) -> Trial | None:
         return next((trial for trial in self.trials if trial.timeline), None)
-
-    def interface_of(self, host: str) -> str:
-        return self.interfaces[host][0]
 
     @property
     def rails(self) -> int:

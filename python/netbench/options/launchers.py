@@ -24,7 +24,7 @@ def with_launcher(options: Options) -> Options:
     allocated: tuple[HostSpec, ...] = ()
     if (left_open and is_only_task) or launcher == SLURM:
         try:
-            allocated = values.hosts(nodes) if (nodes := allocated_nodes()) else ()
+            allocated = values.HOSTS.parse(nodes) if (nodes := allocated_nodes()) else ()
         except UsageError as error:
             if not hosts:
                 raise UsageError(f"SLURM_JOB_NODELIST: {error}") from None

@@ -27,7 +27,7 @@ def parse_options(flags: Mapping[str, Any], command: str = "sweep") -> Options:
             if name not in known:
                 raise UsageError(f"there is no such option. {suggestion(name, known)}")
             key, row = known[name]
-            parsed["hosts" if key == "hostfile" else key] = row.parse(value)
+            parsed["hosts" if key == "hostfile" else key] = row.kind.parse(value)
             if row.recorded:
                 recorded[name] = ",".join(values.texts(value))
         except UsageError as error:

@@ -2,41 +2,31 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..model.catalogue import (
-    DEVICES,
-    ELEMENT_BYTES,
-    MODES,
-    PATTERNS,
-    TRANSPORTS,
-    Pattern,
-    Transport,
-)
+from ..model import catalogue
+from ..model.catalogue import PATTERNS, TRANSPORTS, Pattern, Transport
 from ..model.targets import SSH, Expectations, HostSpec, Selector
-from . import quantities, values
-from .hosts import read_hostfile
+from . import values
+from .values import FILE, SWITCH, Kind, one_of, text
 
-ON_HOSTS = ("sweep", "verify", "doctor")
+LOADING = ("sweep", "verify")
+ON_HOSTS = (*LOADING, "doctor")
 MAKING_RUNS = (*ON_HOSTS, "import")
 SHOWING_RUNS = ("compare", "report")
-ALL = (*MAKING_RUNS, *SHOWING_RUNS, "runs")
+WRITING = (*MAKING_RUNS, *SHOWING_RUNS)
+ALL = (*WRITING, "runs")
 
 
 @dataclass(frozen=True)
 class Option:
-    parse: Callable[[Any], Any]
-    #: Empty for a flag that takes no value.
-    metavar: str
-    help: str
     group: str
+    kind: Kind
+    help: str
     commands: tuple[str, ...]
     #: The help for a command in which it means something narrower.
     help_in: Mapping[str, str] = field(default_factory=dict)
-    #: Whether the flag may be repeated.
-    many: bool = False
     #: Whether it is stored with the run. A command can hold a password.
     recorded: bool = True
     #: Its name, where that is not the field's, and its single letter.
@@ -44,225 +34,160 @@ class Option:
     letter: str = ""
 
 
-def _row(default: object, *args: Any, **settings: Any) -> Any:
-    return field(default=default, metadata={"option": Option(*args, **settings)})
+def _group(group: str, usual: tuple[str, ...]) -> Callable[..., Any]:
+    """Makes that group's rows. They are for the `usual` commands, unless they name others."""
+
+    def row(default: Any, kind: Kind, help: str, commands: Any = usual, **more: Any) -> Any:
+        return field(default=default, metadata={"row": Option(group, kind, help, commands, **more)})
+
+    return row
 
 
-_of_hosts = partial(_row, group="Hosts", commands=ON_HOSTS)
-_of_links = partial(_row, group="Links", commands=ON_HOSTS)
-_of_series = partial(_row, group="Series", commands=("sweep",))
-_of_files = partial(_row, group="Runs and files", commands=MAKING_RUNS)
-_of_output = partial(_row, group="Output")
+_hosts, _links = _group("Hosts", ON_HOSTS), _group("Links", ON_HOSTS)
+_series, _imports = _group("Series", ("sweep",)), _group("Importing", ("import",))
+_runs, _output = _group("Runs and files", MAKING_RUNS), _group("Output", ALL)
 
-_TRANSPORTS = ", ".join(TRANSPORTS)
 _OPTIONAL = ", ".join(name for name, row in TRANSPORTS.items() if not row.default)
 _PATTERNS = tuple(row for row in PATTERNS.values() if row.default)
+_EXPORT = "Write to this file. Default: the results' folder for a page, and else standard output."
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """What a command is to do. An empty or null value leaves the choice to netbench."""
 
-    hosts: tuple[HostSpec, ...] = _of_hosts(
+    hosts: tuple[HostSpec, ...] = _hosts(
         (),
-        values.hosts,
-        "A,B",
+        values.HOSTS,
         "ssh names, addresses, user@host:port or node[01-16].",
-        commands=MAKING_RUNS,
+        MAKING_RUNS,
         help_in={"import": "The hosts that it ran on."},
-        many=True,
     )
-    hostfile: tuple[HostSpec, ...] = _of_hosts(
-        (),
-        lambda v: read_hostfile(Path(values.path(v))),
-        "FILE",
-        "An Open MPI, MPICH or DGL host file.",
-    )
-    launcher: tuple[str, ...] = _of_hosts(
+    hostfile: tuple[HostSpec, ...] = _hosts((), values.HOSTFILE, "An Open MPI, MPICH or DGL file.")
+    launcher: tuple[str, ...] = _hosts(
         SSH,
-        values.launcher,
-        "ssh|slurm|CMD",
+        values.LAUNCHER,
         "How to reach the hosts: ssh, one srun, or a command such as 'docker exec -i {host}'. "
         "Default: ssh, or with no hosts inside a Slurm allocation, slurm on its nodes.",
     )
-    python: str | None = _of_hosts(
-        None, values.text, "PATH", "The hosts' Python. Default: this one's path, or else any."
+    python: str | None = _hosts(
+        None, Kind(text, "PATH"), "The hosts' Python. Default: this one's path, or else any."
     )
-    shell_init: str | None = _of_hosts(
-        None,
-        values.text,
-        "COMMAND",
-        "Run on each host first, to activate conda say.",
-        recorded=False,
+    shell_init: str | None = _hosts(
+        None, Kind(text, "COMMAND"), "Run on each host first, as to activate conda.", recorded=False
     )
 
-    pairs: str | None = _of_links(
+    pairs: str | None = _links(
         None,
-        partial(values.choice, "choice of pairs", ("all", "ring", "sample")),
-        "all|ring|sample",
+        one_of("choice of pairs", ("all", "ring", "sample")),
         "Which pairs of hosts to test. Default: all, or above 32 hosts a sample.",
     )
-    iface: tuple[Selector, ...] = _of_links(
+    iface: tuple[Selector, ...] = _links(
         (),
-        lambda v: tuple(map(values.selector, values.items(v))),
-        "NAMES",
+        values.INTERFACES,
         "Names or globs, a:eth0,b:eth1, a subnet, or fastest. "
         "Default: every wired link that the hosts share.",
-        commands=(*ON_HOSTS, "compare"),
+        (*ON_HOSTS, "compare"),
         help_in={"compare": "Compare only these interfaces."},
-        many=True,
     )
-    transport: tuple[Transport, ...] = _of_links(
+    transport: tuple[Transport, ...] = _links(
         (),
-        values.transports,
-        "NAMES",
-        f"{_TRANSPORTS}. Default: all that can run, except {_OPTIONAL}.",
-        commands=("sweep", "verify", "compare"),
+        values.some_of("transport", catalogue.TRANSPORT_NAMES),
+        f"{', '.join(TRANSPORTS)}. Default: all that can run, except {_OPTIONAL}.",
+        ("sweep", "verify", "compare"),
         help_in={
             "verify": "rdma or tcp. Default: rdma where it works, with tcp beside it.",
             "compare": "Compare only these transports.",
         },
-        many=True,
     )
-    mode: str = _of_links(
-        "copy",
-        partial(values.choice, "mode", MODES),
-        "copy|zerocopy",
-        "Whether TCP's sender copies. Default: copy.",
-        commands=("sweep", "verify"),
+    mode: str = _links(
+        "copy", one_of("mode", catalogue.MODES), "How TCP's sender sends. Default: copy.", LOADING
     )
-    expect: Expectations = _of_links(
+    expect: Expectations = _links(
         (),
-        values.expectations,
-        "RATE",
+        values.RATES,
         "The line rate that you paid for: 200G, or qsfp0=100G.",
-        commands=MAKING_RUNS,
+        MAKING_RUNS,
         help_in={"import": "Judge it against this line rate, such as 200G."},
-        many=True,
     )
-    min: float = _of_links(
+    min: float = _links(
         0.9,
-        values.percentage,
-        "PERCENT",
+        values.PERCENT,
         "The share of its ceiling at which a link passes. Default: 90%.",
-        commands=("sweep", "verify", "import"),
+        (*LOADING, "import"),
     )
-    duration: float | None = _of_links(
+    duration: float | None = _links(
         None,
-        lambda v: quantities.seconds(values.text(v), 1, 30 * 86400),
-        "TIME",
+        values.seconds(1, 30 * 86400, "TIME"),
         "Then keep the links loaded for this long, such as 30m.",
-        commands=("verify",),
+        ("verify",),
     )
 
-    pattern: tuple[Pattern, ...] = _of_series(
+    pattern: tuple[Pattern, ...] = _series(
         _PATTERNS,
-        values.patterns,
-        "NAMES",
+        values.some_of("pattern", PATTERNS),
         f"{', '.join(PATTERNS)}. Default: {','.join(row.name for row in _PATTERNS)}.",
-        many=True,
     )
-    sizes: tuple[int, ...] = _of_series(
+    sizes: tuple[int, ...] = _series(
         (),
-        lambda v: quantities.sizes(values.items(v)),
-        "8:64M",
+        values.SIZES,
         "A range that doubles (8:64M) or a list (8,4K,1M). Default: 8:64M, as far as a message "
         "takes under a quarter of a second.",
-        many=True,
     )
-    streams: int | None = _of_series(
-        None, values.streams, "N|auto", "Parallel connections or queue pairs. Default: auto."
+    streams: int | None = _series(
+        None, values.STREAMS, "Parallel TCP connections or RDMA queue pairs. Default: auto."
     )
-    ranks: int | None = _of_series(
-        None,
-        lambda v: quantities.count(values.text(v), values.MOST_RANKS),
-        "N",
-        "Ranks on each host, for collectives. Default: 1, or 2 within a host.",
+    ranks: int | None = _series(
+        None, values.count(256), "Ranks on each host, for collectives. Default: 1, or 2 within one."
     )
-    dtype: str = _of_series(
-        "float32",
-        partial(values.choice, "type", ELEMENT_BYTES),
-        "TYPE",
-        "float32 (the default), float16 or bfloat16.",
+    dtype: str = _series(
+        "float32", one_of("type", catalogue.ELEMENT_BYTES), "For collectives. Default: float32."
     )
-    device: str | None = _of_series(
-        None,
-        partial(values.choice, "device", DEVICES),
-        "cpu|cuda",
-        "Where the buffers live. Default: cpu, and cuda for NCCL.",
+    device: str | None = _series(
+        None, one_of("device", catalogue.DEVICES), "For buffers. Default: cpu, and cuda for NCCL."
     )
-    mpi_arg: tuple[str, ...] = _of_series(
-        (), values.words, "ARGS", "For mpirun: '--mca btl_tcp_links 4'.", many=True, recorded=False
+    mpi_arg: tuple[str, ...] = _series(
+        (),
+        Kind(values.words, "ARGS", many=True),
+        "Passed on to mpirun, such as '--mca btl_tcp_links 4'.",
+        recorded=False,
     )
-    time: float = _of_series(
-        0.05,
-        lambda v: quantities.seconds(values.text(v), 1e-3, 600),
-        "50ms",
-        "Measuring time per point. Default: 50ms.",
+    time: float = _series(
+        0.05, values.seconds(1e-3, 600, "50ms"), "Measuring time per point. Default: 50ms."
     )
 
-    log: str | None = _of_files(
-        None, values.path, "FILE", "Explain a job's log. - is standard input.", commands=("doctor",)
+    collective: str | None = _imports(
+        None, Kind(text, "NAME"), "Which collective, if the file does not say.", name="pattern"
     )
-    collective: str | None = _of_files(
+    total_ranks: int | None = _imports(
+        None, values.count(1 << 20), "Ranks in all, if the file does not say.", name="ranks"
+    )
+
+    log: str | None = _runs(
+        None, FILE, "Explain a failed job's log. - is standard input.", ("doctor",)
+    )
+    threshold: float = _runs(
+        0.05, values.PERCENT, "The least change that matters. Default: 5%.", ("compare",)
+    )
+    results: Path = _runs(
+        Path("results"), Kind(Path, "FOLDER"), "Where the stored runs are.", (*SHOWING_RUNS, "runs")
+    )
+    config: str | None = _runs(
         None,
-        values.text,
-        "NAME",
-        "Which collective it is, if the file does not say.",
-        commands=("import",),
-        recorded=False,
-        name="pattern",
-    )
-    total_ranks: int | None = _of_files(
-        None,
-        lambda v: quantities.count(values.text(v), values.MOST_IMPORTED_RANKS),
-        "N",
-        "How many ranks there were in all, if the file does not say.",
-        commands=("import",),
-        recorded=False,
-        name="ranks",
-    )
-    threshold: float = _of_files(
-        0.05,
-        values.percentage,
-        "PERCENT",
-        "The least change that matters. Default: 5%.",
-        commands=("compare",),
-    )
-    results: Path = _of_files(
-        Path("results"),
-        Path,
-        "FOLDER",
-        "Where the stored runs are. Default: results.",
-        commands=(*SHOWING_RUNS, "runs"),
-    )
-    config: str | None = _of_files(
-        None,
-        str,
-        "FILE",
+        FILE,
         "Options from a TOML file or a preset (quick, latency, full, qsfp, dgx-spark). Flags win.",
-        commands=ON_HOSTS,
+        ON_HOSTS,
     )
-    name: str | None = _of_files(None, values.text, "LABEL", "A label for the run.")
-    out: str | None = _of_files(
+    name: str | None = _runs(None, Kind(text, "LABEL"), "A label for the run.")
+    out: str | None = _runs(
         None,
-        values.path,
-        "FILE",
+        FILE,
         "The file or folder for the run. Default: results/.",
-        commands=(*MAKING_RUNS, *SHOWING_RUNS),
-        help_in=dict.fromkeys(
-            SHOWING_RUNS, "Default: the results' folder for a page, and else standard output."
-        ),
+        WRITING,
+        help_in=dict.fromkeys(SHOWING_RUNS, _EXPORT),
         recorded=False,
     )
-    force: bool = _of_files(
-        False,
-        values.switch,
-        "",
-        "Overwrite what --out names.",
-        commands=(*MAKING_RUNS, *SHOWING_RUNS),
-        recorded=False,
-    )
+    force: bool = _runs(False, SWITCH, "Overwrite what --out names.", WRITING, recorded=False)
     #: What the user gave, for the record.
     given: Mapping[str, str] = field(default_factory=dict)
 
@@ -271,33 +196,23 @@ class Options:
 class Output:
     """How the command line shows the outcome. These are neither config keys nor keywords."""
 
-    json: bool = _of_output(
-        False,
-        bool,
-        "",
-        "Print only JSON on standard output.",
-        commands=(*MAKING_RUNS, "compare", "runs"),
+    json: bool = _output(
+        False, SWITCH, "Print only JSON on standard output.", (*MAKING_RUNS, "compare", "runs")
     )
-    junit: Path | None = _of_output(
-        None, Path, "FILE", "Also write the verdicts as JUnit XML.", commands=("verify",)
+    junit: Path | None = _output(
+        None, Kind(Path, "FILE"), "Also write the verdicts as JUnit XML.", ("verify",)
     )
-    format: str | None = _of_output(
-        None, str, "KIND", "{formats}. The first is the default.", commands=SHOWING_RUNS
+    format: str | None = _output(
+        None, Kind(str, "KIND"), "{formats}. The first is the default.", SHOWING_RUNS
     )
-    redact: bool = _of_output(
-        False, bool, "", "Replace host and user names, and addresses.", commands=SHOWING_RUNS
-    )
-    verbose: bool = _of_output(
-        False, bool, "", "Log launches, steps and what agents print.", commands=ALL, letter="v"
-    )
-    debug: bool = _of_output(
-        False, bool, "", "Log every message to and from agents too.", commands=ALL
-    )
+    redact: bool = _output(False, SWITCH, "Replace hosts, users and addresses.", SHOWING_RUNS)
+    verbose: bool = _output(False, SWITCH, "Log launches, steps and what agents print.", letter="v")
+    debug: bool = _output(False, SWITCH, "Log every message to and from the agents too.")
 
 
 def rows(table: type[Options] | type[Output], *commands: str) -> dict[str, tuple[str, Option]]:
     """Each option that one of the commands takes, by its name and with its field's."""
-    found = ((one.name, one.metadata["option"]) for one in fields(table) if one.metadata)
+    found = ((one.name, one.metadata["row"]) for one in fields(table) if one.metadata)
     return {row.name or key: (key, row) for key, row in found if set(commands) & set(row.commands)}
 
 

@@ -4,16 +4,25 @@ import ipaddress
 import os
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from ..errors import UsageError, suggestion
-from ..model.catalogue import PATTERNS, TRANSPORT_NAMES, Pattern, Transport
-from ..model.targets import HOST, SLURM, SSH, Expectations, HostSpec, Selector
+from ..model.targets import HOST, SLURM, SSH, Selector
 from . import quantities
-from .hosts import parse_hosts
+from .hosts import parse_hosts, read_hostfile
 
-MOST_STREAMS = MOST_RANKS = 256
-MOST_IMPORTED_RANKS = 1 << 20
+MOST_STREAMS = 256
+
+
+class Kind(NamedTuple):
+    parse: Callable[[Any], Any]
+    #: Empty for a flag that takes no value.
+    metavar: str
+    #: Whether the flag may be repeated.
+    many: bool = False
 
 
 def text(value: object) -> str:
@@ -33,9 +42,8 @@ def texts(value: object) -> list[str]:
 
 def items(value: object) -> list[str]:
     """A list, or text with commas. Those inside brackets belong to a range of hosts."""
-    found = [
-        item.strip() for one in texts(value) for item in re.findall(r"(?:\[[^][]*\]|[^,])+", one)
-    ]
+    pieces = (re.findall(r"(?:\[[^][]*\]|[^,])+", one) for one in texts(value))
+    found = [item.strip() for own in pieces for item in own]
     if not any(found):
         raise UsageError("the list is empty.")
     return list(filter(None, found))
@@ -49,48 +57,46 @@ def words(value: object) -> tuple[str, ...]:
         raise UsageError(f"{str(error).lower()}.") from None
 
 
-def switch(value: object) -> bool:
+def _switch(value: object) -> bool:
     if not isinstance(value, bool):
         raise UsageError(f"expected true or false, and found {value!r}.")
     return value
 
 
-def path(value: object) -> str:
-    return os.path.expanduser(text(value))
-
-
-def choice(what: str, choices: Collection[str], value: object) -> str:
+def _choice(what: str, choices: Collection[str], value: object) -> str:
     word = text(value).lower()
     if word not in choices:
         raise UsageError(f"there is no {what} '{value}'. {suggestion(word, choices)}")
     return word
 
 
-def transports(value: object) -> tuple[Transport, ...]:
-    names = (choice("transport", TRANSPORT_NAMES, item) for item in items(value))
-    return tuple(dict.fromkeys(TRANSPORT_NAMES[name] for name in names))
+def one_of(what: str, choices: Collection[str]) -> Kind:
+    return Kind(partial(_choice, what, choices), "|".join(choices))
 
 
-def patterns(value: object) -> tuple[Pattern, ...]:
-    return tuple(dict.fromkeys(PATTERNS[choice("pattern", PATTERNS, one)] for one in items(value)))
+def some_of(what: str, rows: Mapping[str, object]) -> Kind:
+    def parse(value: object) -> tuple[object, ...]:
+        return tuple(dict.fromkeys(rows[_choice(what, rows, item)] for item in items(value)))
+
+    return Kind(parse, "NAMES", many=True)
 
 
-def streams(value: object) -> int | None:
+def count(most: int) -> Kind:
+    return Kind(lambda value: quantities.count(text(value), most), "N")
+
+
+def seconds(least: float, most: float, metavar: str) -> Kind:
+    return Kind(lambda value: quantities.seconds(text(value), least, most), metavar)
+
+
+def _streams(value: object) -> int | None:
     word = text(value)
     if not word.lstrip("-")[:1].isdigit():
-        choice("setting", ["auto", "a number"], word)
+        _choice("setting", ["auto", "a number"], word)
     return None if word.lower() == "auto" else quantities.count(word, MOST_STREAMS)
 
 
-def percentage(value: object) -> float:
-    return quantities.fraction(text(value))
-
-
-def hosts(value: object) -> tuple[HostSpec, ...]:
-    return parse_hosts(items(value))
-
-
-def launcher(value: object) -> tuple[str, ...]:
+def _launcher(value: object) -> tuple[str, ...]:
     command = words(value)
     if command in (SSH, SLURM) or any(HOST in word for word in command[1:]):
         return command
@@ -100,7 +106,7 @@ def launcher(value: object) -> tuple[str, ...]:
     raise UsageError(f"a command needs {HOST} among its arguments, as in 'docker exec -i {HOST}'.")
 
 
-def selector(item: str) -> Selector:
+def _selector(item: str) -> Selector:
     if "/" in item:
         try:
             return Selector(subnet=ipaddress.ip_network(item, strict=False))
@@ -110,6 +116,18 @@ def selector(item: str) -> Selector:
     return Selector(host or None, glob)
 
 
-def expectations(value: object) -> Expectations:
-    parts = (item.rpartition("=") for item in items(value))
-    return tuple((selector(at) if at else None, quantities.rate(rate)) for at, _, rate in parts)
+def _expectation(item: str) -> tuple[Selector | None, float]:
+    where, _, rate = item.rpartition("=")
+    return _selector(where) if where else None, quantities.rate(rate)
+
+
+SWITCH = Kind(_switch, "")
+FILE = Kind(lambda value: os.path.expanduser(text(value)), "FILE")
+PERCENT = Kind(lambda value: quantities.fraction(text(value)), "PERCENT")
+HOSTS = Kind(lambda value: parse_hosts(items(value)), "A,B", many=True)
+HOSTFILE = Kind(lambda value: read_hostfile(Path(FILE.parse(value))), "FILE")
+LAUNCHER = Kind(_launcher, "ssh|slurm|CMD")
+INTERFACES = Kind(lambda value: tuple(map(_selector, items(value))), "NAMES", many=True)
+RATES = Kind(lambda value: tuple(map(_expectation, items(value))), "RATE", many=True)
+SIZES = Kind(lambda value: quantities.sizes(items(value)), "8:64M", many=True)
+STREAMS = Kind(_streams, "N|auto")

@@ -16,6 +16,8 @@ from ..model.targets import Selector
 from ..model.topology import End, Path
 from .selection import selected, usable_addresses
 
+Ports = list[tuple[Interface, Address]]
+
 
 class Route(IntEnum):
     """How two addresses might reach each other, the way that programs would prefer first."""
@@ -69,7 +71,7 @@ def candidates(
     return sorted(found, key=lambda candidate: candidate.preference)
 
 
-def _ports(host: Host, selectors: Sequence[Selector]) -> list[tuple[Interface, Address]]:
+def _ports(host: Host, selectors: Sequence[Selector]) -> Ports:
     return [
         (interface, address)
         for interface in selected(host, selectors)
@@ -78,22 +80,12 @@ def _ports(host: Host, selectors: Sequence[Selector]) -> list[tuple[Interface, A
     ]
 
 
-def _pairings(
-    first: Host,
-    ours: list[tuple[Interface, Address]],
-    second: Host,
-    theirs: list[tuple[Interface, Address]],
-) -> Iterator[Candidate]:
+def _pairings(first: Host, ours: Ports, second: Host, theirs: Ports) -> Iterator[Candidate]:
     for (near, here), (far, there) in itertools.product(ours, theirs):
         route = _route(here, there)
         # A container host has dozens of veths with nothing but a link-local address.
-        if (
-            route is Route.LINK_LOCAL
-            and near.name != far.name
-            and "virtual" in (near.kind, far.kind)
-        ):
-            continue
-        if route is not None:
+        is_stray_veth = near.name != far.name and "virtual" in (near.kind, far.kind)
+        if route is not None and not (route is Route.LINK_LOCAL and is_stray_veth):
             ends = (
                 End(first.name, near.name, str(here.ip)),
                 End(second.name, far.name, str(there.ip)),

@@ -3,26 +3,24 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from ..agent.messages import Rail, RdmaPort, Settings
+from ..agent.messages import Rail, RdmaPort, Settings, Setup
 from ..model.catalogue import Library
-from ..model.inventory import Host
+from ..model.inventory import Core, Host
 from ..model.topology import End
-from . import pinning, steering
+from . import steering
 from .workload import Workload
-
-if TYPE_CHECKING:
-    from .._core import Setup
 
 # A native transport gives up on a peer that moves nothing for this long.
 STALL_SECONDS = 10.0
+# Cores of one design differ by a few percent; efficiency cores are far below this.
+FAST_CLASS = 0.9
 
 
 @dataclass(frozen=True)
 class Placement:
     host: str
-    setup: "Setup"
+    setup: Setup
     settings: Settings
 
 
@@ -41,7 +39,7 @@ def _place_ranks(work: Workload, taken: Counter[str]) -> Iterator[Placement]:
         rails = [_rail(host, rail.ends[side]) for rail in work.rails]
         taken[host.name] += threads
         near = rails[0]["interface"] if rails else None
-        cpus = pinning.choose_cpus(host, near, taken[host.name], turns[host.name])[-threads:]
+        cpus = choose_cpus(host, near, taken[host.name], turns[host.name])[-threads:]
         mpirun = host.mpi.launcher if host.mpi else None
         for local_rank in range(work.ranks_per_host):
             rank = side * work.ranks_per_host + local_rank
@@ -54,7 +52,7 @@ def _place_ranks(work: Workload, taken: Counter[str]) -> Iterator[Placement]:
                 "cpus": cpus[local_rank :: work.ranks_per_host]
                 if work.transport.pinned
                 else [None],
-                "spin": pinning.may_spin(host, threads) and not sleeps,
+                "spin": may_spin(host, threads) and not sleeps,
                 "stall_seconds": STALL_SECONDS,
             }
             settings = Settings(
@@ -74,6 +72,35 @@ def _place_ranks(work: Workload, taken: Counter[str]) -> Iterator[Placement]:
                 mpi_args=list(work.mpi_args),
             )
             yield Placement(host.name, setup, settings)
+
+
+def choose_cpus(host: Host, interface: str | None, threads: int, turn: int) -> list[int | None]:
+    """Distinct physical cores as far as they go: the fastest class first, and those near the card.
+
+    `turn` differs between the hosts of a series. Containers on one machine see the same cores,
+    and would otherwise all choose the same one.
+    """
+    if not host.cores or host.is_mac:
+        return [None] * threads
+    card_nodes = {c.node for c in host.cards_under(host.interface(interface))} if interface else ()
+    nodes = {node for node in card_nodes if node is not None}
+    top_capacity = max(core.capacity or 0 for core in host.cores)
+    top_khz = max(core.khz or 0 for core in host.cores)
+
+    def grade(core: Core) -> tuple[bool, bool, bool]:
+        slow = (core.capacity or 0) < FAST_CLASS * top_capacity or (core.khz or 0) < 0.8 * top_khz
+        # The first processor takes most of the system's own interrupts.
+        return slow, bool(nodes) and core.node not in nodes, core.cpu == 0 and len(host.cores) > 4
+
+    ranked = sorted(host.cores, key=lambda core: (grade(core), core.node or 0))
+    best = [core for core in ranked if grade(core) == grade(ranked[0])]
+    shift = turn % len(best)
+    order = best[shift:] + best[:shift] + ranked[len(best) :]
+    return [order[thread % len(order)].cpu for thread in range(threads)]
+
+
+def may_spin(host: Host, threads: int) -> bool:
+    return threads <= min(len(host.cores), host.cpu_quota or len(host.cores))
 
 
 def _sleeps(work: Workload) -> bool:

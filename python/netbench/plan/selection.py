@@ -1,11 +1,12 @@
 """Which interfaces are meant, by default or by `--iface` and `--expect`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from ..errors import UsageError, suggestion
 from ..model.inventory import Address, Host, Interface
 from ..model.targets import Expectations, Selector
+from ..model.topology import End, Path
 
 # In place of a name: the wired ports that can do the most on each host.
 FASTEST = "fastest"
@@ -60,6 +61,25 @@ def usable_addresses(
     subnets = [s.subnet for s in selectors if s.subnet and matches(s, host, interface)]
     addresses = interface.ips
     return [a for a in addresses if any(a.ip in subnet for subnet in subnets)] or addresses
+
+
+def loopback(host: Host, selectors: Sequence[Selector]) -> Path | None:
+    for interface in host.interfaces:
+        addresses = usable_addresses(host, interface, selectors)
+        if interface.kind == "loopback" and interface.up and addresses:
+            address = min(addresses, key=lambda address: (not address.is_loopback, address.version))
+            return Path((End(host.name, interface.name, str(address.ip)),))
+    return None
+
+
+def rdma_devices(host: Host, selectors: Sequence[Selector]) -> Iterator[Path]:
+    """For RDMA between two processes of one host: those that `--iface` names."""
+    for port in selected(host, selectors) if selectors else []:
+        if port.rdma:
+            usable = usable_addresses(host, port, selectors)
+            best = min(usable, key=lambda one: (one.is_link_local, one.version), default=None)
+            address = str(best.ip) if best else "no address"
+            yield Path((End(host.name, port.name, address),), rdma_only=True)
 
 
 def stated_rate(ends: Sequence[tuple[Host, Interface]], expectations: Expectations) -> float | None:

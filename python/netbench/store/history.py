@@ -85,10 +85,8 @@ def resolve(reference: str | os.PathLike[str], folder: Path = store.DEFAULT_FOLD
     if named := [entry.path for entry in known if entry.outline.name == text]:
         return named
     if text in ("latest", "previous"):
-        measured, back = (
-            [entry for entry in known if entry.has_figures],
-            1 if text == "latest" else 2,
-        )
+        measured = [entry for entry in known if entry.has_figures]
+        back = 1 if text == "latest" else 2
         if len(measured) < back:
             raise UsageError(
                 f"There is no {text} run in {folder}/, which has {len(measured)} with figures."

@@ -1,16 +1,11 @@
 """A role for each transport, which sets it up and hands it to the timing engine."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from netbench import _core
 
-from ..messages import Evidence, Rail, RankCalls, Settings
+from ..messages import Evidence, Rail, RankCalls, Settings, Setup, Summary
 from ..worker import Role
-
-if TYPE_CHECKING:
-    from netbench._core import Setup, Summary
 
 
 class Rank(Role, RankCalls):

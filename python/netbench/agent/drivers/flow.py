@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from netbench import _core
 
-from ..messages import FlowCalls, Reading, Settings, Updates
+from ..messages import FlowCalls, Reading, Settings, Setup, Updates
 from ..system import counters, load
 from ..worker import load_role
 from . import Rank
 from .monitor import PortMonitor
 from .rdma import RdmaRank
 from .tcp import TcpRank
-
-if TYPE_CHECKING:
-    from netbench._core import Setup
 
 # How long a window's edge waits for bytes to arrive.
 LONGEST_GAP = 0.03

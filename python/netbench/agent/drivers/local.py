@@ -1,7 +1,5 @@
 """Transports between the processes of one host."""
 
-from __future__ import annotations
-
 import os
 
 from netbench import _core

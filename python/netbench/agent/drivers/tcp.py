@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from netbench import _core
 
 from ..messages import Evidence

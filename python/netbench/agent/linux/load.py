@@ -1,7 +1,5 @@
 """How busy the processors are, as running totals in seconds."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

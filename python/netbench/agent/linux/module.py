@@ -1,12 +1,10 @@
 """The pluggable (QSFP) module in a port."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil
-import subprocess
 
+from .. import programs
 from ..faults import AgentError, FaultKind
 
 # No serial number, so that a result can be shared.
@@ -23,9 +21,7 @@ def describe(interface: str) -> dict[str, str]:
     ethtool = shutil.which("ethtool", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")
     if not ethtool:
         raise AgentError(FaultKind.UNSUPPORTED, "ethtool is not installed")
-    answer = subprocess.run(
-        [ethtool, "-m", interface], capture_output=True, text=True, errors="replace"
-    )
+    answer = programs.run([ethtool, "-m", interface])
     if answer.returncode:
         raise AgentError(FaultKind.UNSUPPORTED, "the port has no module that can be read")
     return summarise(answer.stdout)

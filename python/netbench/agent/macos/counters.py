@@ -3,8 +3,6 @@
 `getifaddrs` and the routing socket have them too, but wrap at 4 GiB.
 """
 
-from __future__ import annotations
-
 import socket
 import struct
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-import subprocess
 from typing import Any
 
 from netbench import _core
 
+from .. import programs
 from ..faults import AgentError, FaultKind
 
 # All interfaces, with their types and the media that they support.
@@ -18,7 +18,7 @@ KINDS_BY_PREFIX = {"en": "ethernet", "bridge": "bridge", "bond": "bond", "vlan":
 
 
 def collect() -> list[dict[str, Any]]:
-    answer = subprocess.run(IFCONFIG, capture_output=True, text=True, errors="replace", timeout=20)
+    answer = programs.run(IFCONFIG, timeout=20)
     if answer.returncode:
         raise AgentError(FaultKind.SYSTEM, f"ifconfig failed: {answer.stderr.strip()}")
     return parse(answer.stdout, _core.interface_addresses())

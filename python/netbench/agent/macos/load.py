@@ -1,7 +1,5 @@
 """How busy this process's threads are, as running totals in seconds."""
 
-from __future__ import annotations
-
 import struct
 from typing import Any
 

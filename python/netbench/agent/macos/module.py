@@ -1,7 +1,5 @@
 """The pluggable (QSFP) module in a port."""
 
-from __future__ import annotations
-
 from ..faults import AgentError, FaultKind
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...model.catalogue import pattern_of
-from ...model.comparison import Change, Comparison, Outcome
+from ...model.comparison import Comparison, Outcome
 from ...model.run import Link, Run
 from .. import labels
 from . import changes, setup
@@ -19,11 +18,8 @@ def lineages_of(runs: Sequence[Run]) -> list[Lineage]:
 
 
 def compare(old: Sequence[Run], new: Sequence[Run], threshold: float) -> Comparison:
-    result = Comparison(
-        old=list(map(labels.run_label, old)),
-        new=list(map(labels.run_label, new)),
-        threshold=threshold,
-    )
+    old_labels, new_labels = (list(map(labels.run_label, side)) for side in (old, new))
+    result = Comparison(old=old_labels, new=new_labels, threshold=threshold)
     names = renaming(old[-1], new[-1])
     result.notes, result.setup = names.notes(), list(setup.differences(old[-1], new[-1], names))
     to_test: list[changes.Case] = []
@@ -31,24 +27,11 @@ def compare(old: Sequence[Run], new: Sequence[Run], threshold: float) -> Compari
         before = [reading for reading in lineage.readings if reading.index < len(old)]
         after = [reading for reading in lineage.readings if reading.index >= len(old)]
         to_test += _sort_out(result, lineage.key, before, after, new[-1])
-    result.changes += [
-        changes.judge(case, where(case.key), threshold, len(to_test)) for case in to_test
-    ]
+    result.changes += [changes.judge(case, threshold, len(to_test)) for case in to_test]
     outcomes = [change.outcome for change in result.changes]
     result.outcome = min(outcomes, key=GRAVEST_FIRST.index, default="inconclusive")
     result.notes = list(dict.fromkeys(result.notes))
     return result
-
-
-def where(key: Key) -> str:
-    hosts, interfaces = [host for host, _ in key.ends], {h: names for h, names in key.ends if names}
-    is_directed = pattern_of(key.pattern).is_directed and len(hosts) == 2
-    return (labels.direction if is_directed else labels.place)(hosts, interfaces).strip()
-
-
-def title(key: Key) -> str:
-    detail = f" ({key.ranks} ranks, {key.dtype})" if key.dtype else ""
-    return f"{where(key)} {key.transport} {key.pattern}{detail}".strip()
 
 
 def _sort_out(
@@ -58,15 +41,7 @@ def _sort_out(
     old, new = (list(filter(changes.has_figures, side)) for side in (before, after))
 
     def record(outcome: Outcome, remark: str) -> None:
-        result.changes.append(
-            Change(
-                where=where(key),
-                transport=key.transport,
-                pattern=key.pattern,
-                outcome=outcome,
-                remark=remark,
-            )
-        )
+        result.changes.append(key.change(outcome=outcome, remark=remark))
 
     if old and len(new) < len(after):
         failure = next(reading.item for reading in after if not changes.has_figures(reading))
@@ -76,13 +51,13 @@ def _sort_out(
     elif new and before and not old:
         record("improvement", "failed before, and now runs")
     elif not (before and after):
-        (result.only_old if before else result.only_new).append(title(key))
+        (result.only_old if before else result.only_new).append(key.title)
     if not (old and new):
         return []
     result.notes += _unlike(key, old[-1], new[-1])
     found = changes.cases(key, old, new)
     if not found:
-        result.notes.append(f"{title(key)} has no size in common.")
+        result.notes.append(f"{key.title} has no size in common.")
     return found
 
 
@@ -94,19 +69,13 @@ def _is_down(key: Key, run: Run) -> bool:
 def _unlike(key: Key, old: Reading, new: Reading) -> list[str]:
     """Where the two figures are not defined, or were not made, alike."""
     what, notes = f"{key.transport} {key.pattern}", []
-    definitions = [reading.item.details.get("definition") for reading in (old, new)]
-    if definitions[0] != definitions[1]:
-        for reading, definition in zip((old, new), definitions, strict=True):
-            if definition:
-                notes.append(
-                    f"{what} is defined differently: in {reading.item.details['library']}, "
-                    f"{definition}."
-                )
+    details = [reading.item.details for reading in (old, new)]
+    if details[0].get("definition") != details[1].get("definition"):
+        told = (f"in {d['library']}, {d['definition']}" for d in details if "definition" in d)
+        notes += [f"{what} is defined differently: {how}." for how in told]
     if (old.run.kind == "import") != (new.run.kind == "import") and key.is_mpi:
-        notes.append(
-            "An imported MPI log does not say which path it took. It is held against "
-            f"{key.transport}."
-        )
+        unsaid = "An imported MPI log does not say which path it took."
+        notes.append(f"{unsaid} It is held against {key.transport}.")
     facts = ("mode",) if isinstance(old.item, Link) else ("mode", "streams", "dtype")
     for fact in facts:
         values = [getattr(reading.item, fact, None) for reading in (old, new)]

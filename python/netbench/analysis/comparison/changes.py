@@ -37,17 +37,14 @@ def has_figures(reading: Reading) -> bool:
 def cases(key: Key, old: Sequence[Reading], new: Sequence[Reading]) -> list[Case]:
     if key.is_link:
         return [Case(key, [], old, new)]
-    measured = [
-        {p.bytes for p in r.item.points if p.bits_per_s > 0}
-        for r in (*old, *new)
-        if isinstance(r.item, Series)
-    ]
+    all_series = [one.item for one in (*old, *new) if isinstance(one.item, Series)]
+    measured = [{p.bytes for p in series.points if p.bits_per_s > 0} for series in all_series]
     shared = sorted(set.intersection(*measured))
     ranges = grouped((next(top for top in RANGES if size <= top), size) for size in shared)
     return [Case(key, sizes, old, new) for sizes in ranges.values()]
 
 
-def judge(case: Case, where: str, threshold: float, tests: int) -> Change:
+def judge(case: Case, threshold: float, tests: int) -> Change:
     old, new = ([_sample(reading, case.sizes) for reading in side] for side in (case.old, case.new))
     usual = _usual_spread(case, old)
     found = noise.estimate(old, new, usual, tests)
@@ -67,15 +64,10 @@ def judge(case: Case, where: str, threshold: float, tests: int) -> Change:
         return case.sizes[found.typical] * 8 / rate if is_latency else rate
 
     runs = max(found.runs_to_settle(threshold), len(old) + 1, len(new) + 1, 3)
-    advice = (
-        f"about {runs} runs a side"
-        if runs <= MOST_RUNS_WORTH_ASKING_FOR
-        else "more runs a side, a quieter machine or a larger --threshold"
-    )
-    return Change(
-        where=where,
-        transport=case.key.transport,
-        pattern=case.key.pattern,
+    advice = "more runs a side, a quieter machine or a larger --threshold"
+    if runs <= MOST_RUNS_WORTH_ASKING_FOR:
+        advice = f"about {runs} runs a side"
+    return case.key.change(
         sizes=(case.sizes[0], case.sizes[-1]) if case.sizes else None,
         old=figure(old),
         new=figure(new),
@@ -108,9 +100,8 @@ def _usual_spread(case: Case, old: Sequence[noise.Sample]) -> float:
     readings = (*case.old, *case.new)
     limit = _wire_limit(case.old[-1]) or _wire_limit(case.new[-1])
     # Smaller messages may only just fill the wire, and stop doing so when a processor slows.
-    has_headroom = case.key.is_link or (
-        pattern_of(case.key.pattern).is_directed and case.sizes[0] > RANGES[1]
-    )
+    is_large = not case.sizes or case.sizes[0] > RANGES[1]
+    has_headroom = is_large and pattern_of(case.key.pattern).is_directed
     level = math.exp(statistics.median(old[-1].levels))
     if limit and has_headroom and level >= NEAR_THE_LIMIT * limit:
         return noise.SET_BY_THE_WIRE

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ...model.catalogue import LINK, TCP, Library, pattern_of, transport_of
+from ...model.comparison import Change
 from ...model.run import Link, Run, Series
+from .. import labels
 from .renaming import Renaming
 
 
@@ -20,6 +23,20 @@ class Key:
     dtype: str | None = None
     device: str = "cpu"
     operator: str | None = None
+
+    @property
+    def where(self) -> str:
+        hosts, interfaces = [h for h, _ in self.ends], {h: names for h, names in self.ends if names}
+        is_directed = pattern_of(self.pattern).is_directed and len(hosts) == 2
+        return (labels.direction if is_directed else labels.place)(hosts, interfaces).strip()
+
+    @property
+    def title(self) -> str:
+        detail = f" ({self.ranks} ranks, {self.dtype})" if self.dtype else ""
+        return f"{self.where} {self.transport} {self.pattern}{detail}".strip()
+
+    def change(self, **fields: Any) -> Change:
+        return Change(where=self.where, transport=self.transport, pattern=self.pattern, **fields)
 
     @property
     def is_link(self) -> bool:
@@ -91,10 +108,9 @@ def _adopt_imports(lineages: list[Lineage]) -> list[Lineage]:
         rivals = len(alike) - len(fitting)
         for test in (_same_addresses, _same_hosts, _same_spread, _same_type):
             fitting = [other for other in fitting if test(imported, other)] or fitting
-        match = (
-            fitting[0] if len(fitting) == 1 and _could_be(imported.key, fitting[0].key) else None
-        )
-        if match and (rivals == 1 or _same_addresses(imported, match)):
+        if len(fitting) != 1 or not _could_be(imported.key, (match := fitting[0]).key):
+            continue
+        if rivals == 1 or _same_addresses(imported, match):
             match.readings = sorted(match.readings + imported.readings, key=lambda one: one.index)
             lineages.remove(imported)
     return lineages

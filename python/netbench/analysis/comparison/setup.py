@@ -8,6 +8,7 @@ from ...model.inventory import Host, Interface
 from ...model.run import Link, Run, Series
 from .renaming import Renaming
 
+Facts = dict[str, object]
 COMPARED_OPTIONS = ("mode", "streams", "time", "expect")
 
 
@@ -19,33 +20,25 @@ def differences(old: Run, new: Run, names: Renaming) -> Iterator[Difference]:
         if not (after := later.get(names.host(before.name))):
             continue
         # A library that one run did not look for has not changed.
-        asked = [set(host.libraries) | set(host.missing) for host in (before, after)]
-        yield from _compare(
-            after.name, "", *(_host_facts(h, asked[0] & asked[1]) for h in (before, after))
-        )
+        asked = {*before.libraries, *before.missing} & {*after.libraries, *after.missing}
+        yield from _compare(after.name, _host_facts(before, asked), _host_facts(after, asked))
         measured: list[Link | Series] = [*new.links, *new.series]
         used = {name for item in measured for name in item.interfaces.get(after.name, ())}
         ports = {port.name: port for port in after.interfaces if port.name in used}
         for port in before.interfaces:
             if same := ports.get(names.interface(before.name, port.name)):
-                yield from _compare(
-                    after.name, f"{same.name} ", _port_facts(port), _port_facts(same)
-                )
-    yield from _compare(None, "", _run_facts(old), _run_facts(new))
+                yield from _compare(after.name, _port_facts(port), _port_facts(same), same.name)
+    yield from _compare(None, _run_facts(old), _run_facts(new))
 
 
-def _compare(
-    host: str | None, prefix: str, old: dict[str, object], new: dict[str, object]
-) -> Iterator[Difference]:
+def _compare(host: str | None, old: Facts, new: Facts, port: str = "") -> Iterator[Difference]:
     for what in {**old, **new}:
-        before, after = (
-            None if facts.get(what) is None else str(facts[what]) for facts in (old, new)
-        )
+        before, after = (None if one.get(what) is None else str(one[what]) for one in (old, new))
         if before != after:
-            yield Difference(host, prefix + what, before, after)
+            yield Difference(host, f"{port} {what}".lstrip(), before, after)
 
 
-def _host_facts(host: Host, libraries: set[str]) -> dict[str, object]:
+def _host_facts(host: Host, libraries: set[str]) -> Facts:
     return {
         "kernel": host.kernel,
         "processor": host.processor,
@@ -56,7 +49,7 @@ def _host_facts(host: Host, libraries: set[str]) -> dict[str, object]:
     }
 
 
-def _port_facts(port: Interface) -> dict[str, object]:
+def _port_facts(port: Interface) -> Facts:
     return {
         "MTU": port.mtu,
         "speed": port.bits_per_s and units.line_rate(port.bits_per_s),
@@ -66,8 +59,5 @@ def _port_facts(port: Interface) -> dict[str, object]:
     }
 
 
-def _run_facts(run: Run) -> dict[str, object]:
-    return {
-        "netbench": run.version,
-        **{f"--{name}": run.options.get(name) for name in COMPARED_OPTIONS},
-    }
+def _run_facts(run: Run) -> Facts:
+    return {"netbench": run.version, **{f"--{n}": run.options.get(n) for n in COMPARED_OPTIONS}}

@@ -82,19 +82,13 @@ def diagnose(recorded: Run, observed: Sequence[Finding] = ()) -> list[Finding]:
     run = indexed(recorded)
     of_setup = [(entry, one) for entry in REGISTRY for rule in entry.rules for one in rule(run)]
     found = [*observed, *(entry.finding(one) for entry, one in of_setup)]
-    at_fault = {
-        (one.host, one.interface)
-        for e, one in of_setup
-        if e.explains_port and one.severity == "error"
-    }
+    explaining = (one for entry, one in of_setup if entry.explains_port)
+    at_fault = {(one.host, one.interface) for one in explaining if one.severity == "error"}
     open_cases = {id(k): k for k in run.links if not _is_accounted_for(run, k, at_fault)}
     for slow_host, links in fabric.slow_hosts(run):
         own = [open_cases.pop(id(link)) for link in links if id(link) in open_cases]
         found += [_more_exactly(run, slow_host, own)] if own else []
-    ports_of = (
-        (frozenset((h, *own) for h, own in k.interfaces.items()), k) for k in open_cases.values()
-    )
-    for directions in grouped(ports_of).values():
+    for directions in grouped((frozenset(k.ports), k) for k in open_cases.values()).values():
         causes = list(filter(None, (_root_cause(run, link) for link in directions)))
         # Trouble in one direction upsets the other, which carries its acknowledgements.
         errors = [cause for cause in causes if cause.severity == "error"]
@@ -120,12 +114,10 @@ def _more_exactly(run: IndexedRun, slow_host: Finding, links: Sequence[Link]) ->
 
 
 def _is_accounted_for(run: IndexedRun, link: Link, at_fault: Collection[object]) -> bool:
-    return any(
-        paths.is_blocked(run, reach)
-        or paths.is_blackhole(run, reach)
-        or (reach.rdma_fault and link.by_rdma)
-        for reach in run.reaches_of(link)
-    ) or any((host, name) in at_fault for host, own in link.interfaces.items() for name in own)
+    reaches = run.reaches_of(link)
+    is_cut = any(paths.is_blocked(run, one) or paths.is_blackhole(run, one) for one in reaches)
+    is_unusable = link.by_rdma and any(reach.rdma_fault for reach in reaches)
+    return is_cut or is_unusable or any(port in at_fault for port in link.ports)
 
 
 def _without_repeats(found: Sequence[Finding]) -> list[Finding]:

@@ -11,7 +11,7 @@ from ...model.index import IndexedRun
 from ...model.inventory import Host, Interface
 from ...model.run import Link, Series
 from ..ceilings import line_rate, slowest_line_rate
-from .entry import Diagnosis, finding
+from .entry import Diagnosis, finding, note, warning
 from .wording import on, word
 
 
@@ -42,8 +42,7 @@ def shared_subnet(run: IndexedRun) -> Iterator[Diagnosis]:
             routes = {reach.routed_by for reach in reaches} & set(names)
             used = routes.pop() if len(routes) == 1 else None
             idle = next(name for name in reversed(names) if name != used)
-            yield Diagnosis(
-                severity="warning",
+            yield warning(
                 host=host.name,
                 interface=idle,
                 evidence=f"{host.name} has {' and '.join(names)} in one subnet, {subnet}. "
@@ -66,21 +65,17 @@ def wrong_path(run: IndexedRun) -> Iterator[Diagnosis]:
             route = (
                 f"routes it through {reach.routed_by}" if reach.routed_by else "has no route to it"
             )
-            yield Diagnosis(
-                severity="warning",
-                host=host.name,
-                interface=port.name,
+            yield warning(
                 evidence=f"{host.name} reaches {peer.name}'s {address} over {port.name}, but "
                 f"{route}. netbench binds to the card; other programs will not use this link.",
                 fix=on(host, f"sudo ip route replace {address} dev {word(port)}"),
-            )
+            ).at(host, port)
     measured: list[Link | Series] = [*run.links, *run.series]
     for item in measured:
         if (fault := item.fault) and fault.host and fault.kind == FaultKind.WRONG_PATH:
             name = item.interfaces[fault.host][0]
             places = "ip rule", f"tc filter show dev {word(name)} egress", "sudo nft list ruleset"
-            yield Diagnosis(
-                severity="warning",
+            yield warning(
                 host=fault.host,
                 interface=name,
                 evidence=f"On {fault.host}, {fault.message}. No figure is given for a path that "
@@ -126,14 +121,12 @@ def name_is_loopback(run: IndexedRun) -> Iterator[Diagnosis]:
         if found and _parse(found[0]).is_loopback:
             ways = _fastest_first(run, host)
             real = ways[0].addresses[host.name] if ways else "its real address"
-            yield Diagnosis(
-                severity="warning",
-                host=host.name,
+            yield warning(
                 evidence=f"On {host.name}, its own name {host.hostname} means {found[0]}. Gloo "
                 "and torchrun then offer that address to the other hosts, which cannot reach it.",
                 fix=f"Use the settings below, or in {host.name}'s /etc/hosts replace {found[0]} "
                 f"with {real}.",
-            )
+            ).at(host)
 
 
 @finding("name-on-slower-link", fix="`doctor`'s settings")
@@ -148,16 +141,13 @@ def name_on_slower_link(run: IndexedRun) -> Iterator[Diagnosis]:
                 speed, best = line_rate(host, port), _speed(run, fastest)
                 is_slower = (speed and speed < best) or port.kind == "wifi"
                 if is_slower and any(own.ip == address for own in port.ips):
-                    yield Diagnosis(
-                        severity="note",
-                        host=host.name,
-                        interface=port.name,
+                    yield note(
                         evidence=f"The name {name} leads to {port.name}, and not to the faster "
                         f"{fastest.interface_of(host.name)}"
                         + (f" ({units.line_rate(best)})." if best else "."),
                         fix="Use the settings below, or give jobs the address "
                         f"{fastest.addresses[host.name]}.",
-                    )
+                    ).at(host, port)
 
 
 def _parse(address: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from ...model.index import IndexedRun
+from ...model.inventory import Host, Interface
 from ...model.run import Certainty, Finding, Link, Severity
 
 
@@ -20,6 +23,14 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     evidence: str
     fix: str
     quotes: tuple[str, ...] = ()
+
+    def at(self, host: Host, port: Interface | None = None) -> "Diagnosis":
+        return replace(self, host=host.name, interface=port.name if port else None)
+
+
+error = partial(Diagnosis, severity="error")
+warning = partial(Diagnosis, severity="warning")
+note = partial(Diagnosis, severity="note")
 
 
 Rule = Callable[[IndexedRun], Iterable[Diagnosis]]
@@ -42,19 +53,12 @@ class Entry:
     variant: str | None = None
 
     def finding(self, found: Diagnosis) -> Finding:
-        return Finding(code=self.code, variant=self.variant, **msgspec.structs.asdict(found))
+        return Finding(code=self.code, variant=self.variant, **asdict(found))
 
 
-def finding(
-    code: str,
-    fix: str,
-    also: Rule | None = None,
-    on_link: LinkRule | None = None,
-    explains_port: bool = False,
-) -> Callable[[Rule], Entry]:
+def finding(code: str, fix: str, *more: Rule, **fields: Any) -> Callable[[Rule], Entry]:
     """The rule's docstring is the meaning."""
-    more = (also,) if also else ()
-    return lambda rule: Entry(code, rule.__doc__ or "", fix, (rule, *more), on_link, explains_port)
+    return lambda rule: Entry(code, rule.__doc__ or "", fix, (rule, *more), **fields)
 
 
 def link_finding(code: str, fix: str, variant: str | None = None) -> Callable[[LinkRule], Entry]:

@@ -10,7 +10,7 @@ from ...model.index import IndexedRun
 from ...model.run import Finding, Link
 from .. import networks
 from . import twins
-from .entry import Diagnosis, Entry, finding
+from .entry import Diagnosis, Entry, finding, note
 from .unexplained import is_slow, ruled_out
 from .wording import on, word
 
@@ -79,8 +79,7 @@ def _slow_host(
 def congested(run: IndexedRun) -> Iterator[Diagnosis]:
     """Pairs are slow only while others are loaded (a note)."""
     for group, rates in networks.congestion(run):
-        yield Diagnosis(
-            severity="note",
+        yield note(
             certainty="suspected",
             interface=group[0].interface_of(group[0].sender),
             evidence=f"{len(rates)} of {len(group)} directions carried only "

@@ -8,7 +8,7 @@ from ...model.index import IndexedRun
 from ...model.inventory import Host, Interface
 from ...model.run import Link, Severity
 from ..ceilings import pcie_bits_per_s
-from .entry import Diagnosis, finding, link_finding
+from .entry import Diagnosis, error, finding, link_finding
 from .wording import on, word
 
 DAMAGE_COUNTERS = (
@@ -29,14 +29,12 @@ def under_negotiated(run: IndexedRun) -> Iterator[Diagnosis]:
             severity, wanted, reference = shortfall
             yield Diagnosis(
                 severity=severity,
-                host=host.name,
-                interface=port.name,
                 evidence=f"{host.name}'s {port.name} runs at {units.line_rate(port.bits_per_s)}, "
                 f"and {reference} {units.line_rate(wanted)}.",
                 fix="Check that the cable and any switch port are rated for "
                 f"{units.line_rate(wanted)}. "
                 + on(host, f"sudo ethtool -s {word(port)} autoneg on", f"ethtool {word(port)}"),
-            )
+            ).at(host, port)
 
 
 def _below(
@@ -71,8 +69,6 @@ def pcie_downgraded(run: IndexedRun) -> Iterator[Diagnosis]:
             effect = "less than the port's" if limits else "still enough for the port's"
             yield Diagnosis(
                 severity="error" if limits else "warning",
-                host=host.name,
-                interface=port.name,
                 evidence=f"The PCIe link of {host.name}'s {card.name} trained to "
                 f"{card.pcie.trained}, and can do {card.pcie.capable}. That leaves "
                 f"{'it and its twin ' if host.twins_of(card) else ''}about "
@@ -80,7 +76,7 @@ def pcie_downgraded(run: IndexedRun) -> Iterator[Diagnosis]:
                 fix=f"Power {host.name} off and reseat the card, and check the slot's BIOS "
                 f"settings. To see the state, run: sudo lspci -vvs {word(card.pcie.address)} | "
                 "grep Lnk",
-            )
+            ).at(host, port)
 
 
 @link_finding("cable-errors", fix="Reseat or replace the cable; match FEC")
@@ -92,13 +88,11 @@ def cable_errors(run: IndexedRun, link: Link) -> Diagnosis | None:
             counts = ", ".join(f"{name} by {rise:,}" for name, rise in damaged.items())
             return Diagnosis(
                 severity="error" if link.verdict == "fail" else "warning",
-                host=host.name,
-                interface=port.name,
                 evidence=f"{host.name}'s {port.name} received damaged frames: the test raised "
                 f"{counts}." + describe_modules(link),
                 fix="Reseat the cable at both ends, and then try another. Both ends must use the "
                 f"same error correction. {on(host, f'ethtool --show-fec {word(port)}')}",
-            )
+            ).at(host, port)
     return _damaged_data(run, link)
 
 
@@ -106,16 +100,13 @@ def _damaged_data(run: IndexedRun, link: Link) -> Diagnosis | None:
     if not link.fault or link.fault.kind != FaultKind.CORRUPT:
         return None
     host, port = run.ends(link)[1]
-    return Diagnosis(
-        severity="error",
+    return error(
         certainty="suspected",
-        host=host.name,
-        interface=port.name,
         evidence=f"Data from {link.sender} reached {host.name} changed, in a way that the "
         "checksums missed. A card, its driver or the memory of either host damages data.",
         fix="Test again without offloads, and then test the memory. "
         + on(host, f"sudo ethtool -K {word(port)} rx off tx off"),
-    )
+    ).at(host, port)
 
 
 def describe_modules(link: Link) -> str:

@@ -9,7 +9,7 @@ from ...agent.faults import FaultKind
 from ...model.catalogue import transport_of
 from ...model.index import IndexedRun
 from ...model.inventory import Host
-from .entry import Diagnosis, finding
+from .entry import Diagnosis, finding, warning
 from .wording import on
 
 ONLY_RDMA = "This matters only with RDMA"
@@ -33,13 +33,11 @@ def cma_denied(run: IndexedRun) -> Iterator[Diagnosis]:
     for host in run.hosts:
         if host.name in refused or host.cma is False:
             cause, fix = _why_cma_is_denied(host)
-            yield Diagnosis(
-                severity="warning",
-                host=host.name,
+            yield warning(
                 evidence=f"{host.name} does not let one process copy from another (CMA): {cause}. "
                 "MPI within this host then warns, and copies every large message twice.",
                 fix=fix,
-            )
+            ).at(host)
 
 
 def _why_cma_is_denied(host: Host) -> tuple[str, str]:
@@ -76,9 +74,7 @@ def not_on_path(run: IndexedRun) -> Iterator[Diagnosis]:
         if hidden:
             folders = ":".join(dict.fromkeys(posixpath.dirname(path) for path in hidden.values()))
             export = f'export PATH={shlex.quote(folders)}:"$PATH"'
-            yield Diagnosis(
-                severity="warning",
-                host=host.name,
+            yield warning(
                 evidence=f"On {host.name}, a login prompt finds {', '.join(hidden)} (in "
                 f"{folders}), and a plain ssh command does not. That is how mpirun and most "
                 "launch scripts start things.",
@@ -86,7 +82,7 @@ def not_on_path(run: IndexedRun) -> Iterator[Diagnosis]:
                 if host.shell.endswith("zsh")
                 else f"On {host.name}, make this the first line of ~/.bashrc, above any test for "
                 f"an interactive shell: {export}",
-            )
+            ).at(host)
 
 
 @finding("shm-small", fix="`--shm-size=8g`")
@@ -94,14 +90,12 @@ def shm_small(run: IndexedRun) -> Iterator[Diagnosis]:
     """Under 256 MiB is free in `/dev/shm`."""
     for host in run.hosts if run.kind == "doctor" else []:
         if host.shm_available is not None and host.shm_available < ENOUGH_SHM:
-            yield Diagnosis(
-                severity="warning",
-                host=host.name,
+            yield warning(
                 evidence=f"{host.name} has {units.size(host.shm_available)} free in /dev/shm. "
                 "NCCL, MPI and PyTorch's data loaders keep their buffers there, and fail when it "
                 "fills.",
                 fix=SHM_FIX,
-            )
+            ).at(host)
 
 
 @finding("memlock-low", fix="`memlock unlimited`")
@@ -124,8 +118,7 @@ def memlock_low(run: IndexedRun) -> Iterator[Diagnosis]:
             matter = f"RDMA locks every buffer that it sends, {effect}"
             yield Diagnosis(
                 severity="warning" if has_rdma else "note",
-                host=host.name,
                 evidence=f"A process launched on {host.name} may lock only "
                 f"{units.size(host.memlock)} of memory. {matter if has_rdma else ONLY_RDMA}.",
                 fix=MEMLOCK_FIX,
-            )
+            ).at(host)

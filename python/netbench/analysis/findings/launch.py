@@ -8,7 +8,7 @@ from ...agent.faults import FaultKind
 from ...errors import nearest_choice
 from ...model.run import Finding
 from ...model.targets import SLURM, SSH, Unreached
-from .entry import Diagnosis, Entry
+from .entry import Diagnosis, Entry, warning
 
 ssh_failed = Entry(
     "ssh-failed",
@@ -25,43 +25,36 @@ another_run = Entry(
 UNKNOWN_NAME = r"Could not resolve hostname"
 
 # What ssh prints; what it means; what to do. The first match counts.
-SSH_FAILURES = (
-    (
-        UNKNOWN_NAME,
+SSH_FAILURES = {
+    UNKNOWN_NAME: (
         "the name is unknown",
         "{guess}Check the spelling, use its address, or add it to ~/.ssh/config.",
     ),
-    (
-        r"IDENTIFICATION HAS CHANGED|Host key for \S+ has changed",
+    r"IDENTIFICATION HAS CHANGED|Host key for \S+ has changed": (
         "its host key has changed since it was last seen",
         "If you know why (it was reinstalled, say), run: ssh-keygen -R {known_as} && {login} true",
     ),
-    (
-        r"Host key verification failed",
+    r"Host key verification failed": (
         "its host key is not known yet",
         "Connect once, check the fingerprint and accept it: {login} true",
     ),
-    (
-        r"Permission denied \(|Too many authentication failures",
+    r"Permission denied \(|Too many authentication failures": (
         "it accepts none of your ssh keys, and netbench cannot type a password",
         "Run: {copy_id} (after ssh-keygen, if you have no key; ssh-add, if yours has a passphrase)",
     ),
-    (
-        r"Connection refused",
+    r"Connection refused": (
         "it refused the connection, so no ssh server listens on that port",
         "On {name}, run: sudo systemctl enable --now ssh",
     ),
-    (
-        r"No route to host|Network is unreachable|Host is down",
+    r"No route to host|Network is unreachable|Host is down": (
         "there is no route to it",
         "Check that it is on, and its cable and address: ping {address}",
     ),
-    (
-        r"timed out",
+    r"timed out": (
         "it does not answer: it is off, or a firewall drops ssh",
         "Check that it is on (ping {address}), and on {name} allow ssh: sudo ufw allow ssh",
     ),
-)
+}
 
 # By the word that the launch script or the bootstrap sent.
 START_FAILURES = {
@@ -126,9 +119,9 @@ def is_unknown_name(host: Unreached) -> bool:
 
 def _cause(host: Unreached) -> tuple[str, str]:
     if host.launcher == SSH and host.kind in (FaultKind.LOST, FaultKind.SILENT):
-        for signature, meaning, fix in SSH_FAILURES:
+        for signature, cause in SSH_FAILURES.items():
             if re.search(signature, host.output):
-                return meaning, fix
+                return cause
     own = {SSH: {}, SLURM: SLURM_FAILURES}.get(host.launcher, COMMAND_FAILURES)
     return (START_FAILURES | own).get(host.kind, OTHERWISE)
 
@@ -163,8 +156,7 @@ def of_unreached(host: Unreached, known_names: Iterable[str], how_to_install: st
 
 
 def of_another_run(host: str) -> Finding:
-    found = Diagnosis(
-        severity="warning",
+    found = warning(
         host=host,
         evidence=f"Another netbench run used {host} during this one. They competed for its "
         "processors and links, so these figures may be too low.",

@@ -9,13 +9,18 @@ from ...model.catalogue import ALLREDUCE, STREAM, Library, pattern_of, transport
 from ...model.index import IndexedRun
 from ...model.run import Series, Severity
 from .. import curves, labels
-from .entry import Diagnosis, finding
+from .entry import Diagnosis, error, finding, warning
 from .wording import word
 
 # A layer is far below the one beneath it under this share, on messages this large.
 FAR_BELOW = 0.6
 LARGE_MESSAGE = 1 << 20
 FORCE_SOCKETS = (("NCCL_IB_DISABLE", "1"), ("NCCL_NET", "Socket"))
+MUST_MATCH: dict[str, tuple[Severity, str, str]] = {
+    "nccl": ("error", "NCCL refuses to join such ranks.", "pip install nvidia-nccl-cu13==VERSION"),
+    "torch": ("warning", "Their collectives may not match.", "pip install torch==VERSION"),
+    "gpu driver": ("warning", "A job may run on one and not the other.", "sudo apt upgrade"),
+}
 LAYER_ADVICE = {
     Library.MPI: "Open more connections: export OMPI_MCA_btl_tcp_links=4",
     Library.NCCL: "Give NCCL more sockets: export NCCL_SOCKET_NTHREADS=4 NCCL_NSOCKS_PERTHREAD=4",
@@ -35,25 +40,22 @@ def _versions(run: IndexedRun, library: str) -> str | None:
 @finding("mpi-mismatch", fix="Install one MPI; use its `mpirun`")
 def mpi_mismatch(run: IndexedRun) -> Iterator[Diagnosis]:
     """The hosts use different MPIs (an error), or `mpirun` is not mpi4py's."""
-    if versions := _versions(run, "mpi"):
-        yield Diagnosis(
-            severity="error",
+    if versions := _versions(run, Library.MPI):
+        yield error(
             evidence=f"mpi4py uses different MPIs: {versions}. They cannot be in one job.",
             fix="Install the same one on every host. An MPI from pip wins over the system's, so "
             "look for it: pip list | grep -i mpi",
         )
     for host in run.hosts if run.kind == "doctor" else []:
         if host.mpi and host.mpi.on_path not in (None, host.mpi.name):
-            yield Diagnosis(
-                severity="warning",
-                host=host.name,
+            yield warning(
                 evidence=f"On {host.name}, mpirun belongs to {host.mpi.on_path}, and mpi4py uses "
                 f"{host.mpi.name}. A job started that way fails, or runs as separate jobs of one "
                 "rank.",
                 fix=f"Launch with {word(host.mpi.launcher)}"
                 if host.mpi.launcher
                 else f"Install the mpirun of {host.mpi.name}.",
-            )
+            ).at(host)
 
 
 @finding("mpi-not-cuda-aware", fix="Copy to the host, or use NCCL")
@@ -64,30 +66,18 @@ def mpi_not_cuda_aware(run: IndexedRun) -> Iterator[Diagnosis]:
     for host in run.hosts:
         is_known = run.kind == "doctor" and host.mpi and host.mpi.cuda_aware is False
         if host.mpi and (is_known or host.name in refused):
-            yield Diagnosis(
-                severity="warning",
-                host=host.name,
+            yield warning(
                 evidence=f"{host.name} has a GPU, and its {host.mpi.name} is not CUDA-aware. "
                 "Handing it a GPU buffer would segfault.",
                 fix="Copy tensors to the host first (tensor.cpu()), use NCCL, or install an MPI "
                 "that was built with CUDA.",
-            )
+            ).at(host)
 
 
 @finding("version-mismatch", fix="Install the same")
 def version_mismatch(run: IndexedRun) -> Iterator[Diagnosis]:
     """NCCL (an error), torch or the GPU driver differs between hosts."""
-    cases: list[tuple[str, Severity, str, str]] = [
-        (
-            "nccl",
-            "error",
-            "NCCL refuses to join such ranks.",
-            "pip install nvidia-nccl-cu13==VERSION",
-        ),
-        ("torch", "warning", "Their collectives may not match.", "pip install torch==VERSION"),
-        ("gpu driver", "warning", "A job may run on one and not the other.", "sudo apt upgrade"),
-    ]
-    for library, severity, consequence, command in cases:
+    for library, (severity, consequence, command) in MUST_MATCH.items():
         if versions := _versions(run, library):
             yield Diagnosis(
                 severity=severity,
@@ -108,10 +98,7 @@ def nccl_on_sockets(run: IndexedRun) -> Iterator[Diagnosis]:
         if port := next((port for port in suspects if port.rdma), None):
             device = port.rdma.device if port.rdma else ""
             what = "NCCL's log shows that it sent" if used else "NCCL will send"
-            yield Diagnosis(
-                severity="warning",
-                host=host.name,
-                interface=port.name,
+            yield warning(
                 evidence=f"{host.name}'s {port.name} can do RDMA ({device}), and {what} over TCP"
                 + (f" sockets, because {settings[0]} is set." if settings else " sockets."),
                 fix=f"On {host.name}, remove {settings[0]} from the environment, ~/.nccl.conf and "
@@ -120,7 +107,7 @@ def nccl_on_sockets(run: IndexedRun) -> Iterator[Diagnosis]:
                 else f"On {host.name}, see whether the device opens: ibv_devinfo -d "
                 f"{word(device)}. It needs libibverbs1 and ibverbs-providers, and "
                 "in a container --device /dev/infiniband.",
-            )
+            ).at(host, port)
 
 
 @finding("preload-set", fix="`unset LD_PRELOAD`")
@@ -128,14 +115,12 @@ def preload_set(run: IndexedRun) -> Iterator[Diagnosis]:
     """`LD_PRELOAD` is set, which can displace MPI's CUDA hooks."""
     for host in run.hosts if run.kind == "doctor" else []:
         if preloaded := host.variables.get("LD_PRELOAD"):
-            yield Diagnosis(
-                severity="warning",
+            yield warning(
                 certainty="suspected",
-                host=host.name,
                 evidence=f"{host.name} sets LD_PRELOAD to {preloaded}. That can displace the "
                 "hooks by which MPI recognises GPU memory.",
                 fix="If an MPI job crashes on GPU buffers, try it after: unset LD_PRELOAD",
-            )
+            ).at(host)
 
 
 @finding("slow-layer", fix="That library's settings")
@@ -158,8 +143,7 @@ def slow_layer(run: IndexedRun) -> Iterator[Diagnosis]:
             write = partial(labels.figure, upper.pattern)
             streams = f" on {lower.streams} streams" if lower.streams > 1 else ""
             link = upper.interfaces[upper.hosts[0]][0]
-            yield Diagnosis(
-                severity="warning",
+            yield warning(
                 certainty="suspected",
                 interface=link,
                 evidence=f"Over {link}, {upper.transport}'s {upper.pattern} reaches "

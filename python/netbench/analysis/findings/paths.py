@@ -7,8 +7,8 @@ from ...model.evidence import Reach
 from ...model.index import IndexedRun
 from ...model.inventory import Host, Interface
 from ...model.run import Link
-from .entry import Diagnosis, finding
-from .wording import between, first_interface, on, word
+from .entry import Diagnosis, error, finding, warning
+from .wording import between, first_interface, on, on_each, word
 
 # A switch at the standard MTU lets a few more bytes through, for tags.
 STANDARD_MTU, TAGS = 1500, 26
@@ -24,15 +24,12 @@ def _refused_later(run: IndexedRun, link: Link) -> Diagnosis | None:
     if not link.fault or link.fault.kind != FaultKind.CONNECT:
         return None
     receiver, port = run.ends(link)[1]
-    return Diagnosis(
-        severity="error",
+    return error(
         certainty="suspected",
-        host=receiver.name,
-        interface=port.name,
         evidence=f"{link.sender} reached {receiver.name} over {port.name} at first, and then "
         f"could not ({link.fault.headline}).",
         fix=f"Look for a limit on new connections. {on(receiver, 'sudo nft list ruleset')}",
-    )
+    ).at(receiver, port)
 
 
 @finding("blocked", fix="Open the firewall on that interface", on_link=_refused_later)
@@ -42,12 +39,7 @@ def blocked(run: IndexedRun) -> Iterator[Diagnosis]:
         refused = [other for other in run.reaches_of(reach) if is_blocked(run, other)]
         both = len(refused) == 2
         (sender, near), (receiver, far) = run.ends(reach)
-        rules = "; ".join(
-            f"on {host.name}, run: sudo ufw allow in on {word(port)}"
-            for host, port in sorted(
-                run.ends(reach)[0 if both else 1 :], key=lambda end: end[0].name
-            )
-        )
+        rules = on_each(run.ends(reach) if both else [(receiver, far)], "sudo ufw allow in on {}")
         culprit = cut_off_host(run, reach, lambda one: bool(one.error)) if both else receiver.name
         if both:
             errors = sorted({str(r.error).lower() for r in refused})
@@ -62,8 +54,7 @@ def blocked(run: IndexedRun) -> Iterator[Diagnosis]:
                 f"over {near.name} ({str(reach.error).lower()}), though {receiver.name} was "
                 "listening. The other way works."
             )
-        yield Diagnosis(
-            severity="error",
+        yield error(
             host=culprit,
             interface=reach.interface_of(culprit) if culprit else first_interface(run, reach),
             evidence=evidence,
@@ -94,12 +85,8 @@ def mtu_blackhole(run: IndexedRun) -> Iterator[Diagnosis]:
         if is_blackhole(run, reach):
             largest = min(r.largest_packet or 1 << 16 for r in run.reaches_of(reach))
             safe = STANDARD_MTU if 0 <= largest - STANDARD_MTU <= TAGS else largest
-            lower = "; ".join(
-                f"on {host.name}, run: sudo ip link set {word(port)} mtu {safe}"
-                for host, port in sorted(run.ends(reach), key=lambda end: end[0].name)
-            )
-            yield Diagnosis(
-                severity="error",
+            lower = on_each(run.ends(reach), f"sudo ip link set {{}} mtu {safe}")
+            yield error(
                 interface=first_interface(run, reach),
                 evidence=f"{between(run, reach)} send packets of {_mtu(run, reach)} bytes, and "
                 f"something between them drops those over {largest}. Small messages work, and "
@@ -113,15 +100,12 @@ def mtu_mismatch(run: IndexedRun) -> Iterator[Diagnosis]:
     """The ends' MTUs differ, which TCP hides. The host is the one with the smaller."""
     for host, port, peer, far in run.linked_ports():
         if port.mtu and far.mtu and port.mtu < far.mtu:
-            yield Diagnosis(
-                severity="warning",
-                host=host.name,
-                interface=port.name,
+            yield warning(
                 evidence=f"{host.name}'s {port.name} has MTU {port.mtu}, and {peer.name}'s "
                 f"{far.name} has {far.mtu}. TCP settles on the smaller; RDMA and UDP may lose the "
                 "larger packets.",
                 fix=on(host, f"sudo ip link set {word(port)} mtu {far.mtu}"),
-            )
+            ).at(host, port)
 
 
 def _mtu(run: IndexedRun, reach: Reach) -> int:

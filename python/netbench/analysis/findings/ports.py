@@ -17,18 +17,17 @@ def _spark_without_cable(run: IndexedRun) -> Iterator[Diagnosis]:
         yield Diagnosis(
             severity="error" if len(bare) < len(run.hosts) and _has_twins(run) else "note",
             certainty="suspected",
-            host=host.name,
             evidence=f"{host.name} shows no QSFP port. A DGX Spark hides its ConnectX card until "
             "a cable is in, so no driver is missing.",
             fix=f"Plug in the cable at {host.name}, and at its other end.",
-        )
+        ).at(host)
 
 
 def _has_twins(run: IndexedRun) -> bool:
     return any(host.twins_of(port) for host in run.hosts for port in host.interfaces)
 
 
-@finding("link-down", fix="`ip link set … up`, or the cable", also=_spark_without_cable)
+@finding("link-down", "`ip link set … up`, or the cable", _spark_without_cable)
 def link_down(run: IndexedRun) -> Iterator[Diagnosis]:
     """A port is off or has no carrier, and another host has a port that is meant to reach it; or a
     DGX Spark shows no card, for lack of a cable. An error if it would be the fastest link.
@@ -52,12 +51,10 @@ def link_down(run: IndexedRun) -> Iterator[Diagnosis]:
         plug_in = f"Plug in the cable of {host.name}'s {port.name} at both ends, or try another."
         yield Diagnosis(
             severity="error" if speed >= working else "warning",
-            host=host.name,
-            interface=port.name,
             evidence=f"{host.name}'s {port.name} {state}, so there is no link to {peer.name}'s "
             f"{far.name}.",
             fix=plug_in if port.up else on(host, f"sudo ip link set {word(port)} up"),
-        )
+        ).at(host, port)
 
 
 @finding("no-address", fix="`ip addr add`")
@@ -79,15 +76,13 @@ def no_address(run: IndexedRun) -> Iterator[Diagnosis]:
         )
         yield Diagnosis(
             severity="error" if not is_tested and (speed > working or peer_is_ready) else "warning",
-            host=host.name,
-            interface=port.name,
             evidence=f"{host.name}'s {port.name} has a carrier and no address. {consequence}",
             fix=on(host, f"sudo ip addr add {free_address(run, host, port)} dev {word(port)}"),
-        )
+        ).at(host, port)
 
 
 def _untested(run: IndexedRun) -> list[tuple[Host, Interface]]:
-    return [(run.host(p.host), run.host(p.host).interface(p.interface)) for p in run.untested]
+    return [run.port(port.host, port.interface) for port in run.untested]
 
 
 def _speed(host: Host, port: Interface) -> float:

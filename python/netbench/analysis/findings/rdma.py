@@ -7,14 +7,15 @@ from ...model.evidence import Fault, Reach
 from ...model.index import IndexedRun
 from ...model.inventory import Host, Interface
 from ...model.run import Link
-from .entry import Diagnosis, finding
+from .entry import Diagnosis, error, finding, warning
 from .paths import cut_off_host
 from .wording import between, direction, first_interface, of_ceiling, on, severity_of, word
 
-LOSS_COUNTERS = {
-    "sender": ("packet_seq_err", "local_ack_timeout_err", "rcvd_seq_err", "completer_retry_err"),
-    "receiver": ("out_of_sequence", "out_of_seq_request"),
-}
+# The sender's, and the receiver's.
+LOSS_COUNTERS = (
+    ("packet_seq_err", "local_ack_timeout_err", "rcvd_seq_err", "completer_retry_err"),
+    ("out_of_sequence", "out_of_seq_request"),
+)
 # Each lost packet has all those after it sent again, so far fewer matter than in TCP.
 FEW_LOSSES, MANY_LOSSES = 10, 1000
 BETWEEN_THE_HOSTS = (FaultKind.RDMA, FaultKind.STALLED, FaultKind.CORRUPT, FaultKind.TIMEOUT)
@@ -30,8 +31,7 @@ REMEDIES: dict[FaultDetail | None, str] = {
 def _broke_later(run: IndexedRun, link: Link) -> Diagnosis | None:
     if not link.fault or link.fault.kind != FaultKind.RDMA:
         return None
-    return Diagnosis(
-        severity="error",
+    return error(
         interface=first_interface(run, link),
         evidence=f"RDMA between {between(run, link)} worked at first, and broke under load.",
         fix="Look for drops at the switch, and for the card's own complaints. "
@@ -49,20 +49,19 @@ def rdma_unusable(run: IndexedRun) -> Iterator[Diagnosis]:
         if fault and fault.kind in BETWEEN_THE_HOSTS:
             yield _does_not_get_through(run, reach, fault)
         elif fault and fault.kind != FaultKind.MEMLOCK_LOW:
-            host = run.host(str(fault.host) if fault.host in reach.interfaces else reach.sender)
-            yield _does_not_open(host, host.interface(reach.interface_of(host.name)), fault)
+            name = str(fault.host) if fault.host in reach.interfaces else reach.sender
+            yield _does_not_open(*run.port(name, reach.interface_of(name)), fault)
     for series in run.series:
         fault = series.fault
         if fault and fault.kind == FaultKind.RDMA_UNUSABLE and len(series.hosts) == 1:
-            host = run.host(series.hosts[0])
-            yield _does_not_open(host, host.interface(series.interfaces[host.name][0]), fault)
+            (name,) = series.hosts
+            yield _does_not_open(*run.port(name, series.interfaces[name][0]), fault)
 
 
 def _does_not_get_through(run: IndexedRun, reach: Reach, fault: Fault) -> Diagnosis:
     host = cut_off_host(run, reach, lambda other: not other.rdma)
     who = f"{host}'s {reach.interface_of(host)} and its partners" if host else between(run, reach)
-    return Diagnosis(
-        severity="error",
+    return error(
         host=host,
         interface=reach.interface_of(host) if host else first_interface(run, reach),
         evidence=f"{who} have RDMA devices, and RDMA does not get through "
@@ -77,14 +76,11 @@ def _does_not_get_through(run: IndexedRun, reach: Reach, fault: Fault) -> Diagno
 def _does_not_open(host: Host, port: Interface, fault: Fault) -> Diagnosis:
     assert port.rdma
     fallback = f"ls -l /dev/infiniband && ibv_devinfo -d {word(port.rdma.device)}"
-    return Diagnosis(
-        severity="warning",
-        host=host.name,
-        interface=port.name,
+    return warning(
         evidence=f"{host.name}'s {port.name} has the RDMA device {port.rdma.device}, which cannot "
         f"be used: {fault.cause}. NCCL then falls back to TCP without saying so.",
         fix=on(host, REMEDIES.get(fault.detail, fallback)),
-    )
+    ).at(host, port)
 
 
 @finding("gid-pinned", fix="Unset it")
@@ -99,10 +95,7 @@ def gid_pinned(run: IndexedRun) -> Iterator[Diagnosis]:
             if port.rdma and right is not None and right != int(pinned):
                 entry = next((gid for gid in port.rdma.gids if gid.index == int(pinned)), None)
                 holds = f"RoCE v{entry.version} for {entry.address}" if entry else "not this port's"
-                yield Diagnosis(
-                    severity="warning",
-                    host=host.name,
-                    interface=port.name,
+                yield warning(
                     evidence=f"{host.name} sets NCCL_IB_GID_INDEX={pinned}, and that entry of "
                     f"{port.rdma.device} is {holds}. RoCE v2 for {address} is entry {right}. "
                     "NCCL may time out with the wrong one, and the entries move with the "
@@ -110,18 +103,14 @@ def gid_pinned(run: IndexedRun) -> Iterator[Diagnosis]:
                     fix=f"On {host.name}, remove NCCL_IB_GID_INDEX from the environment, "
                     "~/.nccl.conf and /etc/nccl.conf. NCCL 2.21 and later find the entry "
                     "themselves.",
-                )
+                ).at(host, port)
 
 
 def lost_packets(link: Link) -> dict[str, int] | None:
     """The counters of RDMA loss that rose. None if there are no such counters to go by."""
-    rises = {
-        name: own[name]
-        for role, names in LOSS_COUNTERS.items()
-        for own in [link.counters.get(getattr(link, role), {})]
-        for name in names
-        if name in own and link.by_rdma
-    }
+    ends = zip(link.hosts, LOSS_COUNTERS, strict=True) if link.by_rdma else ()
+    counted = ((link.counters.get(host, {}), names) for host, names in ends)
+    rises = {name: own[name] for own, names in counted for name in names if name in own}
     return {name: rise for name, rise in rises.items() if rise} if rises else None
 
 
@@ -136,10 +125,8 @@ def packet_loss(run: IndexedRun, link: Link) -> Diagnosis | None:
     counts = ", ".join(f"{name} by {rise:,}" for name, rise in rises.items())
     return Diagnosis(
         severity=severity_of(link),
-        host=receiver.name,
-        interface=port.name,
         evidence=f"RDMA lost packets {direction(link)}: the test raised {counts}, and the link "
         f"carried {of_ceiling(link, link.bits_per_s)}.",
         fix="RoCE needs a path that drops nothing. Turn on flow control or ECN in the switch, and "
         f"see whether the card has it. {on(receiver, f'ethtool -a {word(port)}')}",
-    )
+    ).at(receiver, port)

@@ -8,7 +8,7 @@ from ...model.inventory import Host
 from ...model.run import Link
 from .. import verdicts
 from . import rdma
-from .entry import Diagnosis, link_finding
+from .entry import Diagnosis, link_finding, warning
 from .wording import between, direction, first_interface, of_ceiling, on, severity_of, word
 
 # A full link loses a little by design. More than this can slow it.
@@ -24,8 +24,7 @@ def above_ceiling(run: IndexedRun, link: Link) -> Diagnosis | None:
         return None
     rates = [way.bits_per_s or 0 for way in (link, run.reverse_of(link) or link)]
     is_stated = link.ceiling.limit == "stated"
-    return Diagnosis(
-        severity="warning",
+    return warning(
         interface=first_interface(run, link),
         evidence=f"{between(run, link)} carried {units.bit_rate(max(rates))}, more than the "
         f"ceiling of {units.bit_rate(link.ceiling.bits_per_s)}. Either the ceiling or the path is "
@@ -61,8 +60,6 @@ def packet_loss(run: IndexedRun, link: Link) -> Diagnosis | None:
     overran = f" {receiver.name}'s card could not keep up: the test raised {overruns}."
     return Diagnosis(
         severity=severity_of(link),
-        host=receiver.name,
-        interface=port.name,
         evidence=f"{trial.tcp.loss:.1%} of the packets {direction(link)} had to be sent again, and "
         f"the link carried {of_ceiling(link, link.bits_per_s or trial.bits_per_s)}."
         + (overran if overruns else ""),
@@ -70,7 +67,7 @@ def packet_loss(run: IndexedRun, link: Link) -> Diagnosis | None:
         if overruns
         else "Look for drops at the switch (a slower port or a rate limit on the way), and in a "
         "firewall. " + on(receiver, f"ip -s link show {word(port)}", "sudo nft list ruleset"),
-    )
+    ).at(receiver, port)
 
 
 @link_finding("link-busy", fix="Stop it, and test again")
@@ -91,16 +88,13 @@ def link_busy(run: IndexedRun, link: Link) -> Diagnosis | None:
     other = verdicts.other_traffic(trial)
     is_sender = (trial.sender.other_bits_per_s or 0) >= 0.9 * other
     host, port = run.ends(link)[0 if is_sender else 1]
-    return Diagnosis(
-        severity="warning",
-        host=host.name,
-        interface=port.name,
+    return warning(
         evidence=f"{host.name}'s {port.name} {'sent' if is_sender else 'received'} "
         f"{units.bit_rate(other)} of other traffic during the test, which left netbench "
         f"{of_ceiling(link, trial.bits_per_s)}.",
         fix="Stop it, and test again. To see what it is: "
         f"{on(host, 'sudo ss -tup state established')}",
-    )
+    ).at(host, port)
 
 
 @link_finding("window-limited", fix="Raise `tcp_rmem` or `tcp_wmem`")

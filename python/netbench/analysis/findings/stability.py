@@ -5,7 +5,7 @@ from ...model.evidence import Event, EventKind
 from ...model.index import IndexedRun
 from ...model.run import Link
 from .. import verdicts
-from .entry import Diagnosis, link_finding
+from .entry import Diagnosis, error, link_finding, warning
 from .hardware import describe_modules
 from .wording import between, first_interface, occasions, on, word
 
@@ -34,17 +34,15 @@ def _events(run: IndexedRun, link: Link, kind: EventKind) -> list[Event]:
 @link_finding("link-flap", fix="Reseat or replace the cable")
 def link_flap(run: IndexedRun, link: Link) -> Diagnosis | None:
     """The carrier dropped."""
-    hosts = sorted(
-        {host for way in _both_directions(run, link) for host in verdicts.flapped_hosts(way)}
-    )
+    ways = _both_directions(run, link)
+    hosts = sorted({host for way in ways for host in verdicts.flapped_hosts(way)})
     if not hosts:
         return None
     flaps = _merged(_events(run, link, "flap"))
     name = link.interface_of(hosts[0])
     # Over a direct cable both ends lose the carrier, and neither is more to blame.
     where = between(run, link) if len(hosts) > 1 else f"{hosts[0]}'s {name}"
-    return Diagnosis(
-        severity="error",
+    return error(
         host=hosts[0] if len(hosts) == 1 else None,
         interface=name,
         evidence=f"The carrier of {where} dropped {occasions(run, flaps) or 'between two trials'}."
@@ -91,8 +89,7 @@ def host_paused(run: IndexedRun, link: Link) -> Diagnosis | None:
     if not pauses or not link.soak:
         return None
     hosts = sorted({event.host for event in pauses if event.host})
-    return Diagnosis(
-        severity="warning",
+    return warning(
         host=hosts[0] if len(hosts) == 1 else None,
         interface=link.interface_of(hosts[0]),
         evidence=f"{' and '.join(hosts)} did not run netbench's process "

@@ -9,7 +9,7 @@ from ...model.index import IndexedRun
 from ...model.inventory import Host, Interface
 from ...model.run import Link
 from ..ceilings import pcie_bound
-from .entry import Diagnosis, finding, link_finding
+from .entry import Diagnosis, error, finding, link_finding, note
 from .ports import free_address
 from .wording import of_ceiling, on, word
 
@@ -20,9 +20,7 @@ STUCK_RATES = (11e9, 15.5e9)
 @link_finding("twin-idle", fix="An address for each twin")
 def twin_idle(run: IndexedRun, link: Link) -> Diagnosis | None:
     """A port cannot reach its rate, as one of its [two interfaces](rdma.md#twins) is unusable."""
-    idle = [
-        (run.host(h), run.host(h).interface(n)) for h, own in link.idle_twins.items() for n in own
-    ]
+    idle = [run.port(host, name) for host, own in link.idle_twins.items() for name in own]
     if not idle or not link.bits_per_s:
         return None
     idle.sort(key=lambda end: run.positions[end[0].name])
@@ -30,17 +28,14 @@ def twin_idle(run: IndexedRun, link: Link) -> Diagnosis | None:
     host, twin = troubles[0][:2] if troubles else idle[0]
     causes = "; ".join(f"{h.name}'s {port.name} {cause}" for h, port, cause, _ in troubles)
     causes = causes or "the second reaches nothing on the other host"
-    return Diagnosis(
-        severity="error",
-        host=host.name,
-        interface=twin.name,
+    return error(
         evidence=f"{host.name}'s {link.interface_of(host.name)} and {twin.name} are one port, "
         f"which needs both for its rate, and {causes}. "
         f"Without it, the link carried {of_ceiling(link, link.bits_per_s)}.",
         fix=" ".join(fix for *_, fix in troubles)
         or f"Put {twin.name} and its counterpart in one subnet of their own, and open the "
         "firewall.",
-    )
+    ).at(host, twin)
 
 
 def _trouble(run: IndexedRun, host: Host, twin: Interface) -> tuple[str, str] | None:
@@ -65,8 +60,7 @@ def shared_pcie(run: IndexedRun) -> Iterator[Diagnosis]:
             bound = pcie_bound(host, [*own, *(twin for c in own for twin in host.twins_of(c))])
             if len(rates) > 1 and bound < sum(rates.values()) and bound not in reported:
                 reported.add(bound)
-                yield Diagnosis(
-                    severity="note",
+                yield note(
                     host=host.name,
                     interface=own[0].name,
                     evidence=f"{host.name}'s {len(rates)} cabled ports share their PCIe links. "
@@ -81,11 +75,10 @@ def with_spark_remedy(run: IndexedRun, found: Diagnosis, ways: Sequence[Link]) -
     """Owners report about 13 Gb/s a twin, with all else normal, after cabling a running Spark."""
 
     def is_stuck(link: Link) -> bool:
-        host = run.host(link.sender)
-        is_twin = bool(host.twins_of(host.interface(link.interface_of(host.name))))
+        host, port = run.ends(link)[0]
         is_fast = link.ceiling is not None and link.ceiling.bits_per_s > 50e9
         each = (link.bits_per_s or 0) / link.rails
-        return is_twin and is_fast and STUCK_RATES[0] <= each <= STUCK_RATES[1]
+        return bool(host.twins_of(port)) and is_fast and STUCK_RATES[0] <= each <= STUCK_RATES[1]
 
     senders = " and ".join(dict.fromkeys(link.sender for link in ways if is_stuck(link)))
     if not senders:

@@ -7,7 +7,7 @@ from ...model.index import IndexedRun
 from ...model.run import Link
 from .. import verdicts
 from . import twins
-from .entry import Diagnosis, link_finding
+from .entry import Diagnosis, error, link_finding
 from .hardware import DAMAGE_COUNTERS, describe_modules
 from .rdma import lost_packets
 from .shortfall import SOME_LOSS
@@ -29,8 +29,7 @@ def slow_one_way(run: IndexedRun, link: Link) -> Diagnosis | None:
         return None
     if not (is_slow(link) and back and back.verdict == "pass" and back.bits_per_s):
         return None
-    found = Diagnosis(
-        severity="error",
+    found = error(
         host=link.sender,
         interface=link.interface_of(link.sender),
         evidence=f"Over {'+'.join(link.interfaces[link.sender])}, {link.sender} sends "
@@ -50,8 +49,7 @@ def slow_link(run: IndexedRun, link: Link) -> Diagnosis | None:
         return None
     ways = list(filter(is_slow, run.directions_of(link)))
     figures = " and ".join(f"{way.sender} sends {_shortfall(run, way)}" for way in ways)
-    found = Diagnosis(
-        severity="error",
+    found = error(
         interface=first_interface(run, link),
         evidence=f"Between {between(run, link)}, {figures}. {ruled_out(run, ways[0])}",
         fix="Look for a slower hop or a rate limit on the switch. Cable the two hosts directly, "

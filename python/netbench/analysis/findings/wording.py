@@ -1,11 +1,11 @@
 """Words that the rules have in common."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from ... import units
-from ...model.evidence import Event, Reach
+from ...model.evidence import Direction, Event
 from ...model.index import IndexedRun
 from ...model.inventory import Host, Interface
 from ...model.run import Link, Run, Severity
@@ -13,12 +13,12 @@ from ...model.run import Link, Run, Severity
 LISTED_EVENTS = 5
 
 
-def between(run: IndexedRun, way: Reach | Link) -> str:
+def between(run: IndexedRun, way: Direction) -> str:
     """The same words for both directions of a link."""
     return " and ".join(f"{name}'s {'+'.join(way.interfaces[name])}" for name in run.in_order(way))
 
 
-def first_interface(run: IndexedRun, way: Reach | Link) -> str:
+def first_interface(run: IndexedRun, way: Direction) -> str:
     return way.interface_of(run.in_order(way)[0])
 
 
@@ -38,6 +38,12 @@ def severity_of(link: Link) -> Severity:
 def on(host: Host | str, *commands: str) -> str:
     name = host if isinstance(host, str) else host.name
     return f"On {name}, run: {' && '.join(commands)}"
+
+
+def on_each(ends: Iterable[tuple[Host, Interface]], command: str) -> str:
+    """`command` has {} for each end's interface."""
+    by_name = sorted((host.name, word(port)) for host, port in ends)
+    return "; ".join(f"on {host}, run: {command.format(port)}" for host, port in by_name)
 
 
 def word(interface: Interface | str) -> str:

@@ -3,17 +3,10 @@
 from dataclasses import dataclass
 
 from ...model.run import Certainty, Severity
+from ..findings import host_limits
 from ..findings.addressing import duplicate_address
 from ..findings.entry import Entry
 from ..findings.from_logs import bad_mpi_buffer, fork_after_mpi
-from ..findings.host_limits import (
-    MEMLOCK_FIX,
-    SHM_FIX,
-    cma_denied,
-    memlock_low,
-    not_on_path,
-    shm_small,
-)
 from ..findings.libraries import mpi_not_cuda_aware, nccl_on_sockets, preload_set
 
 
@@ -50,7 +43,7 @@ SIGNATURES = (
         "MPI. To check yours: ompi_info --parsable --all | grep mpi_built_with_cuda_support:value",
         certainty="suspected",
         together_with=_SEGFAULT,
-        outranks=(cma_denied, bad_mpi_buffer),
+        outranks=(host_limits.cma_denied, bad_mpi_buffer),
     ),
     Signature(
         bad_mpi_buffer,
@@ -62,7 +55,7 @@ SIGNATURES = (
         "counts.",
     ),
     Signature(
-        cma_denied,
+        host_limits.cma_denied,
         ("ptrace settings", "errno = 1"),
         r"restrictive ptrace settings|(?:Read|Wrote) -1, expected \d+, errno = 1\b",
         "The kernel does not let one MPI process copy from another (CMA).",
@@ -80,7 +73,7 @@ SIGNATURES = (
         severity="warning",
     ),
     Signature(
-        not_on_path,
+        host_limits.not_on_path,
         ("not found", "No such file"),
         rf"\b{_LAUNCHERS}: (?:command not found|not found|No such file)"
         rf"|command not found: {_LAUNCHERS}\b",
@@ -90,7 +83,7 @@ SIGNATURES = (
         "fixes PATH.",
     ),
     Signature(
-        not_on_path,
+        host_limits.not_on_path,
         ("No module named",),
         r"(?:ModuleNotFoundError|ImportError|/python[\d.]*): No module named",
         "Python did not find a module. Over ssh, that usually means that another Python was "
@@ -115,21 +108,21 @@ SIGNATURES = (
         "Before you launch, run: unset LD_PRELOAD",
     ),
     Signature(
-        shm_small,
+        host_limits.shm_small,
         ("/dev/shm", "shared memory"),
         r"(?i)/dev/shm.*no space|no space.*/dev/shm"
         r"|(?:error while|failed to|cannot) (?:creat|extend)\w* "
         r"(?:shared memory segment )?/dev/shm|insufficient shared memory",
         "/dev/shm is full. Docker gives a container only 64 MB of it.",
-        SHM_FIX,
+        host_limits.SHM_FIX,
     ),
     Signature(
-        memlock_low,
+        host_limits.memlock_low,
         ("ibv_reg_mr",),
         r"(?i)ibv_reg_mr.*fail|fail.*ibv_reg_mr",
         "Memory could not be registered for RDMA, most often because of the limit on locked "
         "memory.",
-        MEMLOCK_FIX,
+        host_limits.MEMLOCK_FIX,
         certainty="suspected",
     ),
     Signature(

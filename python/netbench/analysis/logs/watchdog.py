@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ...grouping import grouped
 from ...model.run import Finding
-from ..findings.entry import Diagnosis
+from ..findings.entry import Diagnosis, error
 from ..findings.from_logs import collective_timeout, rank_divergence
 from .quotes import Quotes
 
@@ -67,8 +67,7 @@ class Watchdog:
 def _divergence(ahead: _Report, idle: list[_Report]) -> Diagnosis:
     behind = min(idle, key=lambda report: report.rank)
     others = f" So had {len(idle) - 1} more." if len(idle) > 1 else ""
-    return Diagnosis(
-        severity="error",
+    return error(
         evidence=f"Rank {behind.rank} stopped calling collectives: it had finished all "
         f"{max(0, behind.enqueued)} of its own, while rank {ahead.rank} had asked for "
         f"{ahead.enqueued}.{others} Look at the program, not the network.",
@@ -92,8 +91,7 @@ def _timeout(reports: list[_Report], timeouts: Quotes) -> Diagnosis:
             "ranks together."
         )
     quotes = sum((report.quote for report in reports[:3]), Quotes()) or timeouts
-    return Diagnosis(
-        severity="error",
+    return error(
         certainty="suspected",
         evidence=meaning,
         fix="Load the links for as long as the job had run: netbench verify --hosts A,B "

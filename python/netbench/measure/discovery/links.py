@@ -24,13 +24,14 @@ DIAL_SECONDS = 1.3
 
 # How a call from each path's first end to its second went.
 Calls = dict[Path, Dialled]
+Probes = dict[Path, Fault | None]
 
 
 def discover(cluster: Cluster, options: Options, with_rdma: bool) -> Topology:
     """A host that is lost meanwhile is left out."""
     pairs = choose(cluster.hosts, options.pairs)
     chosen, calls = _dial_candidates(cluster, cabling.candidates(pairs, options.iface))
-    rdma: dict[Path, Fault | None] = {}
+    rdma: Probes = {}
     if with_rdma:
         rdma = probe(cluster, [c.path for c in chosen if _is_open(c.path, calls)])
         chosen += _try_infiniband(cluster, cabling.without_ip(pairs, options.iface), chosen, rdma)
@@ -75,10 +76,7 @@ def _dial_candidates(cluster: Cluster, found: list[Candidate]) -> tuple[list[Can
 
 
 def _try_infiniband(
-    cluster: Cluster,
-    found: Iterable[Candidate],
-    linked: list[Candidate],
-    rdma: dict[Path, Fault | None],
+    cluster: Cluster, found: Iterable[Candidate], linked: list[Candidate], rdma: Probes
 ) -> list[Candidate]:
     """Ports of one name are tried first. Hosts that nothing joins are still reported as a pair."""
     left = sorted(cabling.still_open(found, linked), key=lambda candidate: candidate.preference)

@@ -22,9 +22,8 @@ def inspect_sessions(cluster: Cluster) -> list[str]:
     """Adds to each host's inventory what names and programs it finds, and returns what failed."""
     spellings = ((_spec(cluster, host.name).address, host.hostname) for host in cluster.hosts)
     names = list(dict.fromkeys(itertools.chain(*spellings)))
-    remote = [
-        host for host in cluster.hosts if cluster.launcher == SSH and host.name != cluster.local
-    ]
+    by_ssh = cluster.hosts if cluster.launcher == SSH else []
+    remote = [host for host in by_ssh if host.name != cluster.local]
     resolving = [cluster.survey(host.name, SurveyCalls.resolve, names) for host in cluster.hosts]
     searching = [cluster.survey(host.name, SurveyCalls.programs) for host in remote]
     resolved, searched = settle(resolving, "resolving names"), settle(searching, "starting a shell")
@@ -43,20 +42,14 @@ def try_ssh_between(cluster: Cluster) -> Iterator[Unreached]:
     callers = names if len(names) <= MOST_HOSTS_CALLING else names[:1]
     targets = {own: [_spec(cluster, name) for name in names if name != own] for own in callers}
     timeout = ssh.CONNECT_SECONDS + 2
-    replies = [
-        cluster.survey(
-            caller, SurveyCalls.try_ssh, [ssh.command(s, "true") for s in specs], timeout
-        )
-        for caller, specs in targets.items()
-    ]
+    commands = {own: [ssh.command(spec, "true") for spec in targets[own]] for own in callers}
+    replies = [cluster.survey(own, SurveyCalls.try_ssh, commands[own], timeout) for own in callers]
     outcomes = gather(replies, "trying ssh", QUICK_SECONDS + timeout * len(names) / 32)
     for caller, failures in zip(targets, outcomes, strict=True):
         for spec, failure in zip(targets[caller], failures, strict=True):
             if failure:
                 detail, _, output = failure["message"].partition("\n")
-                yield Unreached(
-                    spec, FaultKind(failure["kind"]), detail, output.strip(), SSH, caller
-                )
+                yield Unreached(spec, FaultKind(failure["kind"]), detail, output, SSH, caller)
 
 
 def _spec(cluster: Cluster, name: str) -> HostSpec:

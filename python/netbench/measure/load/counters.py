@@ -26,9 +26,8 @@ class FaultCounters:
                 join = max if name.endswith("_phy") else sum
                 own[name] = join([own.get(name, 0), now[name] - start[name]])
         for host, own in found.items():
-            own.update(
-                {n: own[n] + rise for n, rise in self._so_far.get(host, {}).items() if n in own}
-            )
+            for name in own:
+                own[name] += self._so_far.get(host, {}).get(name, 0)
         return found
 
     def _read(self) -> list[dict[str, int]]:

@@ -94,7 +94,8 @@ class Rounds:
         self._progress.begin(f"retesting {' → '.join(test.way.hosts)} alone")
         test.run_alone(self._progress)
         self._settled.add(test)
-        self._cpu_bound[_kind(test)] += test.link.reason_code == Reason.CPU_BOUND
+        if test.link.reason_code == Reason.CPU_BOUND:
+            self._cpu_bound[_kind(test)] += 1
         if self._cpu_bound[_kind(test)] == CPU_RETESTS:
             alike = (other for other in self._tests if _kind(other) == _kind(test))
             self._settled.update(one for one in alike if one.link.reason_code == Reason.CPU_BOUND)

@@ -1,13 +1,12 @@
 """Running one series: its ranks, its rounds over the sizes, and its points."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from ... import units
 from ...agent.faults import FaultKind
-from ...agent.messages import Evidence, RankCalls
+from ...agent.messages import Evidence, RankCalls, Summary
 from ...cluster.agent import RemoteError
 from ...cluster.cluster import Cluster
 from ...cluster.replies import QUICK_SECONDS, gather
@@ -18,9 +17,6 @@ from ...plan.workload import Workload
 from ...progress import Progress
 from .. import tcp_stats
 from ..runner import RankGroup, running
-
-if TYPE_CHECKING:
-    from ..._core import Summary
 
 ROUNDS = 5
 # A size whose messages alone overrun its time twice over gets no more rounds than this.
@@ -121,7 +117,7 @@ def _message_seconds(plan: Workload, known: Point | None, size: int) -> float:
     return size * 8 / slowest * plan.streams
 
 
-def _point(plan: Workload, size: int, by_rank: Sequence["Summary"]) -> Point:
+def _point(plan: Workload, size: int, by_rank: Sequence[Summary]) -> Point:
     if plan.pattern.is_collective:
         summary = max(by_rank, key=lambda rank: rank["mean"])
     else:

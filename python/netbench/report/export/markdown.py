@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ...analysis import labels
 from ...model.comparison import Comparison
 from ...model.index import IndexedRun, indexed
-from ...model.run import Run
+from ...model.run import Link, Run
 from ...textfile import one_line
 from ..views import changes, doctor, phrases
 from ..views.fabric import fabrics, lone_links
@@ -27,12 +27,12 @@ def _bullets(items: Iterable[str]) -> str:
     return "\n".join(f"- {escaped(item)}" for item in items)
 
 
-def _document(blocks: Iterable[str]) -> str:
+def _document(*blocks: str) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def of_runs(all_runs: Sequence[Run]) -> str:
-    return _document([block for run in all_runs for block in _run(indexed(run))])
+    return _document(*(block for run in all_runs for block in _run(indexed(run))))
 
 
 def _run(run: IndexedRun) -> Iterator[str]:
@@ -40,25 +40,12 @@ def _run(run: IndexedRun) -> Iterator[str]:
     for fabric in fabrics(run):
         yield f"### {escaped(f'{fabric.title} {fabric.facts}')}"
         yield _bullets([outcome for _, outcome in fabric.outcomes()] + fabric.asides())
-    yield _table(
-        ["verdict", "link", "rate", ""],
-        [
-            [
-                f"{phrases.MARKS[link.verdict]} {link.verdict}",
-                labels.direction(link.hosts, link.interfaces),
-                phrases.link_rate(link) + (" by RDMA" if link.by_rdma else ""),
-                phrases.soak_outcome(run, link)
-                if link.soak
-                else "; ".join(filter(None, [link.reason, *phrases.asides(link)])),
-            ]
-            for link in lone_links(run)
-        ],
-    )
+    yield _table(["verdict", "link", "rate", ""], [_verdict(run, link) for link in lone_links(run)])
     for section in sections(run):
         if rows := section.rows():
             yield f"### {escaped(f'{section.title} {section.facts(run)}')}"
-            cells = [[row.label, *(getattr(row, name) or "–" for name in COLUMNS)] for row in rows]
-            yield _table(["transport", *COLUMNS.values()], cells)
+            cells = [[row.label, *(cell or "–" for cell in row.figures.values())] for row in rows]
+            yield _table(["transport", *COLUMNS], cells)
             yield _bullets(f"{r.label}: {text}" for r in rows for text in r.others + r.failures)
     found = (
         f"{f.severity} {f.code} ({f.certainty}): {f.evidence} Try: {f.fix}" for f in run.findings
@@ -70,14 +57,22 @@ def _run(run: IndexedRun) -> Iterator[str]:
     yield _bullets(doctor.libraries(run) if described else [])
 
 
+def _verdict(run: Run, link: Link) -> list[str]:
+    remarks = "; ".join(filter(None, [link.reason, *phrases.asides(link)]))
+    return [
+        f"{phrases.MARKS[link.verdict]} {link.verdict}",
+        labels.direction(link.hosts, link.interfaces),
+        phrases.link_rate(link) + (" by RDMA" if link.by_rdma else ""),
+        phrases.soak_outcome(run, link) if link.soak else remarks,
+    ]
+
+
 def of_comparison(result: Comparison) -> str:
     return _document(
-        [
-            f"## netbench compare: {escaped(changes.title(result))}",
-            *map(escaped, changes.conclusion(result)),
-            _table(changes.HEADINGS, list(map(changes.row, changes.clear_first(result)))),
-            "### What differs in the set-up" if result.setup else "",
-            _bullets(list(map(changes.difference, result.setup))),
-            *map(escaped, changes.remarks(result)),
-        ]
+        f"## netbench compare: {escaped(changes.title(result))}",
+        *map(escaped, changes.conclusion(result)),
+        _table(changes.HEADINGS, list(map(changes.row, changes.clear_first(result)))),
+        "### What differs in the set-up" if result.setup else "",
+        _bullets(map(changes.difference, result.setup)),
+        *map(escaped, changes.remarks(result)),
     )

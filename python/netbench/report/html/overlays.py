@@ -25,7 +25,7 @@ def groups(runs: Sequence[Run], with_ratios: bool) -> list[Group]:
         series = ((one, one.item) for one in lineage.readings if isinstance(one.item, Series))
         if measured := [(reading, item) for reading, item in series if item.points]:
             ratios = [_ratios(measured)] if with_ratios and len(measured) > 1 else []
-            found.append((comparison.title(lineage.key), [_overlay(measured), *ratios]))
+            found.append((lineage.key.title, [_overlay(measured), *ratios]))
     return found
 
 
@@ -66,7 +66,7 @@ def _trends(lineages: Sequence[Lineage]) -> list[go.Figure]:
         if any(values):
             title = {LINK: "Links", PINGPONG: "Latency"}.get(pattern, pattern.name.capitalize())
             figure = figures.setdefault(pattern, blank(title, scale(pattern.name)[0]))
-            name = f"{comparison.where(lineage.key)} {lineage.key.transport}{size}"
+            name = f"{lineage.key.where} {lineage.key.transport}{size}"
             times = [moment(reading.run.started).isoformat() for reading in readings]
             add_line(figure, name, times, values, line_color=colour(len(figure.data)))
     return [figure.update_xaxes(type="date", title="UTC") for figure in figures.values()]

@@ -112,7 +112,7 @@ def _show_finding(finding: Finding, console: Console) -> None:
 def _section(section: Section, run: IndexedRun) -> Iterator[RenderableType]:
     yield Text.assemble(plain(section.title, "bold"), plain(f"  {section.facts(run)}".rstrip()))
     rows = section.rows()
-    if figures := [row for row in rows if any(getattr(row, column) for column in COLUMNS)]:
+    if figures := [row for row in rows if any(row.figures.values())]:
         yield _indented(_table(figures))
     for row in rows:
         if row.others:
@@ -143,15 +143,12 @@ def _indented(content: RenderableType) -> Padding:
 
 
 def _table(rows: Sequence[Row]) -> Table:
-    shown = [column for column in COLUMNS if any(getattr(row, column) for row in rows)]
-    cells = [
-        [
-            *map(plain, [row.label, *(getattr(row, column) or "–" for column in shown)]),
-            Text(_sparkline(row.curve), "cyan"),
-        ]
-        for row in rows
-    ]
-    return _grid(["transport", *(COLUMNS[column] for column in shown), ""], cells)
+    def cells(row: Row) -> list[Text]:
+        figures = (plain(row.figures[column] or "–") for column in shown)
+        return [plain(row.label), *figures, Text(_sparkline(row.curve), "cyan")]
+
+    shown = [column for column in COLUMNS if any(row.figures[column] for row in rows)]
+    return _grid(["transport", *shown, ""], list(map(cells, rows)))
 
 
 def _grid(headings: Sequence[str], rows: Sequence[Sequence[Text]]) -> Table:

@@ -14,26 +14,16 @@ from ...model.run import UNNAMED_HOSTS, Ceiling, Link, Series
 from . import phrases
 from .fabric import lone_links
 
-# A row's figures, and their headings.
-COLUMNS = {
-    "latency": "latency",
-    "peak": "peak",
-    "of_ceiling": "of ceiling",
-    "half_peak": "half peak at",
-    "allreduce": "allreduce",
-}
+COLUMNS = ("latency", "peak", "of ceiling", "half peak at", "allreduce")
 
 
 @dataclass(frozen=True)
 class Row:
-    """One transport's headline figures. An empty text is a figure that was not measured."""
+    """One transport's headline figures."""
 
     label: str
-    latency: str
-    peak: str
-    of_ceiling: str
-    half_peak: str
-    allreduce: str
+    #: By column. An empty text is a figure that was not measured.
+    figures: dict[str, str]
     #: The stream's rates by size.
     curve: list[float]
     #: The other patterns' figures.
@@ -113,13 +103,16 @@ class Section:
         collectives = (one for one in measured.values() if pattern_of(one.pattern).is_collective)
         ranks = {one.ranks for one in collectives if one.ranks > max(2, len(self.hosts))}
         streaming = (one for one in measured.values() if pattern_of(one.pattern).streaming)
+        cells = (
+            figures.pop(PINGPONG.name, ""),
+            figures.pop(STREAM.name, ""),
+            self._of_ceiling(stream) if stream else "",
+            units.size(round(half)) if half else "",
+            figures.pop(ALLREDUCE.name, ""),
+        )
         return Row(
             label=phrases.transport_label(stream or next(streaming, own[0])),
-            latency=figures.pop(PINGPONG.name, ""),
-            peak=figures.pop(STREAM.name, ""),
-            of_ceiling=self._of_ceiling(stream) if stream else "",
-            half_peak=units.size(round(half)) if half else "",
-            allreduce=figures.pop(ALLREDUCE.name, ""),
+            figures=dict(zip(COLUMNS, cells, strict=True)),
             curve=[point.bits_per_s for point in stream.points] if stream else [],
             others=[f"{pattern} {figure}" for pattern, figure in figures.items()]
             + [f"collectives on {count} ranks" for count in ranks]

@@ -5,8 +5,6 @@ daemon's command, which that host's agent runs. So no host needs ssh to another,
 its own agent's environment and ends with it.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -4,17 +4,14 @@ import select
 import socket
 import subprocess
 import time
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from ...faults import AgentError, FaultKind
-from ...messages import Evidence, RankCalls
+from ...messages import Evidence, RankCalls, Summary
 from ...protocol import Decoder, Message, encode, request
 from ...scratch import tail
 from .. import Rank
 from . import launch
-
-if TYPE_CHECKING:
-    from netbench._core import Summary
 
 POLL_SECONDS = 0.02
 
@@ -52,7 +49,7 @@ class MpiProxy(Rank):
         self._pass_on(request(RankCalls.connect, []))
 
     def round(self, size: int, seconds: float) -> Summary:
-        return cast("Summary", self._pass_on(request(RankCalls.round, size, seconds)))
+        return cast(Summary, self._pass_on(request(RankCalls.round, size, seconds)))
 
     def evidence(self) -> Evidence:
         return cast(Evidence, self._pass_on(request(RankCalls.evidence)))

@@ -1,0 +1,8 @@
+"""Running another program for what it prints."""
+
+import functools
+import subprocess
+
+run = functools.partial(
+    subprocess.run, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+)
