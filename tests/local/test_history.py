@@ -45,7 +45,7 @@ def test_every_stored_run_opens_whole_and_can_be_shown(path, tmp_path):
 
 def test_the_schema_is_current():
     assert json.loads((ROOT / "docs/run.schema.json").read_text()) == json.loads(store.schema()), (
-        "run: make schema"
+        "run: make docs"
     )
 
 

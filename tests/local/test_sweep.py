@@ -184,3 +184,10 @@ def test_no_flags_placeholder_is_its_own_name():
     commands = typer.main.get_command(app).commands.values()
     flags = [flag for command in commands for flag in command.params]
     assert [flag.name for flag in flags if (flag.metavar or "").lower() == flag.name] == []
+
+
+def test_a_folder_that_out_names_is_made(tmp_path):
+    assert (
+        cli.here(tmp_path, "sweep", "--transport", "shm", "--out", "a/b/", *cli.SMALL).status == 0
+    )
+    assert sorted(path.suffix for path in (tmp_path / "a/b").iterdir()) == [".html", ".json"]

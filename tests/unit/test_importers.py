@@ -252,3 +252,21 @@ def test_live_iperf3(lab, flags, senders):
         outcome.run["links"][0]["bits_per_s"]
         == json.loads(text)["end"]["sum_received"]["bits_per_second"]
     )
+
+
+@pytest.mark.parametrize(("expect", "status"), [("70G", 0), ("200G", 1)])
+def test_a_link_that_falls_short_of_expect_fails_the_command(tmp_path, expect, status):
+    (tmp_path / "bw.log").write_text(tables.perftest())
+    assert cli.here(tmp_path, "import", "bw.log", "--expect", expect).status == status
+
+
+def test_a_slurm_allocation_does_not_name_an_imported_files_hosts(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    monkeypatch.setenv("SLURM_JOB_NODELIST", "n[1-2]")
+    (tmp_path / "bw.log").write_text(tables.perftest())
+    run = cli.here(tmp_path, "import", "bw.log", "--json").run
+    assert (run["hosts"], run["series"][0]["hosts"], run["options"]) == (
+        [],
+        [],
+        {"files": "bw.log"},
+    )

@@ -1,10 +1,12 @@
 import io
 import itertools
+from types import SimpleNamespace
 
 import pytest
 from rich.console import Console
 
 from netbench.analysis import findings, verdicts
+from netbench.commands import sweep
 from netbench.model.codes import Reason
 from netbench.model.evidence import Fault
 from netbench.options.parsing import parse_options
@@ -117,3 +119,16 @@ def test_a_host_that_is_cut_off_is_named_once(code):
                 Fault("rdma", reach.sender, "while trying, silence"),
             )
     assert [(one.code, one.host) for one in findings.diagnose(run)] == [(code, "node0002")]
+
+
+def test_when_a_host_is_lost_in_mid_sweep_the_rest_is_planned_again_and_nothing_repeated():
+    hosts, lost = rack(4), {}
+    cluster = SimpleNamespace(hosts=hosts, lost=lost, is_lost=lost.__contains__)
+    options = parse_options({"transport": "tcp", "pattern": "stream,allreduce", "pairs": "all"})
+    paths, swept = cabling(hosts)[0], []
+    for plan in sweep._despite_losses(options, cluster, paths, plan_series(options, hosts, paths)):
+        swept.append("".join(name[-1] for name in plan.names))
+        lost.update({"node0003": "gone"} if len(swept) == 2 else {})
+    assert "3" not in "".join(swept[2:])
+    assert len(set(swept)) == len(swept)
+    assert {"01", "02", "12", "012"} <= set(swept)

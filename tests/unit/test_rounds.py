@@ -1,0 +1,114 @@
+"""The scheduler of rounds, with the real link tests and verdicts on a simulated switch."""
+
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+
+from netbench.grouping import grouped
+from netbench.measure.load import link_test, rounds
+from netbench.model.catalogue import TCP
+from netbench.model.codes import Reason
+from netbench.model.evidence import EndLoad
+from netbench.options.table import Options
+from netbench.progress import Progress
+from support.builders import trial
+from support.simulation import cabling, rack
+
+FULL = 94.1
+BUSY = EndLoad(thread_share=0.99)
+
+
+@pytest.fixture
+def schedule(monkeypatch):
+    def run(count, rate=lambda hosts, others: FULL, lost=(), gigabits=100, fields=None, streams=1):
+        """`rate` is in Gb/s, with so many other links loaded. It takes `streams` to reach it."""
+        hosts, loaded = {one.name: one for one in rack(count, gigabits)}, []
+
+        def run_trials(cluster, loads, seconds, lockstep=None):
+            (load,), others = loads, lockstep.others if lockstep else 0
+            names = tuple(int(name[4:]) for name in load.names)
+            loaded.append(SimpleNamespace(hosts=names, round=lockstep, streams=load.streams))
+            carried = rate(names, others) * min(1, load.streams / streams)
+            return [trial(carried, load.streams, alongside=others, **(fields or {}))]
+
+        monkeypatch.setattr(link_test, "run_trials", run_trials)
+        monkeypatch.setattr(link_test, "FaultCounters", lambda *_: SimpleNamespace(rises=dict))
+        cluster = SimpleNamespace(host=hosts.get, is_lost=lambda name: int(name[4:]) in lost)
+        ways = [w for pair in cabling(list(hosts.values()))[1] for w in (pair, pair.reversed())]
+        tests = [link_test.LinkTest(cluster, way, Options(), TCP) for way in ways]
+        rounds.Rounds(tests, Progress(), save=lambda: None).run()
+        links = {tuple(int(name[4:]) for name in test.way.hosts): test.link for test in tests}
+        return links, loaded
+
+    return run
+
+
+def alone(loaded):
+    return {one.hosts for one in loaded if not one.round}
+
+
+def verdicts_of(links):
+    return Counter(link.verdict for link in links.values())
+
+
+@pytest.mark.parametrize("count", [4, 7, 12])
+def test_a_healthy_switch_is_loaded_once_each_way_and_no_host_twice_at_a_time(schedule, count):
+    links, loaded = schedule(count)
+    assert sorted(one.hosts for one in loaded) == sorted(links)
+    assert verdicts_of(links) == {"pass": count * (count - 1)}
+    by_round = grouped((one.round, host) for one in loaded for host in one.hosts)
+    assert len(by_round) == 2 * (count - 1 + count % 2)
+    assert all(len(set(own)) == len(own) for own in by_round.values())
+
+
+def test_only_the_first_round_searches_for_the_number_of_streams(schedule):
+    links, loaded = schedule(6, streams=4)
+    first = [one.streams for one in loaded if one.round is loaded[0].round]
+    assert sorted(first) == [1] * 3 + [2] * 3 + [4] * 3
+    assert {one.streams for one in loaded[len(first) :]} == {4}
+    assert verdicts_of(links) == {"pass": 30}
+
+
+def test_a_slow_host_is_retested_alone_twice_each_way_and_blamed_for_the_rest(schedule):
+    links, loaded = schedule(10, lambda hosts, _: 40 if 3 in hosts else FULL)
+    assert Counter(hosts.index(3) for hosts in alone(loaded)) == {0: 2, 1: 2}
+    for hosts, link in links.items():
+        is_spared = 3 in hosts and hosts not in alone(loaded)
+        assert link.verdict == ("fail" if 3 in hosts else "pass")
+        assert link.blamed_on == ("node0003" if is_spared else None)
+
+
+def test_one_slow_pair_fails_only_once_it_is_slow_alone(schedule):
+    links, loaded = schedule(6, lambda hosts, _: 40 if hosts == (1, 4) else FULL)
+    assert alone(loaded) == {(1, 4)}
+    assert (links[1, 4].reason_code, links[1, 4].blamed_on) == (Reason.SLOW, None)
+    assert verdicts_of(links) == {"pass": 29, "fail": 1}
+
+
+def test_a_congested_switch_is_retested_in_smaller_rounds_and_no_host_is_blamed(schedule):
+    links, loaded = schedule(16, lambda _, others: FULL if others < 2 else 40)
+    assert verdicts_of(links) == {"pass": 240}
+    assert not any(link.blamed_on for link in links.values())
+    assert {one.round.others + 1 for one in loaded if one.round} <= {8, 2, 1}
+    assert len(alone(loaded)) <= 2
+
+
+def test_a_limit_of_the_processors_is_believed_after_a_few_retests(schedule):
+    links, loaded = schedule(8, lambda *_: 30, fields={"sender": BUSY})
+    assert {link.reason_code for link in links.values()} == {Reason.CPU_BOUND}
+    assert len(alone(loaded)) == rounds.CPU_RETESTS
+
+
+def test_without_a_ceiling_a_link_that_lags_is_retested(schedule):
+    links, loaded = schedule(6, lambda hosts, _: 3 if hosts == (0, 2) else 9, gigabits=None)
+    assert alone(loaded) == {(0, 2)}
+    assert verdicts_of(links) == {"unknown": 30}
+
+
+def test_a_lost_host_is_neither_loaded_nor_passed(schedule):
+    links, loaded = schedule(5, lost=[2])
+    assert not any(2 in one.hosts for one in loaded)
+    assert {hosts for hosts, link in links.items() if link.verdict != "pass"} == {
+        hosts for hosts in links if 2 in hosts
+    }
