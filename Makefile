@@ -16,7 +16,7 @@ CROSS := PATH=$(CROSS_RUST)/bin:"$$PATH" CARGO_TARGET_DIR=target/cross PYO3_NO_P
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='qemu-aarch64 -L /usr/aarch64-linux-gnu'
 
-.PHONY: sweep install test rust-tests test-cross cross-rust test-gpu test-envs lint bench schema dist
+.PHONY: sweep install test rust-tests test-cross cross-rust test-gpu test-envs lint bench docs dist
 
 sweep: install
 	$(BIN)/netbench sweep --config quick
@@ -91,6 +91,7 @@ lint: $(VENV)/installed $(VENV)/tools
 	cargo clippy --locked --all-targets -- --deny warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
+	$(BIN)/python docs/generate.py --check
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --platform linux
 	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
@@ -100,8 +101,8 @@ dist: $(VENV)/tools
 	$(BIN)/maturin build --release --out dist
 	$(BIN)/maturin sdist --out dist
 
-schema: $(VENV)/installed
-	$(BIN)/python -c 'from netbench.store import schema; print(schema())' > docs/run.schema.json
+docs: $(VENV)/installed
+	$(BIN)/python docs/generate.py
 
 bench: $(VENV)/installed $(ENVS)/system-mpi $(ENVS)/kernel
 	cd tests && ../$(BIN)/python -m benchmarks $(BENCH_ARGS)

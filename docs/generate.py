@@ -1,0 +1,96 @@
+"""Writes the parts of the manual that follow from the code. With --check, fails if any is stale."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from netbench import store
+from netbench.analysis.findings import REGISTRY
+from netbench.analysis.logs.signatures import SIGNATURES
+from netbench.cli import compare, report
+from netbench.grouping import grouped
+from netbench.model.codes import Reason
+from netbench.options.table import ALL, Option, Options, Output, flag, rows
+
+DOCS = Path(__file__).parent
+# Each stands between two comments in its page, and the rest of the page is written by hand.
+REGION = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def table(headings: Sequence[str], cells: Iterable[Sequence[str]]) -> str:
+    lines = [headings, ["---"] * len(headings), *cells]
+    escaped = ([" ".join(cell.split()).replace("|", r"\|") for cell in line] for line in lines)
+    return "".join(f"| {' | '.join(line)} |\n" for line in escaped)
+
+
+def findings() -> str:
+    entries = sorted(REGISTRY, key=lambda entry: (entry.code, entry.variant or ""))
+    codes = (
+        f"`{one.code}` (`{one.variant}`)" if one.variant else f"`{one.code}`" for one in entries
+    )
+    cells = ([code, one.meaning, one.fix] for code, one in zip(codes, entries, strict=True))
+    return table(["Code", "Meaning", "Fix"], cells)
+
+
+def signatures() -> str:
+    def looked_for(hints: Sequence[str]) -> str:
+        return ", ".join(f"`{hint}`" for hint in hints)
+
+    cells = ([looked_for(row.hints), f"`{row.entry.code}`", row.meaning] for row in SIGNATURES)
+    return table(["A telling line with", "Code", "Meaning"], cells)
+
+
+def reasons() -> str:
+    cells = ([f"`{reason}`", reason.text or "The link's `fault`, in words"] for reason in Reason)
+    return table(["`reason_code`", "`reason`"], cells)
+
+
+def options() -> str:
+    uses: dict[tuple[str, str], tuple[Option, list[str]]] = {}
+    for command in ALL:
+        for name, (key, row) in (rows(Options, command) | rows(Output, command)).items():
+            uses.setdefault((name, key), (row, []))[1].append(command)
+    order = [*Options.__dataclass_fields__, *Output.__dataclass_fields__]
+    listed = sorted(uses.items(), key=lambda item: order.index(item[0][1]))
+    groups = grouped((row.group, option(name, row, own)) for (name, _), (row, own) in listed)
+    tables = (
+        f"### {g}\n\n" + table(["Option", "Commands", "Meaning"], own) for g, own in groups.items()
+    )
+    return "\n".join(tables)
+
+
+def option(name: str, row: Option, commands: Sequence[str]) -> list[str]:
+    spelling = f"`{flag(name)} {row.kind.metavar}".strip() + "`"
+    formats = (
+        f"For `report`: {', '.join(report.FORMATS)}. For `compare`: {', '.join(compare.FORMATS)}"
+    )
+    narrower = grouped((text, f"`{command}`") for command, text in row.help_in.items())
+    meanings = [row.help.replace("{formats}", formats)]
+    meanings += [f"In {' and '.join(where)}: {text}" for text, where in narrower.items()]
+    return [
+        f"`-{row.letter}`, {spelling}" if row.letter else spelling,
+        "all" if tuple(commands) == ALL else ", ".join(commands),
+        " ".join(meanings),
+    ]
+
+
+def current() -> dict[Path, str]:
+    parts = {part.__name__: part for part in (findings, signatures, reasons, options)}
+    pages = {
+        page: REGION.sub(lambda at: f"{at[1]}\n{parts[at[2]]()}\n{at[3]}", page.read_text("utf-8"))
+        for page in DOCS.glob("*.md")
+    }
+    return pages | {DOCS / "run.schema.json": store.schema() + "\n"}
+
+
+def main() -> None:
+    stale = {path: text for path, text in current().items() if path.read_text("utf-8") != text}
+    if stale and "--check" in sys.argv:
+        sys.exit(f"Out of date: {', '.join(path.name for path in stale)}. Run: make docs")
+    for path, text in stale.items():
+        path.write_text(text, "utf-8")
+
+
+if __name__ == "__main__":
+    main()
