@@ -8,15 +8,17 @@ class Progress:
     """Hears what a run is doing, and logs it. The command line's shows it too."""
 
     def __init__(self) -> None:
-        self._step, self._began = "starting", time.monotonic()
+        self._step, self._began = "", time.monotonic()
         #: What is going on now.
-        self.activity = self._step
+        self.activity = "starting"
 
     def expect(self, steps: int) -> None:
         """`done` will be called so many times."""
 
     def begin(self, step: str) -> None:
-        log.info("%s took %.2f s; next: %s", self._step, time.monotonic() - self._began, step)
+        if self._step:
+            log.info("%s took %.2f s", self._step, time.monotonic() - self._began)
+        log.info("begins: %s", step)
         self._step, self._began = step, time.monotonic()
         self._show(step)
 

@@ -157,7 +157,7 @@ class Agent:
         while line := channel.incoming.readline(1 << 16):
             word, detail = marked(line)
             if word:
-                log.info("%s says %s %s", self.name, word, self.conceal(detail))
+                log.info("%s says: %s", self.name, self.conceal(f"{word} {detail}".strip()))
             if word == "hello":
                 self.greeted = True
                 channel.send(bundle.manifest())
