@@ -60,6 +60,8 @@ class Rdma(Struct, kw_only=True):
     #: ethernet (RoCE) or infiniband.
     link_layer: str = "ethernet"
     active: bool = True
+    #: InfiniBand's, such as Polling or LinkUp.
+    physical_state: str | None = None
     #: Whether it is Soft-RoCE, which runs on the processor.
     software: bool = False
     #: Whether it counts its own bytes.
@@ -102,6 +104,8 @@ class Interface(Struct, kw_only=True):
     master: str | None = None
     #: The interfaces that a bond, bridge or VLAN is built on.
     lower: list[str] = []
+    #: Whether it is known to lead only to the host's own NVSwitches.
+    internal: bool = False
     bond_mode: str | None = None
     bond_hash: str | None = None
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ...model.run import Certainty, Severity
-from ..findings import host_limits
+from ..findings import host_limits, shells
 from ..findings.addressing import duplicate_address
 from ..findings.entry import Entry
 from ..findings.from_logs import bad_mpi_buffer, fork_after_mpi
@@ -73,7 +73,7 @@ SIGNATURES = (
         severity="warning",
     ),
     Signature(
-        host_limits.not_on_path,
+        shells.not_on_path,
         ("not found", "No such file"),
         rf"\b{_LAUNCHERS}: (?:command not found|not found|No such file)"
         rf"|command not found: {_LAUNCHERS}\b",
@@ -83,7 +83,7 @@ SIGNATURES = (
         "fixes PATH.",
     ),
     Signature(
-        host_limits.not_on_path,
+        shells.not_on_path,
         ("No module named",),
         r"(?:ModuleNotFoundError|ImportError|/python[\d.]*): No module named",
         "Python did not find a module. Over ssh, that usually means that another Python was "
