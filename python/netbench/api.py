@@ -74,11 +74,14 @@ def compare(
     new: Side | None = None,
     *,
     threshold: float | str = 0.05,
-    **options: Value,
+    iface: Names | None = None,
+    transport: Names | None = None,
+    results: FilePath = store.DEFAULT_FOLDER,
 ) -> Comparison:
     """Says what changed beyond noise. Each side is a run, what `load` takes, or a list of those."""
     percent = threshold if isinstance(threshold, str) else f"{threshold * 100:f}%"
-    wanted = parse_options({"threshold": percent, **options}, "compare")
+    given = {"threshold": percent, "iface": iface, "transport": transport, "results": results}
+    wanted = parse_options(given, "compare")
     before, after = load_sides(old, new, wanted)
     return Comparison(**asdict(compare_runs(before, after, wanted.threshold)))
 

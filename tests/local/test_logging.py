@@ -48,3 +48,10 @@ def test_python_gets_the_same_log(caplog):
     with caplog.at_level(logging.INFO, "netbench"):
         netbench.sweep(transport="shm", pattern="pingpong", sizes=8, time="1ms")
     assert any(message.startswith("launching") for message in caplog.messages)
+
+
+def test_a_secret_that_only_the_host_knows_is_not_logged(tmp_path):
+    (tmp_path / "env.sh").write_text("export HF_TOKEN=hunter2-there MY_KEY='hunter2 spaced'\n")
+    outcome = cli.here(tmp_path, *BRIEF, "--shell-init", f"set -x; . {tmp_path}/env.sh", "-v")
+    assert "HF_TOKEN=[hidden]" in outcome.stderr
+    assert "hunter2" not in outcome.stderr

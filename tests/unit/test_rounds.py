@@ -5,11 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from netbench.agent.faults import FaultKind
+from netbench.cluster.agent import RemoteError
 from netbench.grouping import grouped
 from netbench.measure.load import link_test, rounds
 from netbench.model.catalogue import TCP
 from netbench.model.codes import Reason
-from netbench.model.evidence import EndLoad
+from netbench.model.evidence import EndLoad, Fault
 from netbench.options.table import Options
 from netbench.progress import Progress
 from support.builders import trial
@@ -77,6 +79,16 @@ def test_a_slow_host_is_retested_alone_twice_each_way_and_blamed_for_the_rest(sc
         is_spared = 3 in hosts and hosts not in alone(loaded)
         assert link.verdict == ("fail" if 3 in hosts else "pass")
         assert link.blamed_on == ("node0003" if is_spared else None)
+
+
+def test_a_fault_with_two_partners_does_not_fail_the_others_untested(schedule):
+    def rate(hosts, others):
+        if hosts[0] == 3 and (others or hosts[1] < 2):
+            raise RemoteError(Fault(FaultKind.STALLED, f"node{hosts[1]:04}", "no data moved"))
+        return FULL
+
+    links, _ = schedule(8, rate)
+    assert [hosts for hosts in sorted(links) if links[hosts].verdict != "pass"] == [(3, 0), (3, 1)]
 
 
 def test_one_slow_pair_fails_only_once_it_is_slow_alone(schedule):

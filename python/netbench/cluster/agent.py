@@ -20,7 +20,7 @@ from .channel import Channel
 
 KEPT_OUTPUT = 4096
 # Whoever has a token can join a series, and the user's own flags can hold a password.
-UNLOGGED = ("token", "mpi_args")
+UNLOGGED = ("token", "mpi_args", "daemons")
 
 Args = ParamSpec("Args")
 Result = TypeVar("Result")

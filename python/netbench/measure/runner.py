@@ -75,6 +75,10 @@ class RankGroup:
             for host, workers in self._by_host.items()
         )
         gather(starting, "starting the ranks")
+        if mpirun_flags := self._ranks[0].settings["mpirun_flags"]:
+            log.info(
+                "running %s %s", self._ranks[0].settings["library_path"], " ".join(mpirun_flags)
+            )
         seconds = LIBRARY_START_SECONDS if is_library else QUICK_SECONDS
         token = secrets.token_hex(16)
         preparing = (

@@ -24,7 +24,7 @@ Counters = dict[str, dict[str, tuple[int, int]]]
 class TrafficCheck:
     def __init__(self, cluster: Cluster, work: Workload) -> None:
         self._cluster, self._work = cluster, work
-        self._before = self._read()
+        self._before = self._read() if work.rails or work.transport.library else {}
 
     def confirm(self, payload: float) -> bool | None:
         """That so many bytes of its pattern took the path. None if the counters cannot tell."""

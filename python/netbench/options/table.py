@@ -157,10 +157,18 @@ class Options:
     )
 
     collective: str | None = _imports(
-        None, Kind(text, "NAME"), "Which collective, if the file does not say.", name="pattern"
+        None,
+        Kind(text, "NAME"),
+        "Which collective, if the file does not say.",
+        name="pattern",
+        recorded=False,
     )
     total_ranks: int | None = _imports(
-        None, values.count(1 << 20), "Ranks in all, if the file does not say.", name="ranks"
+        None,
+        values.count(1 << 20),
+        "Ranks in all, if the file does not say.",
+        name="ranks",
+        recorded=False,
     )
 
     log: str | None = _runs(

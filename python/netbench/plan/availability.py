@@ -51,7 +51,7 @@ def _obstacles(work: Workload, reachability: Sequence[Reach]) -> Iterator[Fault]
         yield _unsupported(f"its buffers cannot be on --device {work.device}")
     if work.device == "cuda" and work.pattern not in (transport.gpu_patterns or [work.pattern]):
         able = " and ".join(pattern.name for pattern in transport.gpu_patterns)
-        yield _unsupported(f"Gloo takes GPU buffers only for {able}")
+        yield _unsupported(f"it takes GPU buffers only for {able}")
     for host in work.hosts:
         yield from _on_host(work, host)
     if library in ONE_VERSION and len({host.libraries.get(library) for host in work.hosts}) > 1:

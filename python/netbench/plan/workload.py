@@ -50,10 +50,12 @@ class Workload:
 
     def covers(self, other: "Workload") -> bool:
         """Whether `other` is the same test, on the same hosts or on only some of them."""
-        ours, theirs = (
-            {(h, *one.interfaces.get(h, ())) for h in one.names} for one in (self, other)
-        )
-        return (self.transport, self.pattern) == (other.transport, other.pattern) and ours >= theirs
+        is_alike = self.transport is other.transport and self.pattern is other.pattern
+        return is_alike and self._ends >= other._ends
+
+    @cached_property
+    def _ends(self) -> set[tuple[str, ...]]:
+        return {(host, *self.interfaces.get(host, ())) for host in self.names}
 
     def shares_gpu(self, host: Host) -> bool:
         return self.device == "cuda" and self.ranks_per_host > len(host.gpus)

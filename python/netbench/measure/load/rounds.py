@@ -8,6 +8,7 @@ from ... import units
 from ...analysis import networks, verdicts
 from ...grouping import grouped
 from ...model.codes import Reason
+from ...model.evidence import Fault
 from ...plan import pairs
 from ...progress import Progress
 from .. import parallel
@@ -84,11 +85,11 @@ class Rounds:
                 # The slowest port is fine alone, so it was the other links that held it back.
                 if sample.link.verdict == "pass":
                     return
-            reasons = {test.link.reason_code for test in own if test in self._settled}
-            for test in own if reasons & {Reason.SLOW, Reason.NO_TRAFFIC} else []:
+            reasons = {_why(test) for test in own if test in self._settled}
+            for test in own if reasons & {(Reason.SLOW, None), (Reason.NO_TRAFFIC, None)} else []:
                 if test.link.reason_code == Reason.UNCONFIRMED:
                     test.blame(end.host)
-            self._settled.update(test for test in own if test.link.reason_code in reasons)
+            self._settled.update(test for test in own if _why(test) in reasons)
 
     def _retest(self, test: LinkTest) -> None:
         self._progress.begin(f"retesting {' → '.join(test.way.hosts)} alone")
@@ -100,6 +101,10 @@ class Rounds:
             alike = (other for other in self._tests if _kind(other) == _kind(test))
             self._settled.update(one for one in alike if one.link.reason_code == Reason.CPU_BOUND)
         self._save()
+
+
+def _why(test: LinkTest) -> tuple[Reason | None, Fault | None]:
+    return test.link.reason_code, test.link.fault
 
 
 def _kind(test: LinkTest) -> object:

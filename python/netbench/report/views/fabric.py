@@ -85,8 +85,8 @@ def fabrics(run: IndexedRun) -> list[Fabric]:
 
 def lone_links(run: IndexedRun) -> list[Link]:
     """Those that no fabric speaks for."""
-    in_crowds = {id(link) for fabric in fabrics(run) for link in fabric.links}
-    return [link for link in run.links if id(link) not in in_crowds]
+    in_fabrics = {id(link) for fabric in fabrics(run) for link in fabric.links}
+    return [link for link in run.links if id(link) not in in_fabrics]
 
 
 def listed_links(run: IndexedRun, most: int) -> list[Link]:
