@@ -5,6 +5,7 @@ import platform
 import sys
 from typing import Any
 
+from . import network
 from .linux import read, read_int, read_table
 from .system import interfaces, resources
 
@@ -38,6 +39,7 @@ def collect() -> dict[str, Any]:
         "shm_available": resources.shm_available(),
         "memlock": resources.memlock(),
         "interfaces": interfaces.collect(),
+        "network": network.collect(),
         "shell": os.environ.get("SHELL", ""),
         "python": sys.executable,
         "libraries": {"python": platform.python_version()},

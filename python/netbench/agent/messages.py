@@ -26,10 +26,30 @@ class Health(TypedDict):
     frozen: bool
 
 
-class Dialled(TypedDict):
-    error: str | None
+class Route(TypedDict):
+    destination: str
+    interface: str
+    gateway: str | None
+    table: int
+
+
+class Neighbour(TypedDict):
+    mac: str
+    confirmed: bool
+    static: bool
+
+
+class Dialled(TypedDict, total=False):
+    """Fields of `model.evidence.Reach`."""
+
+    error: str
+    failure: Literal["refused", "silent", "unreachable", "other"]
     #: The address that the routing table gives a program which is not bound to a card.
     routed_from: str | None
+    route: Route | None
+    source_route: Route | None
+    gateway: str | None
+    neighbour: Neighbour | None
 
 
 class Installed(TypedDict, total=False):
@@ -150,14 +170,19 @@ class SurveyCalls(Protocol):
     def module(self, interface: str) -> dict[str, str]: ...
     def resolve(self, names: list[str]) -> dict[str, list[str]]: ...
     def programs(self) -> dict[str, dict[str, str | None]]: ...
-    def dial(self, calls: list[Call], timeout: float) -> list[Dialled]: ...
+    def dial(self, calls: list[Call], timeout: float, greet: bool) -> list[Dialled]: ...
     def known_mtu(self, call: Call) -> int | None: ...
     def send_probe(self, call: Call, size: int, token: str) -> None: ...
     def await_probe(self, token: str, timeout: float) -> bool: ...
+    def limits(self) -> dict[str, Any]: ...
+    def clock(self) -> float: ...
     def close_ports(self) -> None: ...
 
     def listen(self, ends: list[tuple[str, str]]) -> list[int | None]:
-        """Opens a TCP port on each (interface, address)."""
+        """Opens a TCP port on each (interface, address). With no interface, any may lead there."""
+
+    def translations(self) -> list[tuple[str, str, str]]:
+        """For each caller whose address changed on the way: ours, its own, and the one seen."""
 
     def open_probe_port(self, interface: str, address: str) -> int:
         """Opens a UDP port, for another host's `send_probe`."""

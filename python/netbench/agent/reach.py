@@ -5,15 +5,28 @@ Both ends are bound to their device, so a call gets through only over the cable 
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
+import select
 import selectors
 import socket
 import time
-from typing import Any
+from collections.abc import Iterator
+from ipaddress import ip_address
+from typing import Any, Literal
 
-from .messages import Call, Dialled
-from .system import sockets
+from .messages import Call, Dialled, Neighbour
+from .system import routing, sockets
+
+BACKLOG = 4096
+GREETING = "netbench "
+FAILURES: dict[int, Literal["refused", "silent", "unreachable"]] = {
+    errno.ECONNREFUSED: "refused",
+    errno.ETIMEDOUT: "silent",
+    errno.EHOSTUNREACH: "unreachable",
+    errno.ENETUNREACH: "unreachable",
+}
 
 
 def locate(interface: str, address: str, port: int) -> tuple[Any, ...]:
@@ -29,7 +42,8 @@ def family_of(address: str) -> socket.AddressFamily:
 def bound_socket(interface: str, address: str, kind: int = socket.SOCK_STREAM) -> socket.socket:
     bound = socket.socket(family_of(address), kind)
     try:
-        sockets.bind_to_interface(bound, interface)
+        if interface:
+            sockets.bind_to_interface(bound, interface)
         bound.bind(locate(interface, address, 0))
     except OSError:
         bound.close()
@@ -39,18 +53,19 @@ def bound_socket(interface: str, address: str, kind: int = socket.SOCK_STREAM) -
 
 
 def listen(interface: str, address: str) -> socket.socket | None:
-    """The kernel completes the handshakes, and nothing is ever read. None if it cannot be bound."""
+    """The kernel completes the handshakes. None if it cannot be bound."""
     try:
         listener = bound_socket(interface, address)
     except PermissionError:
         raise PermissionError("binding to an interface needs Linux 5.7, or CAP_NET_RAW") from None
     except OSError:
         return None
-    listener.listen(4096)
+    listener.listen(BACKLOG)
     return listener
 
 
-def dial(calls: list[Call], timeout: float) -> list[Dialled]:
+def dial(calls: list[Call], timeout: float, greet: bool) -> list[Dialled]:
+    """With `greet`, each caller says its own address, by which the other end notices NAT."""
     errors = [errno.ETIMEDOUT] * len(calls)
     with selectors.DefaultSelector() as pending:
         for index, (interface, source, target, port) in enumerate(calls):
@@ -71,11 +86,42 @@ def dial(calls: list[Call], timeout: float) -> list[Dialled]:
                 index, caller = key.data
                 errors[index] = caller.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
                 pending.unregister(caller)
-                caller.close()
-    return [
-        {"error": os.strerror(error) if error else None, "routed_from": _routed_from(call)}
-        for call, error in zip(calls, errors)
-    ]
+                with caller, contextlib.suppress(OSError):
+                    if greet and not errors[index]:
+                        caller.send(f"{GREETING}{calls[index][1]}".encode())
+        for key in pending.get_map().values():
+            key.data[1].close()
+    neighbours = routing.neighbours() if calls else {}
+    return [_describe(call, error, neighbours) for call, error in zip(calls, errors)]
+
+
+def translations(listener: socket.socket) -> Iterator[tuple[str, str, str]]:
+    for _ in range(BACKLOG):
+        if not select.select([listener], [], [], 0)[0]:
+            return
+        with contextlib.suppress(OSError, ValueError):
+            caller, (seen, *_) = listener.accept()
+            with caller:
+                caller.settimeout(0.05)
+                greeting = caller.recv(64).decode(errors="replace")
+            own, seen = greeting.removeprefix(GREETING), seen.partition("%")[0]
+            if greeting.startswith(GREETING) and ip_address(own) != ip_address(seen):
+                yield listener.getsockname()[0].partition("%")[0], own, seen
+
+
+def _describe(call: Call, error: int, neighbours: dict[tuple[str, str], Neighbour]) -> Dialled:
+    interface, source, target, _ = call
+    found = Dialled(routed_from=_routed_from(call), gateway=None)
+    if error:
+        found["error"], found["failure"] = os.strerror(error), FAILURES.get(error, "other")
+    if interface and not target.startswith("fe80:"):
+        with contextlib.suppress(OSError):
+            taken = routing.look_up(target, interface, source, bound=True)
+            found["gateway"] = taken["gateway"] if taken else None
+            found["route"] = routing.look_up(target, interface)
+            found["source_route"] = routing.look_up(target, interface, source)
+    found["neighbour"] = neighbours.get((interface, found["gateway"] or target))
+    return found
 
 
 def _routed_from(call: Call) -> str | None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import socket
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
-from . import inventory, mtu_probe, programs, reach, session
+from . import inventory, limits, mtu_probe, programs, reach, session
 from .faults import FaultKind
 from .messages import Failure, SurveyCalls
 from .system import counters, module
@@ -20,6 +21,8 @@ class Surveyor(Role, SurveyCalls):
     module = staticmethod(module.describe)
     resolve = staticmethod(session.resolve)
     programs = staticmethod(session.programs)
+    limits = staticmethod(limits.collect)
+    clock = staticmethod(time.time)
     dial = staticmethod(reach.dial)
     known_mtu = staticmethod(mtu_probe.known_mtu)
     send_probe = staticmethod(mtu_probe.send)
@@ -32,6 +35,9 @@ class Surveyor(Role, SurveyCalls):
         opened = [reach.listen(interface, address) for interface, address in ends]
         self._ports += filter(None, opened)
         return [listener.getsockname()[1] if listener else None for listener in opened]
+
+    def translations(self) -> list[tuple[str, str, str]]:
+        return [one for listener in self._ports for one in reach.translations(listener)]
 
     def open_probe_port(self, interface: str, address: str) -> int:
         self._ports.append(reach.bound_socket(interface, address, socket.SOCK_DGRAM))

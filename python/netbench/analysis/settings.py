@@ -25,7 +25,7 @@ def fastest_network(run: IndexedRun) -> Path | None:
         own = [reach for link in links for reach in run.reaches_of(reaches[link])]
         is_sound = not any(reach.error or is_blackhole(run, reach) for reach in own)
         if is_sound and len(network.ends) == len(order):
-            routed = all(reach.routed_by == reach.interface_of(reach.sender) for reach in own)
+            routed = all(reach.is_routed for reach in own)
             merits[network] = routed, slowest_line_rate(network.cards(run.hosts))
     return max(merits, key=merits.__getitem__, default=None)
 

@@ -10,6 +10,8 @@ IMPOSSIBLE = 1.02
 NOISE = 0.03
 SATURATED = 0.85
 FULL = 0.9
+# A single stream that gets less than this share of what several do may have a limit of its own.
+FLOW_SHARE = 0.55
 # In a soak, a rate is slow under this share of what it was.
 SLOW_SHARE = 0.75
 # This much loss is never normal, and that much keeps a processor busy.
@@ -51,7 +53,7 @@ def conclude(link: Link, verdict: Verdict, reason: Reason | None) -> None:
 
 def is_in_doubt(link: Link) -> bool:
     """Whether it does not pass, and another trial could change that."""
-    return link.reason_code not in (None, Reason.NO_CEILING, Reason.TWIN_IDLE)
+    return link.reason_code not in (None, Reason.NO_CEILING, Reason.TWIN_IDLE, Reason.RATE_LIMITED)
 
 
 def trials_alone(link: Link) -> list[Trial]:
@@ -88,6 +90,19 @@ def streams_needed(link: Link) -> int:
     """On each rail, the fewest that came near the link's best rate, so that noise adds none."""
     near = [t.streams for t in trials_alone(link) if t.bits_per_s >= 0.95 * (link.bits_per_s or 0)]
     return max(1, min(near, default=1) // link.rails)
+
+
+def held_singles(link: Link) -> list[Trial]:
+    """The trials of one stream, if each fell far short of several while both hosts had time."""
+    singles = [trial for trial in trials_alone(link) if trial.streams == link.rails]
+
+    def is_held(trial: Trial) -> bool:
+        busiest = max(busy_share(trial.sender), busy_share(trial.receiver))
+        is_short = 0 < trial.bits_per_s < FLOW_SHARE * (link.bits_per_s or 0)
+        is_seen = trial.sender.thread_share is not None
+        return is_short and is_seen and busiest < FLOW_SHARE and not is_busy(link, trial)
+
+    return singles if not link.by_rdma and all(map(is_held, singles)) else []
 
 
 def busy_share(end: EndLoad) -> float:
@@ -157,6 +172,8 @@ def _verdict(link: Link, pass_mark: float) -> tuple[Verdict, Reason | None]:
         return "fail", Reason.NO_TRAFFIC
     if link.idle_twins:
         return "fail", Reason.TWIN_IDLE
+    if link.shaper:
+        return "fail", Reason.RATE_LIMITED
     # Links that compete for a switch take from one another at random.
     soak = link.soak if link.soak and not link.soak.alongside else None
     if soak and _has_slowed(link, soak) and not is_cpu_bound(soak):

@@ -3,7 +3,7 @@ from pathlib import Path
 from .. import textfile
 from ..analysis import logs, settings
 from ..cluster.cluster import Cluster
-from ..measure.discovery import libraries, sessions
+from ..measure.discovery import libraries, limits, sessions
 from ..model.catalogue import Library
 from ..model.targets import SSH
 from ..progress import Progress
@@ -24,6 +24,7 @@ def run(recording: Recording, progress: Progress) -> None:
     with Cluster.start(options) as cluster:
         survey.record_hosts(recording, cluster)
         progress.begin("looking at the hosts")
+        record.not_checked += sessions.resolve_names(cluster) + limits.read_limits(cluster)
         record.not_checked += sessions.inspect_sessions(cluster)
         record.not_checked += libraries.try_cma(cluster)
         libraries.probe(cluster, list(Library), with_gpus=True)
@@ -39,6 +40,7 @@ def run(recording: Recording, progress: Progress) -> None:
             recording.observed += map(survey.explain, sessions.try_ssh_between(cluster))
         else:
             record.not_checked.append("ssh between the hosts: they are not reached by ssh")
-        survey.find_links(recording, cluster, progress)
+        topology = survey.find_links(recording, cluster, progress)
+        limits.try_default_addresses(cluster, topology.reachability)
         survey.record_losses(recording, cluster)
         record.settings = settings.for_hosts(record)

@@ -1,15 +1,20 @@
 """The steps that the commands share: finding the hosts and their links."""
 
+from collections.abc import Sequence
+
 from ..analysis.findings import launch
 from ..cluster import origin, ssh
 from ..cluster.cluster import Cluster
 from ..errors import NetbenchError, UsageError
+from ..grouping import grouped
 from ..measure import concurrent_runs
+from ..measure.discovery import sessions
 from ..measure.discovery.links import discover
-from ..model.inventory import Host
+from ..model.inventory import Host, Interface
 from ..model.run import Finding
 from ..model.targets import Unreached
 from ..model.topology import Topology
+from ..options.table import Options
 from ..plan import availability, selection
 from ..plan.cabling import untested_ports
 from ..plan.series import chosen_transports
@@ -42,7 +47,7 @@ def record_hosts(recording: Recording, cluster: Cluster) -> None:
     if not cluster.unreached:
         options = recording.options
         selection.check_selectors("--iface", options.iface, cluster.hosts)
-        selection.check_each_host_is_selected(options.iface, cluster.hosts)
+        selection.check_each_host_is_selected(options.iface, _not_lacking(options, cluster.hosts))
         selection.check_selectors("--expect", [w for w, _ in options.expect if w], cluster.hosts)
 
 
@@ -53,6 +58,10 @@ def find_links(recording: Recording, cluster: Cluster, progress: Progress) -> To
     topology = discover(cluster, options, with_rdma)
     run.reachability = topology.reachability
     run.untested = untested_ports(remaining(cluster), options.iface, topology.links)
+    run.named = _named(options, cluster.hosts)
+    if any(reach.error for reach in run.reachability) and not cluster.hosts[0].names:
+        # A name that leads to an address which its host does not have shows NAT.
+        sessions.resolve_names(cluster)
     for link in topology.links:
         ends = link.cards(map(cluster.host, link.hosts))
         if stated := selection.stated_rate(ends, options.expect):
@@ -80,6 +89,33 @@ def record_losses(recording: Recording, cluster: Cluster) -> None:
 
 def remaining(cluster: Cluster) -> list[Host]:
     return [host for host in cluster.hosts if not cluster.is_lost(host.name)]
+
+
+def _named(options: Options, hosts: Sequence[Host]) -> dict[str, list[str]]:
+    """A glob takes in unused ports too, and so does not say that one is wanted."""
+    expected = [where for where, _ in options.expect if where]
+
+    def is_named(host: Host, port: Interface) -> bool:
+        selectors = [*expected, *options.iface] if port.carrier else expected
+        exact = (one for one in selectors if one.subnet or one.glob == port.name)
+        return any(selection.matches(one, host, port) for one in exact)
+
+    return grouped((h.name, port.name) for h in hosts for port in h.interfaces if is_named(h, port))
+
+
+def _not_lacking(options: Options, hosts: Sequence[Host]) -> list[Host]:
+    """A host that `--iface` misses has a card missing, unless it has one under another name."""
+    chosen = [port for host in hosts for port in selection.selected(host, options.iface)]
+    subnets = {own.network for port in chosen for own in port.configured_ips}
+    speeds = {port.bits_per_s for port in chosen if port.bits_per_s}
+
+    def has_one_like_it(host: Host) -> bool:
+        own = {a.network for port in host.interfaces for a in port.configured_ips}
+        return bool(own & subnets) or any(port.bits_per_s in speeds for port in host.interfaces)
+
+    if not _named(options, hosts) or not subnets:
+        return list(hosts)
+    return [host for host in hosts if has_one_like_it(host) or selection.lacks_its_card(host)]
 
 
 def _twins_left_out(cluster: Cluster, topology: Topology) -> list[str]:

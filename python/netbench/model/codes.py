@@ -21,6 +21,7 @@ class Reason(Code):
     NO_TRAFFIC = "no-traffic", "no traffic gets through"
     NOT_MEASURED = "not-measured", "not measured"
     ONLY_PINGPONG = "only-pingpong", "a ping-pong need not fill a link"
+    RATE_LIMITED = "rate-limited", "a shaper on the sender holds it under the pass mark"
     SLOW = "slow", "under the pass mark"
     SLOW_BOTH_WAYS = "slow-both-ways", "slow when both directions are loaded"
     SLOWED = "slowed", "its rate fell during the soak"

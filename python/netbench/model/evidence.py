@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct, field
 
 from ..agent.faults import FaultDetail, FaultKind
+from .network import Neighbour, Route
 
 # No byte arrived; a carrier dropped; a host held netbench up; or the rate fell by a quarter.
 EventKind = Literal["stall", "flap", "pause", "slow"]
@@ -152,6 +153,17 @@ class Reach(Direction, kw_only=True):
     """Whether one host's card can call another's, and how."""
 
     error: str | None = None
+    failure: Literal["refused", "silent", "unreachable", "other"] | None = None
+    #: The route of a program that names no address, and of one that calls from this card's.
+    route: Route | None = None
+    source_route: Route | None = None
+    #: The router that the call went to, if any, and who answered for it or for the receiver.
+    gateway: str | None = None
+    neighbour: Neighbour | None = None
+    #: The caller's address as the receiver saw it, if NAT changed it.
+    seen_as: str | None = None
+    #: Whether ssh's port answers over this link; tried only if the call failed.
+    ssh_answers: bool | None = None
     #: The interface that the routing table gives a program which is not bound to a card.
     routed_by: str | None = None
     #: The largest IP packet that arrived whole; null if no probe did.
@@ -163,6 +175,16 @@ class Reach(Direction, kw_only=True):
     rdma_fault: Fault | None = None
     #: InfiniBand with no IP address. The addresses are then LIDs.
     rdma_only: bool = False
+
+    @property
+    def is_routed(self) -> bool:
+        """Whether a program that names no card would send over this one."""
+        return self.routed_by == self.interface_of(self.sender)
+
+    @property
+    def is_routed_by_source(self) -> bool:
+        route = self.source_route
+        return route is not None and route.interface == self.interface_of(self.sender)
 
 
 class UntestedPort(Struct, frozen=True):

@@ -1,7 +1,8 @@
 """Look-ups in a run that take no longer with a thousand hosts than with two."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -9,12 +10,15 @@ from .evidence import Direction, Reach
 from .inventory import Host, Interface
 from .run import Link, Run
 
+Made = TypeVar("Made")
+
 
 class IndexedRun(Run, dict=True):
     """A run as it stands now, for one piece of analysis or one report. It is not to be kept."""
 
     def __post_init__(self) -> None:
         self.positions = {host.name: position for position, host in enumerate(self.hosts)}
+        self._derived: dict[object, Any] = {}
         self.reaches_from: dict[str, list[Reach]] = defaultdict(list)
         self.reaches_to: dict[str, list[Reach]] = defaultdict(list)
         self._reaches: dict[frozenset[str], list[Reach]] = defaultdict(list)
@@ -25,6 +29,12 @@ class IndexedRun(Run, dict=True):
             self._reaches[frozenset(reach.hosts)].append(reach)
         for link in self.links:
             self._links[frozenset(link.hosts)].append(link)
+
+    def derived(self, make: Callable[["IndexedRun"], Made]) -> Made:
+        """Made once, however many rules ask."""
+        if make not in self._derived:
+            self._derived[make] = make(self)
+        return cast(Made, self._derived[make])
 
     def host(self, name: str) -> Host:
         return self.hosts[self.positions[name]]

@@ -4,7 +4,9 @@ import functools
 import ipaddress
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
+
+from .network import Limits, Network
 
 Address = ipaddress.IPv4Interface | ipaddress.IPv6Interface
 InterfaceKind = Literal[
@@ -179,6 +181,7 @@ class Host(Struct, kw_only=True):
     #: Null if there is no limit.
     memlock: int | None = None
     interfaces: list[Interface] = []
+    network: Network = field(default_factory=Network)
     shell: str = ""
     python: str = ""
     libraries: dict[str, str] = {}
@@ -197,6 +200,7 @@ class Host(Struct, kw_only=True):
     #: What only `doctor` collects: the addresses that the hosts' names have here, and programs.
     names: dict[str, list[str]] = {}
     programs: dict[str, Program] = {}
+    limits: Limits | None = None
 
     @property
     def is_mac(self) -> bool:

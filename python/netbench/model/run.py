@@ -10,6 +10,7 @@ from .catalogue import transport_of
 from .codes import Reason
 from .evidence import Direction, Fault, Reach, TcpStats, Trial, UntestedPort
 from .inventory import Host
+from .network import Shaper
 
 if TYPE_CHECKING:
     import numpy as np
@@ -124,6 +125,8 @@ class Link(Direction, kw_only=True):
     tcp: Link | None = None
     #: By host, the port's other interfaces, which it needs for its rate and could not use.
     idle_twins: dict[str, list[str]] = {}
+    #: A limit on the sender's own port that all its traffic meets, and that is under the pass mark.
+    shaper: Shaper | None = None
     #: A host that proved slow with others, so that this direction was not retested alone.
     blamed_on: str | None = None
     #: Why the verdict is not a pass, in words and as a code.
@@ -197,6 +200,8 @@ class Run(Struct, kw_only=True):
     not_checked: list[str] = []
     #: The line rates that `--expect` gave, by host and interface.
     expected: dict[str, dict[str, float]] = {}
+    #: By host, the interfaces that `--expect` or `--iface` named, and not by a glob.
+    named: dict[str, list[str]] = {}
     #: From `doctor`: by host, the variables that put a job on the fastest working link.
     settings: dict[str, dict[str, str]] = {}
 

@@ -98,6 +98,8 @@ def _on_path(work: Workload, path: Path, reachability: Sequence[Reach]) -> Itera
     hosts = {host.name: host for host in work.hosts}
     for reach in _over(path, reachability):
         port = hosts[reach.sender].interface(reach.interface_of(reach.sender))
-        if reach.routed_by != port.name and not (work.transport.may_use_rdma and port.rdma):
+        # Open MPI calls from the link's own address. The others' sockets name none.
+        is_routed = reach.is_routed or (work.transport.needs_open_mpi and reach.is_routed_by_source)
+        if not is_routed and not (work.transport.may_use_rdma and port.rdma):
             route = f"the route to {reach.addresses[reach.receiver]} does not lead over {port.name}"
             yield _unsupported(f"{route}: give each link a subnet of its own", reach.sender)

@@ -6,12 +6,13 @@ bound to both cards has got through.
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
 from ..model.evidence import UntestedPort
 from ..model.inventory import Address, Host, Interface
+from ..model.network import MAIN_TABLE
 from ..model.targets import Selector
 from ..model.topology import End, Path
 from .selection import selected, usable_addresses
@@ -19,7 +20,7 @@ from .selection import selected, usable_addresses
 Ports = list[tuple[Interface, Address]]
 
 
-class Route(IntEnum):
+class Via(IntEnum):
     """How two addresses might reach each other, the way that programs would prefer first."""
 
     IPV4_SUBNET = 0
@@ -32,13 +33,15 @@ class Route(IntEnum):
 @dataclass(frozen=True)
 class Candidate:
     path: Path
-    route: Route
+    route: Via
     #: Whether each end has a twin.
     twinned: tuple[bool, bool] = (False, False)
+    #: Whether an end is a macvlan, for whose IPv4 address its parent may answer.
+    on_macvlan: bool = False
 
     @property
     def on_shared_subnet(self) -> bool:
-        return self.route <= Route.IPV6_SUBNET
+        return self.route <= Via.IPV6_SUBNET
 
     @property
     def claims(self) -> set[tuple[str, ...]]:
@@ -52,7 +55,7 @@ class Candidate:
         }
 
     @property
-    def preference(self) -> tuple[Route, bool]:
+    def preference(self) -> tuple[Via, bool]:
         return self.route, self.path.ends[0].interface != self.path.ends[1].interface
 
 
@@ -84,24 +87,34 @@ def _pairings(first: Host, ours: Ports, second: Host, theirs: Ports) -> Iterator
     for (near, here), (far, there) in itertools.product(ours, theirs):
         route = _route(here, there)
         # A container host has dozens of veths with nothing but a link-local address.
-        is_stray_veth = near.name != far.name and "virtual" in (near.kind, far.kind)
-        if route is not None and not (route is Route.LINK_LOCAL and is_stray_veth):
+        is_stray_veth = near.name != far.name and any(map(_is_veth, (near, far)))
+        if route is not None and not (route is Via.LINK_LOCAL and is_stray_veth):
             ends = (
                 End(first.name, near.name, str(here.ip)),
                 End(second.name, far.name, str(there.ip)),
             )
             twinned = bool(first.twins_of(near)), bool(second.twins_of(far))
-            yield Candidate(Path(ends), route, twinned)
+            on_macvlan = _is_macvlan(first, near) or _is_macvlan(second, far)
+            yield Candidate(Path(ends), route, twinned, on_macvlan)
 
 
-def _route(here: Address, there: Address) -> Route | None:
+def _is_veth(port: Interface) -> bool:
+    return port.kind == "virtual" and not port.lower
+
+
+def _is_macvlan(host: Host, port: Interface) -> bool:
+    """In a container its parent is out of sight, and answers for nothing."""
+    return port.kind == "virtual" and bool(port.lower) and host.answers_arp_on_any_card
+
+
+def _route(here: Address, there: Address) -> Via | None:
     if here.version != there.version or here.is_link_local != there.is_link_local:
         return None
     if here.version == 6 and here.is_link_local:
-        return Route.LINK_LOCAL
+        return Via.LINK_LOCAL
     if here.ip in there.network or there.ip in here.network:
-        return Route.IPV4_SUBNET if here.version == 4 else Route.IPV6_SUBNET
-    return Route.ROUTED
+        return Via.IPV4_SUBNET if here.version == 4 else Via.IPV6_SUBNET
+    return Via.ROUTED
 
 
 def _without_needless_detours(found: list[Candidate]) -> list[Candidate]:
@@ -110,7 +123,7 @@ def _without_needless_detours(found: list[Candidate]) -> list[Candidate]:
     Otherwise a link whose IPv4 is blocked would pass over IPv6. Cards that share a subnet keep
     link-local IPv6 to fall back on, because ARP may answer for the wrong one of them.
     """
-    best: dict[tuple[str, str], Route] = {}
+    best: dict[tuple[str, str], Via] = {}
     partners: dict[tuple[str, str], set[tuple[str, str]]] = {}
     for candidate in found:
         for end, other in itertools.permutations(candidate.path.ends):
@@ -118,18 +131,24 @@ def _without_needless_detours(found: list[Candidate]) -> list[Candidate]:
                 best[end.port] = min(candidate.route, best.get(end.port, candidate.route))
                 partners.setdefault(end.port, set()).add(other.port)
 
+    macvlans = {_joins(one) for one in found if one.on_macvlan and one.on_shared_subnet}
+
     def is_needed(candidate: Candidate, end: End) -> bool:
-        has_several = len(partners.get(end.port, ())) > 1
-        fallback = has_several and candidate.route is Route.LINK_LOCAL
+        is_shaky = len(partners.get(end.port, ())) > 1 or _joins(candidate) in macvlans
+        fallback = is_shaky and candidate.route is Via.LINK_LOCAL
         return fallback or candidate.route == best.get(end.port, candidate.route)
 
     return [c for c in found if all(is_needed(c, end) for end in c.path.ends)]
 
 
+def _joins(candidate: Candidate) -> tuple[tuple[str, str], ...]:
+    return tuple(end.port for end in candidate.path.ends)
+
+
 def fallbacks(found: Sequence[Candidate]) -> list[Candidate]:
     """The link-local pairs of cards that share a subnet too."""
     on_subnet = {end.port for one in found if one.on_shared_subnet for end in one.path.ends}
-    link_local = (one for one in found if one.route is Route.LINK_LOCAL)
+    link_local = (one for one in found if one.route is Via.LINK_LOCAL)
     return [one for one in link_local if all(end.port in on_subnet for end in one.path.ends)]
 
 
@@ -145,11 +164,12 @@ def without_arp_flux(
         (a.port, b.host) for one in reached for a, b in itertools.permutations(one.path.ends)
     )
     shaky = {port for (port, peer), cards in heard.items() if cards > 1 and peer in careless}
-    return [
-        one
-        for one in found
-        if one.route is not Route.IPV4_SUBNET or shaky.isdisjoint(end.port for end in one.path.ends)
-    ]
+    replaced = {_joins(one) for one in reached if one.on_macvlan}
+
+    def is_steady(one: Candidate) -> bool:
+        return shaky.isdisjoint(_joins(one)) and _joins(one) not in replaced
+
+    return [one for one in found if one.route is not Via.IPV4_SUBNET or is_steady(one)]
 
 
 def still_open(found: Iterable[Candidate], chosen: Iterable[Candidate]) -> list[Candidate]:
@@ -194,20 +214,44 @@ def without_ip(
     for first, second in pairs:
         for (near, ours), (far, theirs) in itertools.product(ends(first), ends(second)):
             if ours == theirs and near.address != far.address:
-                yield Candidate(Path((near, far), rdma_only=True), Route.INFINIBAND)
+                yield Candidate(Path((near, far), rdma_only=True), Via.INFINIBAND)
+
+
+def may_be_internal(host: Host, port: Interface) -> bool:
+    """The card that manages a GPU board's NVSwitches has four functions, and leads to no host."""
+    if port.kind != "infiniband" or not port.pcie:
+        return False
+    return sum(bool(one.pcie and one.pcie.link == port.pcie.link) for one in host.interfaces) == 4
+
+
+def serves_another_network(host: Host, port: Interface, ours: Collection[str]) -> bool:
+    """It leads to the world, or hears strangers. `ours` are the addresses of the named hosts."""
+    routes = [route for route in host.network.routes if route.interface == port.name]
+    # The router of a rail is no stranger, and link-local neighbours come unasked.
+    gateways = {route.gateway for route in routes}
+    heard = (one for one in host.network.neighbours.get(port.name, ()) if one[:5] != "fe80:")
+    has_strangers = any(one not in ours and one not in gateways for one in heard)
+    is_uplink = any(route.is_default and route.table == MAIN_TABLE for route in routes)
+    return port.carrier and (has_strangers or is_uplink)
+
+
+def own_addresses(hosts: Iterable[Host]) -> set[str]:
+    return {str(own.ip) for host in hosts for port in host.interfaces for own in port.ips}
 
 
 def untested_ports(
     hosts: Sequence[Host], selectors: Sequence[Selector], links: Sequence[Path]
 ) -> list[UntestedPort]:
     """The chosen ports that are on no link. A container host's many bare veths are no ports."""
-    linked = {end.port for link in links for end in link.ends}
+    linked, ours = {end.port for link in links for end in link.ends}, own_addresses(hosts)
     ports = []
     for host in hosts:
         for port in selected(host, selectors):
             configured = port.configured_ips or port.kind == "infiniband"
             if (host.name, port.name) not in linked and (configured or host.cards_under(port)):
                 up = "reaches none of the other hosts" if configured else "no address"
+                if configured and serves_another_network(host, port, ours):
+                    up = "serves another network"
                 reason = up if port.carrier else "no carrier" if port.up else "down"
                 ports.append(UntestedPort(host.name, port.name, reason))
     return ports

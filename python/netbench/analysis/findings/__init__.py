@@ -5,22 +5,30 @@ from collections.abc import Collection, Iterable, Sequence
 from ...grouping import grouped
 from ...model.index import IndexedRun, indexed
 from ...model.run import Finding, Link, Run
+from ..failed_calls import is_blocked
 from . import (
     addressing,
+    calls,
     fabric,
     from_logs,
     hardware,
     host_limits,
+    job_limits,
     launch,
     libraries,
+    names,
     paths,
     ports,
+    rate_limits,
     rdma,
+    routes,
     shells,
     shortfall,
     stability,
+    subnets,
     twins,
     unexplained,
+    variables,
 )
 
 # Causes come before their symptoms. Of the rules on one direction of a link, only the first that
@@ -30,20 +38,40 @@ REGISTRY = (
     launch.another_run,
     ports.link_down,
     ports.no_address,
+    ports.link_missing,
     stability.link_flap,
     hardware.cable_errors,
-    paths.blocked,
+    calls.duplicate_mac,
+    calls.behind_nat,
+    calls.rp_filter,
+    calls.blocked,
+    calls.ports_filtered,
     paths.mtu_blackhole,
     paths.mtu_mismatch,
     hardware.under_negotiated,
     hardware.pcie_downgraded,
     rdma.rdma_unusable,
     rdma.gid_pinned,
-    addressing.shared_subnet,
-    addressing.wrong_path,
+    subnets.subnet_mismatch,
+    subnets.routes_differ,
+    subnets.shared_subnet,
+    routes.routing_rule,
+    routes.wrong_path,
     addressing.duplicate_address,
-    addressing.name_is_loopback,
-    addressing.name_on_slower_link,
+    addressing.default_address_unreachable,
+    names.duplicate_hostname,
+    names.name_is_loopback,
+    names.name_wrong_address,
+    names.name_unresolved,
+    names.name_is_ipv6,
+    names.name_on_slower_link,
+    variables.no_such_interface,
+    variables.proxy_set,
+    job_limits.cpu_pinned,
+    job_limits.nofile_low,
+    job_limits.port_range_small,
+    job_limits.idle_timeout,
+    job_limits.clock_skew,
     shells.not_on_path,
     libraries.mpi_mismatch,
     libraries.version_mismatch,
@@ -58,11 +86,13 @@ REGISTRY = (
     fabric.congested,
     fabric.slow_host,
     twins.twin_idle,
+    rate_limits.rate_limited,
     shortfall.above_ceiling,
     shortfall.packet_loss,
     shortfall.link_busy,
     shortfall.window_limited,
     stability.stall,
+    rate_limits.flow_limited,
     shortfall.cpu_bound,
     unexplained.slow_one_way,
     unexplained.slow_link,
@@ -116,7 +146,7 @@ def _more_exactly(run: IndexedRun, slow_host: Finding, links: Sequence[Link]) ->
 
 def _is_accounted_for(run: IndexedRun, link: Link, at_fault: Collection[object]) -> bool:
     reaches = run.reaches_of(link)
-    is_cut = any(paths.is_blocked(run, one) or paths.is_blackhole(run, one) for one in reaches)
+    is_cut = any(is_blocked(run, one) or paths.is_blackhole(run, one) for one in reaches)
     is_unusable = link.by_rdma and any(reach.rdma_fault for reach in reaches)
     return is_cut or is_unusable or any(port in at_fault for port in link.ports)
 

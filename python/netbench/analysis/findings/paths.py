@@ -1,75 +1,14 @@
-"""Links that both ends are ready for, and that do not carry every packet."""
+"""Links that do not carry packets of every size."""
 
 from collections.abc import Callable, Iterator
 
-from ...agent.faults import FaultKind
 from ...model.evidence import Reach
 from ...model.index import IndexedRun
-from ...model.inventory import Host, Interface
-from ...model.run import Link
 from .entry import Diagnosis, error, finding, warning
 from .wording import between, first_interface, on, on_each, word
 
 # A switch at the standard MTU lets a few more bytes through, for tags.
 STANDARD_MTU, TAGS = 1500, 26
-
-
-def is_blocked(run: IndexedRun, reach: Reach) -> bool:
-    """A link that carried traffic later was only down for a moment."""
-    same = run.directions_of(reach) if reach.error else []
-    return bool(reach.error) and not any(k.bits_per_s for k in same if k.sender == reach.sender)
-
-
-def _refused_later(run: IndexedRun, link: Link) -> Diagnosis | None:
-    if not link.fault or link.fault.kind != FaultKind.CONNECT:
-        return None
-    receiver, port = run.ends(link)[1]
-    return error(
-        certainty="suspected",
-        evidence=f"{link.sender} reached {receiver.name} over {port.name} at first, and then "
-        f"could not ({link.fault.headline}).",
-        fix=f"Look for a limit on new connections. {on(receiver, 'sudo nft list ruleset')}",
-    ).at(receiver, port)
-
-
-@finding("blocked", fix="Open the firewall on that interface", on_link=_refused_later)
-def blocked(run: IndexedRun) -> Iterator[Diagnosis]:
-    """The peer is listening, and a call bound to both cards fails, one way or both."""
-    for reach in (reach for reach in run.reachability if is_blocked(run, reach)):
-        refused = [other for other in run.reaches_of(reach) if is_blocked(run, other)]
-        both = len(refused) == 2
-        (sender, near), (receiver, far) = run.ends(reach)
-        rules = on_each(run.ends(reach) if both else [(receiver, far)], "sudo ufw allow in on {}")
-        culprit = cut_off_host(run, reach, lambda one: bool(one.error)) if both else receiver.name
-        if both:
-            errors = sorted({str(r.error).lower() for r in refused})
-            evidence = (
-                f"{between(run, reach)} share a subnet, and neither can call the other "
-                f"({', '.join(errors)}), though both were listening."
-            )
-            evidence += f" No other host reaches {culprit} either." if culprit else ""
-        else:
-            evidence = (
-                f"{sender.name} cannot call {receiver.name} at {reach.addresses[receiver.name]} "
-                f"over {near.name} ({str(reach.error).lower()}), though {receiver.name} was "
-                "listening. The other way works."
-            )
-        yield error(
-            host=culprit,
-            interface=reach.interface_of(culprit) if culprit else first_interface(run, reach),
-            evidence=evidence,
-            fix="Look for a firewall (sudo nft list ruleset)"
-            + (", and check that the cable joins these two ports" if both else "")
-            + f". If it is ufw, {rules}"
-            + _arp_advice(receiver, far),
-        )
-
-
-def _arp_advice(host: Host, port: Interface) -> str:
-    """Twins hear each other's ARP requests, and by default the wrong one may answer."""
-    if not host.twins_of(port) or not host.answers_arp_on_any_card:
-        return ""
-    return ". Twins also need this, on every host: sudo sysctl net.ipv4.conf.all.arp_ignore=1"
 
 
 def is_blackhole(run: IndexedRun, reach: Reach) -> bool:

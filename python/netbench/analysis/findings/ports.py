@@ -1,12 +1,15 @@
-"""Ports that are wanted, and are down or have no address."""
+"""Ports that are meant to reach another host, and are down, have no address, or are not there."""
 
-import ipaddress
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterator
 
+from ... import units
 from ...model.index import IndexedRun
 from ...model.inventory import Host, Interface
+from ...model.run import Severity
 from ...plan.selection import lacks_its_card
-from ..ceilings import line_rate
+from ..free_addresses import AddressBook
+from ..topology import Gap, Layout, Network, Port, Sign
 from .entry import Diagnosis, finding
 from .wording import on, word
 
@@ -27,74 +30,8 @@ def _has_twins(run: IndexedRun) -> bool:
     return any(host.twins_of(port) for host in run.hosts for port in host.interfaces)
 
 
-@finding("link-down", "`ip link set … up`, or the cable", _spark_without_cable)
-def link_down(run: IndexedRun) -> Iterator[Diagnosis]:
-    """A port is off or has no carrier, and another host has a port that is meant to reach it; or a
-    DGX Spark shows no card, for lack of a cable. An error if it would be the fastest link.
-    """
-    # An unused port is normal, so it takes a partner on another host to show one is wanted.
-    untested, working = _untested(run), _fastest_link(run)
-    addressed = [end for end in untested if end[1].configured_ips]
-    for host, port in untested:
-        if port.carrier or _has_tested_twin(run, host, port):
-            continue
-        if not (partner := _partner(addressed, host, port)):
-            continue
-        peer, far = partner
-        speed = max(_speed(host, port), _speed(peer, far))
-        # Of two ends without a carrier, the one that was switched off is the cause.
-        if (not far.carrier and port.up and (speed <= working or not far.up)) or (
-            speed < working and not _share_a_subnet(port, far)
-        ):
-            continue
-        state = "has no carrier" if port.up else "is switched off"
-        plug_in = f"Plug in the cable of {host.name}'s {port.name} at both ends, or try another."
-        yield Diagnosis(
-            severity="error" if speed >= working else "warning",
-            evidence=f"{host.name}'s {port.name} {state}, so there is no link to {peer.name}'s "
-            f"{far.name}.",
-            fix=plug_in if port.up else on(host, f"sudo ip link set {word(port)} up"),
-        ).at(host, port)
-
-
-@finding("no-address", fix="`ip addr add`")
-def no_address(run: IndexedRun) -> Iterator[Diagnosis]:
-    """A fast Ethernet port has a carrier and no address, or only a link-local IPv6 one."""
-    linked = {id(port): (host, port) for host, port, _, _ in run.linked_ports()}
-    untested, working = _untested(run), _fastest_link(run)
-    for host, port in [*untested, *linked.values()]:
-        if port.kind != "ethernet" or not port.carrier or port.configured_ips:
-            continue
-        speed, is_tested = _speed(host, port), id(port) in linked
-        if (speed < working and not is_tested) or _has_tested_twin(run, host, port):
-            continue
-        peer_is_ready = _partner(untested, host, port) is not None
-        consequence = (
-            "It was tested over link-local IPv6, which MPI and Gloo cannot use."
-            if is_tested
-            else "It could not be tested, and no job can use it."
-        )
-        yield Diagnosis(
-            severity="error" if not is_tested and (speed > working or peer_is_ready) else "warning",
-            evidence=f"{host.name}'s {port.name} has a carrier and no address. {consequence}",
-            fix=on(host, f"sudo ip addr add {free_address(run, host, port)} dev {word(port)}"),
-        ).at(host, port)
-
-
-def _untested(run: IndexedRun) -> list[tuple[Host, Interface]]:
-    return [run.port(port.host, port.interface) for port in run.untested]
-
-
-def _speed(host: Host, port: Interface) -> float:
-    return line_rate(host, port) or port.best_bits_per_s or 0
-
-
-def _fastest_link(run: IndexedRun) -> float:
-    return max((min(_speed(h, i), _speed(p, f)) for h, i, p, f in run.linked_ports()), default=0)
-
-
-def _share_a_subnet(port: Interface, far: Interface) -> bool:
-    return any(a.network == b.network for a in port.configured_ips for b in far.configured_ips)
+def _gaps(run: IndexedRun) -> Iterator[Gap]:
+    return (gap for gap in run.derived(Layout).gaps if not _has_tested_twin(run, *gap.port))
 
 
 def _has_tested_twin(run: IndexedRun, host: Host, port: Interface) -> bool:
@@ -105,25 +42,218 @@ def _has_tested_twin(run: IndexedRun, host: Host, port: Interface) -> bool:
     return any(twins & names and port.name not in names for names in used)
 
 
-def _partner(
-    untested: Sequence[tuple[Host, Interface]], host: Host, port: Interface
-) -> tuple[Host, Interface] | None:
-    """The untested port of another host that this one seems meant to reach."""
-    others = ((peer, far) for peer, far in untested if peer is not host)
-    if port.configured_ips:
-        return next((end for end in others if _share_a_subnet(port, end[1])), None)
-    return next((e for e in others if e[1].name == port.name and e[1].configured_ips), None)
+def _severity(layout: Layout, gap: Gap) -> Severity | None:
+    """How much it matters that this port is on no link. None if nothing shows that it should be."""
+    port, partner = gap.port, gap.partner
+    best = layout.best_speed(port.host)
+    is_slower = 0 < gap.speed < best
+    if layout.is_named(port):
+        return "error"
+    if gap.is_sure:
+        return "warning" if is_slower else "error"
+    if not partner or any(map(layout.serves_another_network, (port, partner))):
+        return None
+    if network := layout.network_of.get(partner.key):
+        is_expected = layout.is_expected_on(network, port.host)
+        return "error" if is_expected and network.speed >= best else "note"
+    if not partner.is_ready:
+        return "error" if partner.interface.configured_ips and gap.speed > best else None
+    if gap.speed < best:
+        return None
+    # Beside a link that is as fast, two cards of one make need not be meant for each other.
+    return "note" if gap.sign == Sign.CARD and gap.speed == best else "error"
 
 
-def free_address(run: IndexedRun, host: Host, port: Interface) -> str:
-    """One in the partner's subnet, or else in a private one that no host uses."""
-    taken = {a.ip for other in run.hosts for i in other.interfaces for a in i.ips}
-    reaches = run.reaches_from[host.name]
-    partners = [run.ends(r)[1][1] for r in reaches if r.interface_of(host.name) == port.name]
-    partners += [partner[1]] if (partner := _partner(_untested(run), host, port)) else []
-    subnets = (address.network for far in partners for address in far.configured_ips)
-    spares = (ipaddress.ip_network(f"192.168.{number}.0/24") for number in range(100, 256))
-    subnet = next(subnets, None) or next(net for net in spares if taken.isdisjoint(net))
-    start = min(run.positions[host.name] + 1, subnet.num_addresses - 1)
-    free = (subnet[n] for n in range(start, subnet.num_addresses) if subnet[n] not in taken)
-    return f"{next(free, subnet[0])}/{subnet.prefixlen}"
+@finding("link-down", "`ip link set … up`, the cable, or a subnet manager", _spark_without_cable)
+def link_down(run: IndexedRun) -> Iterator[Diagnosis]:
+    """A port is off or has no carrier, and is meant to reach another host's; or a DGX Spark shows
+    no card, for lack of a cable. An error if it was named, or no link of its host is faster.
+    """
+    layout = run.derived(Layout)
+    for gap in (gap for gap in _gaps(run) if not gap.port.interface.carrier):
+        (host, port), partner = gap.port, gap.partner
+        # Of two ends without a carrier, the one that was switched off is the cause.
+        is_symptom = partner and _is_switched_off(partner.interface) and not _is_switched_off(port)
+        if partner and is_symptom and (gap.is_sure or layout.is_named(partner)):
+            continue
+        if not partner and _lacking(layout, gap.port):
+            continue
+        if severity := _severity(layout, gap):
+            state, fix = _why_down(gap.port)
+            link = f"no link to {partner}" if partner else "no link"
+            evidence = f"{gap.port} {state}, so there is {link}."
+            yield Diagnosis(severity=severity, evidence=evidence, fix=fix).at(host, port)
+
+
+def _is_switched_off(port: Interface) -> bool:
+    """InfiniBand works with its IP interface off."""
+    return not port.up and not (port.kind == "infiniband" and port.rdma)
+
+
+def _why_down(down: Port) -> tuple[str, str]:
+    host, port = down
+    state = port.rdma.physical_state if port.rdma and port.kind == "infiniband" else None
+    if state == "LinkUp":
+        fix = "Start one, on the switch or on one host. "
+        return "has a cable and no subnet manager", fix + on(host, "sudo systemctl start opensm")
+    if state == "Disabled":
+        return "is disabled", "Enable the port with ibportstate, or restart the host."
+    if _is_switched_off(port):
+        return "is switched off", on(host, f"sudo ip link set {word(port)} up")
+    plug_in = f"Plug in the cable of {down} at both ends, or try another."
+    return f"has no carrier ({state})" if state else "has no carrier", plug_in
+
+
+@finding("no-address", fix="`ip addr add`")
+def no_address(run: IndexedRun) -> Iterator[Diagnosis]:
+    """A fast Ethernet port has a carrier and no address, or only a link-local IPv6 one."""
+    layout = run.derived(Layout)
+    linked = (port for network in layout.networks for port in network.ports)
+    bare: list[tuple[Port, Severity | None]] = [
+        (port, "warning")
+        for port in linked
+        if _is_bare(port.interface) and not _has_tested_twin(run, *port)
+    ]
+    bare += [(g.port, _if_bare(layout, g)) for g in _gaps(run) if _is_bare(g.port.interface)]
+    book = AddressBook(run) if bare else None
+    for port, severity in bare:
+        consequence = (
+            "It was tested over link-local IPv6, which MPI and Gloo cannot use."
+            if port.key in layout.network_of
+            else "It could not be tested, and no job can use it."
+        )
+        if severity:
+            address = free_address(run, *port, book)
+            yield Diagnosis(
+                severity=severity,
+                evidence=f"{port} has a carrier and no address. {consequence}",
+                fix=on(port.host, f"sudo ip addr add {address} dev {word(port.interface)}"),
+            ).at(*port)
+
+
+def _is_bare(port: Interface) -> bool:
+    return port.kind in ("ethernet", "bond") and port.carrier and not port.configured_ips
+
+
+def _if_bare(layout: Layout, gap: Gap) -> Severity | None:
+    """Someone has plugged in a cable, which is a sign of its own."""
+    best = layout.best_speed(gap.port.host)
+    if (severity := _severity(layout, gap)) or gap.port.speed < best:
+        return severity
+    is_faster = gap.port.speed > best and gap.partner
+    return "error" if is_faster and not layout.serves_another_network(gap.port) else "note"
+
+
+def free_address(
+    run: IndexedRun, host: Host, port: Interface, book: AddressBook | None = None
+) -> str:
+    """One in its partners' subnet, or else in a spare one that they are offered too."""
+    layout, own, book = run.derived(Layout), Port(host, port), book or AddressBook(run)
+    network = layout.network_of.get(own.key)
+    gaps = (gap for gap in layout.gaps if gap.port.key == own.key and gap.partner)
+    partners = network.ports if network else [own, *(g.partner for g in gaps if g.partner)]
+    subnets = (address.network for far in partners for address in far.interface.configured_ips)
+    first = min(partners, key=lambda one: run.positions[one.host.name])
+    before = itertools.takewhile(lambda one: one is not first.interface, first.host.interfaces)
+    spares = itertools.islice(book.spare_subnets(), sum(map(_is_bare, before)), None)
+    return book.address_in(next(itertools.chain(subnets, spares)), host)
+
+
+def _absent_from_networks(run: IndexedRun) -> Iterator[Diagnosis]:
+    layout = run.derived(Layout)
+    for host, network in layout.absences():
+        model, best = network.ports[0], layout.best_speed(host)
+        # A VLAN or a container's port that only some hosts have is a matter of taste.
+        is_hardware = model.interface.is_card or model.interface.kind == "bond"
+        matters = network.speed > best or (network.speed == best and is_hardware)
+        is_wanted = layout.is_expected_on(network, host) and (matters or layout.is_named(model))
+        if (matters or is_wanted) and not lacks_its_card(host):
+            yield _no_such_port(host, model, "error" if is_wanted else "note", network)
+
+
+def _no_such_port(
+    host: Host, model: Port, severity: Severity, network: Network | None
+) -> Diagnosis:
+    speed = f" ({units.line_rate(model.speed)})" if model.speed else ""
+    others = f", which joins {len(network.hosts)} hosts" if network else ""
+    return Diagnosis(
+        severity=severity,
+        certainty="proved" if severity == "error" else "suspected",
+        host=host.name,
+        interface=model.interface.name,
+        evidence=f"{host.name} has no port to match {model}{speed}{others}.",
+        fix="If it should have one, see whether the card is on the bus and has its driver; if not, "
+        "reseat it. " + on(host, "lspci -k -d ::0200", "lspci -k -d ::0207"),
+    )
+
+
+def _lacking(layout: Layout, port: Port) -> list[Host]:
+    """The peers of a port with no partner, but for those whose own is in use or left out."""
+    names = {one.name for one in (port.interface, *port.host.cards_under(port.interface))}
+    peers = layout.peers.get(port.host.name, [])
+    return [peer for peer in peers if names.isdisjoint(one.name for one in peer.interfaces)]
+
+
+@finding("link-missing", "Find the card, or correct the addresses", _absent_from_networks)
+def link_missing(run: IndexedRun) -> Iterator[Diagnosis]:
+    """A host has no port for a link that was named, or that most hosts have; or two ports are
+    ready, look meant for each other, and do not connect. A note if it may be meant that way.
+    """
+    layout = run.derived(Layout)
+    for gap in _gaps(run):
+        port, partner = gap.port, gap.partner
+        is_named, is_ready = layout.is_named(port), port.is_ready and port.interface.carrier
+        if not partner and (lacking := _lacking(layout, port)):
+            if severity := "error" if is_named else _if_alone(layout, port):
+                peers = (peer for peer in lacking if not lacks_its_card(peer))
+                yield from (_no_such_port(peer, port, severity, None) for peer in peers)
+        elif (
+            is_ready and (not partner or partner.is_ready) and (severity := _severity(layout, gap))
+        ):
+            yield from [] if _is_untried(run, gap) else [_unconnected(run, gap, severity)]
+
+
+def _if_alone(layout: Layout, port: Port) -> Severity | None:
+    """A fast port on one host may lead to a file server. One rail more than its peers is odd."""
+    best, cards = layout.best_speed(port.host), port.host.cards_under(port.interface)
+    is_set_up = port.is_ready or port.interface.configured_ips
+    if not (is_set_up and cards) or port.speed < best or layout.serves_another_network(port):
+        return None
+    linked = (
+        one for one in port.host.interfaces if (port.host.name, one.name) in layout.network_of
+    )
+    rails = [one for one in linked if one.is_card and one.driver == cards[0].driver]
+    has_another_network = len(layout.networks) > 1
+    is_rail = port.interface.is_card and port.speed == best and rails and has_another_network
+    return "warning" if is_rail else "note"
+
+
+def _is_untried(run: IndexedRun, gap: Gap) -> bool:
+    """Ports of one subnet are always called, unless something with its own finding forbids it."""
+    by_rdma = "transport" not in run.options or "rdma" in run.options["transport"]
+    return gap.sign == Sign.SUBNET or not (by_rdma or gap.port.interface.configured_ips)
+
+
+def _unconnected(run: IndexedRun, gap: Gap, severity: Severity) -> Diagnosis:
+    ends = sorted(filter(None, (gap.port, gap.partner)), key=lambda end: run.positions[end.key[0]])
+    is_odd_one = not gap.partner or gap.partner.key in run.derived(Layout).network_of
+
+    def described(end: Port) -> str:
+        return f"{end} ({', '.join(map(str, end.interface.configured_ips)) or 'InfiniBand'})"
+
+    outcome = "are up, and neither reaches the other" if gap.partner else "reaches no other host"
+    by_ip = gap.port.interface.configured_ips
+    return Diagnosis(
+        severity=severity,
+        certainty="proved" if gap.is_sure or is_odd_one else "suspected",
+        host=gap.port.host.name if is_odd_one else None,
+        interface=(gap.port if is_odd_one else ends[0]).interface.name,
+        evidence=f"{' and '.join(map(described, ends))} {outcome}.",
+        fix="Check where the cables lead, and "
+        + (
+            "that the ports share a subnet or have routes both ways. "
+            if by_ip
+            else "that one subnet manager serves both. "
+        )
+        + "If this is meant, choose the links with --iface.",
+    )

@@ -1,7 +1,7 @@
 """Words that the rules have in common."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from ... import units
@@ -44,6 +44,11 @@ def on_each(ends: Iterable[tuple[Host, Interface]], command: str) -> str:
     """`command` has {} for each end's interface."""
     by_name = sorted((host.name, word(port)) for host, port in ends)
     return "; ".join(f"on {host}, run: {command.format(port)}" for host, port in by_name)
+
+
+def on_all(commands: Mapping[str, Sequence[str]]) -> str:
+    """By host."""
+    return "O" + "; o".join(on(host, *own)[1:] for host, own in commands.items())
 
 
 def word(interface: Interface | str) -> str:

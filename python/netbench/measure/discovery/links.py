@@ -2,28 +2,21 @@
 
 from collections.abc import Iterable
 
-from ...agent.messages import Call, Dialled, SurveyCalls
-from ...cluster.agent import RemoteError, Result
 from ...cluster.cluster import Cluster
-from ...cluster.replies import settle
-from ...grouping import grouped
-from ...model.evidence import Fault, Reach
+from ...model.evidence import Fault
 from ...model.inventory import Host
+from ...model.network import MAIN_TABLE
 from ...model.topology import Path, Topology
 from ...options.table import Options
 from ...plan import cabling
-from ...plan.cabling import Candidate
+from ...plan.cabling import Candidate, Via
 from ...plan.networks import by_network
 from ...plan.pairs import choose
 from ...plan.port_pairs import by_port
+from .dialling import Calls, describe, dial, try_ssh_ports
 from .mtu_probe import probe_packets
 from .rdma_probe import probe
 
-# Long enough for TCP to repeat a call that was lost.
-DIAL_SECONDS = 1.3
-
-# How a call from each path's first end to its second went.
-Calls = dict[Path, Dialled]
 Probes = dict[Path, Fault | None]
 
 
@@ -31,19 +24,20 @@ def discover(cluster: Cluster, options: Options, with_rdma: bool) -> Topology:
     """A host that is lost meanwhile is left out."""
     pairs = choose(cluster.hosts, options.pairs)
     chosen, calls = _dial_candidates(cluster, cabling.candidates(pairs, options.iface))
+    calls = {way: calls[way] for way in _both_ways(chosen)}
+    try_ssh_ports(cluster, calls)
     rdma: Probes = {}
     if with_rdma:
         rdma = probe(cluster, [c.path for c in chosen if _is_open(c.path, calls)])
         chosen += _try_infiniband(cluster, cabling.without_ip(pairs, options.iface), chosen, rdma)
-    links = _in_order([candidate.path for candidate in chosen], pairs)
-    ways = [way for path in links for way in (path, path.reversed())]
-    packets = probe_packets(cluster, [way for way in ways if _connects(way, calls)])
+    packets = probe_packets(cluster, [way for way in calls if not calls[way].error])
     lost, reachability = cluster.lost, []
+    links = _in_order([candidate.path for candidate in chosen], pairs)
     links = [link for link in links if lost.keys().isdisjoint(link.hosts)]
     working = [link for link in links if link.rdma_only or _is_open(link, calls)]
     for link in links:
         for way in (link, link.reversed()):
-            reach = _describe(cluster, way, calls.get(way, _outcome(None)))
+            reach = calls.get(way) or describe(cluster, way, {})
             reach.largest_packet, reach.known_mtu = packets.get(way, (None, None))
             if link in rdma:
                 reach.rdma, reach.rdma_fault = not rdma[link], rdma[link]
@@ -56,7 +50,7 @@ def discover(cluster: Cluster, options: Options, with_rdma: bool) -> Topology:
 
 def _dial_candidates(cluster: Cluster, found: list[Candidate]) -> tuple[list[Candidate], Calls]:
     fallbacks = cabling.fallbacks(found)
-    calls = _dial(cluster, _both_ways(fallbacks))
+    calls = dial(cluster, _both_ways(fallbacks))
     reached = [candidate for candidate in fallbacks if _is_open(candidate.path, calls)]
     found = cabling.without_arp_flux(found, reached, cluster.hosts)
     chosen: list[Candidate] = []
@@ -68,11 +62,22 @@ def _dial_candidates(cluster: Cluster, found: list[Candidate]) -> tuple[list[Can
     )
     for stage in stages:
         trying = cabling.still_open(stage, chosen)
-        calls |= _dial(cluster, [way for way in _both_ways(trying) if way not in calls])
-        chosen += cabling.match(c for c in trying if _is_open(c.path, calls))
+        calls |= dial(cluster, [way for way in _both_ways(trying) if way not in calls])
+        # What the routes join is a link, working or not, and no other way may stand in for it.
+        routed = [one for one in trying if one.route is Via.ROUTED and _is_routed(one.path, calls)]
+        chosen += cabling.match(one for one in routed if _is_open(one.path, calls))
+        meant = [one for one in routed if not _is_by_default(one.path, calls)]
+        chosen += cabling.match(cabling.still_open(meant, chosen))
+        chosen += cabling.match(
+            c for c in cabling.still_open(trying, chosen) if _is_open(c.path, calls)
+        )
     one_way = [c for c in cabling.still_open(found, chosen) if _gets_through(c.path, calls)]
     chosen += cabling.match(one_way)
-    return chosen + cabling.blocked(found, chosen), calls
+    chosen += cabling.blocked(found, chosen)
+    # Default routes show only the way to the world, so they count between hosts that nothing joins.
+    joined = {tuple(one.path.hosts) for one in chosen}
+    chosen += cabling.match(one for one in routed if tuple(one.path.hosts) not in joined)
+    return [one for one in chosen if not _is_answered_by_parent(cluster, one, calls)], calls
 
 
 def _try_infiniband(
@@ -87,8 +92,14 @@ def _try_infiniband(
         rdma |= probe(cluster, [candidate.path for candidate in trying])
         proved += [candidate for candidate in trying if not rdma[candidate.path]]
     joined = {tuple(one.path.hosts) for one in proved}
-    unjoined = (one for one in left if tuple(one.path.hosts) not in joined)
-    return proved + cabling.unexplained(unjoined, proved)
+
+    def is_wanted(path: Path) -> bool:
+        cards = path.cards(map(cluster.host, path.hosts))
+        return tuple(path.hosts) not in joined and not any(
+            cabling.may_be_internal(*c) for c in cards
+        )
+
+    return proved + cabling.unexplained((one for one in left if is_wanted(one.path)), proved)
 
 
 def _in_order(links: list[Path], pairs: list[tuple[Host, Host]]) -> list[Path]:
@@ -98,77 +109,35 @@ def _in_order(links: list[Path], pairs: list[tuple[Host, Host]]) -> list[Path]:
     return [link for network in by_network(links) for link in network]
 
 
-def _describe(cluster: Cluster, way: Path, call: Dialled) -> Reach:
-    caller = cluster.host(way.hosts[0])
-    # Every card may have the same link-local address, so the one that was called from goes first.
-    cards = [caller.interface(way.ends[0].interface), *caller.interfaces]
-    routed = (i.name for i in cards if any(str(a.ip) == call["routed_from"] for a in i.ips))
-    return Reach(
-        sender=way.hosts[0],
-        receiver=way.hosts[1],
-        interfaces=way.interfaces,
-        addresses=way.addresses,
-        error=call["error"],
-        routed_by=next(routed, None),
-        rdma_only=way.rdma_only,
-    )
-
-
 def _both_ways(found: list[Candidate]) -> list[Path]:
     return [way for candidate in found for way in (candidate.path, candidate.path.reversed())]
 
 
-def _connects(way: Path, calls: Calls) -> bool:
-    return way in calls and not calls[way]["error"]
-
-
 def _is_open(path: Path, calls: Calls) -> bool:
-    return _connects(path, calls) and _connects(path.reversed(), calls)
+    return not (calls[path].error or calls[path.reversed()].error)
 
 
 def _gets_through(path: Path, calls: Calls) -> bool:
-    return _connects(path, calls) or _connects(path.reversed(), calls)
+    return any(way in calls and not calls[way].error for way in (path, path.reversed()))
 
 
-def _outcome(error: str | None) -> Dialled:
-    return Dialled(error=error, routed_from=None)
+def _is_routed(path: Path, calls: Calls) -> bool:
+    both = calls[path], calls[path.reversed()]
+    return all(reach.is_routed or reach.is_routed_by_source for reach in both)
 
 
-def _dial(cluster: Cluster, ways: list[Path]) -> Calls:
-    listening = grouped((end.host, end) for end in dict.fromkeys(way.ends[1] for way in ways))
-    opening = (
-        cluster.survey(host, SurveyCalls.listen, [(end.interface, end.address) for end in ends])
-        for host, ends in listening.items()
-    )
-    opened = _from_those_left(cluster, settle(opening, "opening a port"))
-    ports = {
-        end: port
-        for ends, host_ports in zip(listening.values(), opened, strict=True)
-        for end, port in zip(ends, host_ports, strict=False)
-        if port
-    }
-    calls = {way: _outcome("its address is not ready") for way in ways if way.ends[1] not in ports}
-    calling = grouped((way.hosts[0], way) for way in ways if way not in calls)
-
-    def call(way: Path) -> Call:
-        caller, callee = way.ends
-        return caller.interface, caller.address, callee.address, ports[callee]
-
-    dialling = (
-        cluster.survey(host, SurveyCalls.dial, list(map(call, own)), DIAL_SECONDS)
-        for host, own in calling.items()
-    )
-    dialled = _from_those_left(cluster, settle(dialling, "finding links"))
-    for own, outcomes in zip(calling.values(), dialled, strict=True):
-        calls.update(zip(own, outcomes or [_outcome("lost")] * len(own), strict=True))
-    for host in listening:
-        cluster.survey(host, SurveyCalls.close_ports)
-    return calls
+def _is_by_default(path: Path, calls: Calls) -> bool:
+    """A table of the card's own is set up on purpose, whatever its routes."""
+    routes = (calls[way].source_route for way in (path, path.reversed()))
+    return all(not one or (one.is_default and one.table == MAIN_TABLE) for one in routes)
 
 
-def _from_those_left(cluster: Cluster, outcomes: list[list[Result] | Fault]) -> list[list[Result]]:
-    """Nothing for a host that has been lost. Any other fault is raised."""
-    for outcome in outcomes:
-        if isinstance(outcome, Fault) and not cluster.is_lost(str(outcome.host)):
-            raise RemoteError(outcome)
-    return [[] if isinstance(outcome, Fault) else outcome for outcome in outcomes]
+def _is_answered_by_parent(cluster: Cluster, one: Candidate, calls: Calls) -> bool:
+    """That hinders no program, but only netbench's sockets, which are bound to the macvlan."""
+    for way in _both_ways([one]) if one.on_macvlan else []:
+        host, heard = cluster.host(way.hosts[1]), calls[way].neighbour
+        parents = host.cards_under(host.interface(way.ends[1].interface))
+        own = host.interface(way.ends[1].interface).mac
+        if calls[way].error and heard and own != heard.mac in [card.mac for card in parents]:
+            return True
+    return False

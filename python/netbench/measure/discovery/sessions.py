@@ -1,6 +1,5 @@
 """What `doctor` tries on the hosts. None of it loads a link."""
 
-import itertools
 from collections.abc import Iterator
 
 import msgspec
@@ -18,23 +17,29 @@ from ...model.targets import SSH, HostSpec, Unreached
 MOST_HOSTS_CALLING = 4
 
 
-def inspect_sessions(cluster: Cluster) -> list[str]:
-    """Adds to each host's inventory what names and programs it finds, and returns what failed."""
-    spellings = ((_spec(cluster, host.name).address, host.hostname) for host in cluster.hosts)
-    names = list(dict.fromkeys(itertools.chain(*spellings)))
-    by_ssh = cluster.hosts if cluster.launcher == SSH else []
-    remote = [host for host in by_ssh if host.name != cluster.local]
+def resolve_names(cluster: Cluster) -> list[str]:
+    """Adds to each host's inventory what the hosts' names mean there, and returns what failed."""
+    for host in cluster.hosts:
+        host.network.called = _spec(cluster, host.name).address
+    names = list(dict.fromkeys(n for h in cluster.hosts for n in (h.network.called, h.hostname)))
     resolving = [cluster.survey(host.name, SurveyCalls.resolve, names) for host in cluster.hosts]
-    searching = [cluster.survey(host.name, SurveyCalls.programs) for host in remote]
-    resolved, searched = settle(resolving, "resolving names"), settle(searching, "starting a shell")
+    resolved = settle(resolving, "resolving names")
     for host, addresses in zip(cluster.hosts, resolved, strict=True):
         if not isinstance(addresses, Fault):
             host.names = addresses
+    return [f"names on {fault.summary}" for fault in resolved if isinstance(fault, Fault)]
+
+
+def inspect_sessions(cluster: Cluster) -> list[str]:
+    """Adds to each host's inventory what programs it finds, and returns what failed."""
+    by_ssh = cluster.hosts if cluster.launcher == SSH else []
+    remote = [host for host in by_ssh if host.name != cluster.local]
+    searching = [cluster.survey(host.name, SurveyCalls.programs) for host in remote]
+    searched = settle(searching, "starting a shell")
     for host, programs in zip(remote, searched, strict=True):
         if not isinstance(programs, Fault):
             host.programs = msgspec.convert(programs, dict[str, Program])
-    faults = (found for found in (*resolved, *searched) if isinstance(found, Fault))
-    return [f"names and programs on {fault.summary}" for fault in faults]
+    return [f"programs on {fault.summary}" for fault in searched if isinstance(fault, Fault)]
 
 
 def try_ssh_between(cluster: Cluster) -> Iterator[Unreached]:

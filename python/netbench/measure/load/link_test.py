@@ -7,7 +7,7 @@ from dataclasses import replace
 from ... import units
 from ...agent.faults import FaultKind
 from ...agent.messages import SurveyCalls
-from ...analysis import verdicts
+from ...analysis import shaping, verdicts
 from ...analysis.ceilings import line_rate, rdma_ceiling, tcp_ceiling
 from ...cluster.agent import RemoteError
 from ...cluster.cluster import Cluster
@@ -148,8 +148,10 @@ class LinkTest:
             is_busy = verdicts.is_busy(self.link, trial)
             is_full = (self.link.share_of_ceiling or 0) >= FULL or is_busy
             if is_full or (trial.bits_per_s <= RISING * best and streams >= fewest):
-                return
+                break
             streams, best = 2 * streams, max(best, trial.bits_per_s)
+        if len(verdicts.held_singles(self.link)) == 1:
+            self._try(1, TRIAL_SECONDS, progress, lockstep)
 
     def _try(
         self, streams: int, seconds: float, progress: Progress, lockstep: Lockstep | None = None
@@ -175,6 +177,7 @@ class LinkTest:
 
     def _judge(self) -> None:
         self.link.ceiling = self._ceiling(self.way)
+        self.link.shaper = shaping.under_the_mark(self.link, self._hosts[0], self.options.min)
         verdicts.judge(self.link, self.options.min)
 
 

@@ -103,6 +103,10 @@ def _show_findings(findings: Sequence[Finding], console: Console) -> None:
 def _show_finding(finding: Finding, console: Console) -> None:
     doubt = " (suspected)" if finding.certainty == "suspected" else ""
     label = plain(f"{finding.severity} {finding.code}{doubt}: ", SEVERITY_STYLES[finding.severity])
+    if finding.severity == "note" and not finding.quotes:
+        line = Text.assemble(label, plain(finding.evidence), plain(f" Try: {finding.fix}", "dim"))
+        console.print(line, soft_wrap=True)
+        return
     console.print(Text.assemble(label, plain(finding.evidence)), soft_wrap=True)
     for quote in finding.quotes:
         console.print(plain(f"  line {quote}", "dim"), soft_wrap=True)

@@ -8,9 +8,11 @@ from ... import units
 from ...agent.faults import FaultKind
 from ...analysis import curves, labels, verdicts
 from ...analysis.findings.wording import clock_time
+from ...analysis.topology import Layout
 from ...grouping import grouped
 from ...model.catalogue import pattern_of, transport_of
 from ...model.codes import Reason
+from ...model.index import indexed
 from ...model.run import Link, Point, Run, Series
 
 MARKS = {"pass": "✓", "fail": "✗", "unknown": "?"}
@@ -81,8 +83,16 @@ def conclusion(run: Run) -> str:
         outcomes = {"failed": count["fail"], "could not be judged": count["unknown"]}
         parts = " and ".join(f"{number} {what}" for what, number in outcomes.items() if number)
         return f"Of {total} directions, {parts}."
+    if faster := Layout(indexed(run)).faster_untried():
+        hosts = labels.host_list(list(dict.fromkeys(port.host.name for port in faster)))
+        names = ", ".join(list(dict.fromkeys(port.interface.name for port in faster))[:4])
+        return (
+            f"A faster port was left untried: {names} on {hosts}. These figures say nothing of it."
+        )
     if run.problems or any(finding.severity == "error" for finding in alarms):
-        return "The links that could be tested pass, but see above."
+        return "Not all is well: see above. Only the links that could be tested reach their rate."
+    if alarms:
+        return "The tested links reach their rate, but jobs may not: see the warnings above."
     if soaks := [link.soak.seconds for link in run.links if link.soak]:
         return (
             "Every link passes, and stayed loaded both ways for "

@@ -1,0 +1,53 @@
+"""What bounds a job that is launched here: `model.network.Limits` describes the fields."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import resource
+import sys
+from typing import Any
+
+from .linux import read, read_int
+
+# Only their names are kept, since a proxy's address may hold a password.
+PROXIES = ("grpc_proxy", "https_proxy", "http_proxy", "HTTPS_PROXY", "HTTP_PROXY")
+NET = "/proc/sys/net"
+
+
+def collect() -> dict[str, Any]:
+    files = [
+        None if n == resource.RLIM_INFINITY else n
+        for n in resource.getrlimit(resource.RLIMIT_NOFILE)
+    ]
+    ports = (read(f"{NET}/ipv4/ip_local_port_range") or "").split()
+    is_tracking = read_int(f"{NET}/netfilter/nf_conntrack_count")
+    timeout = read_int(f"{NET}/netfilter/nf_conntrack_tcp_timeout_established")
+    exceptions = (os.environ.get(name) for name in ("no_grpc_proxy", "no_proxy", "NO_PROXY"))
+    return {
+        "processors": os.cpu_count(),
+        **_affinity(),
+        "open_files": files[0],
+        "most_open_files": files[1],
+        "local_ports": list(map(int, ports)) or None,
+        "keepalive_seconds": read_int(f"{NET}/ipv4/tcp_keepalive_time"),
+        "tracking_seconds": timeout if is_tracking else None,
+        "tracks_midstream": read_int(f"{NET}/netfilter/nf_conntrack_tcp_loose") != 0,
+        "proxies": [name for name in PROXIES if os.environ.get(name)],
+        "no_proxy": next(filter(None, exceptions), ""),
+    }
+
+
+def _affinity() -> dict[str, int]:
+    """Asking for every processor, for a moment, shows what the control group would allow."""
+    if sys.platform != "linux":
+        return {}
+    allowed = os.sched_getaffinity(0)
+    try:
+        os.sched_setaffinity(0, range(max(os.cpu_count() or 0, max(allowed) + 1)))
+        return {"allowed": len(allowed), "allowable": len(os.sched_getaffinity(0))}
+    except OSError:
+        return {"allowed": len(allowed), "allowable": len(allowed)}
+    finally:
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(0, allowed)

@@ -1,0 +1,52 @@
+"""Asking the kernel what `ip` would, since a container seldom has that. None of it needs root."""
+
+import socket
+import struct
+from collections.abc import Iterator
+
+AF_NETLINK, NETLINK_ROUTE = 16, 0
+REQUEST, DUMP = 0x1, 0x300
+ERROR, DONE = 2, 3
+HEADER, ATTRIBUTE = struct.Struct("=IHHII"), struct.Struct("=HH")
+
+
+def ask(kind: int, body: bytes, dump: bool = False) -> Iterator[bytes]:
+    """The body of each answer. There are none if the kernel refuses."""
+    flags = REQUEST | DUMP if dump else REQUEST
+    try:
+        with socket.socket(AF_NETLINK, socket.SOCK_RAW, NETLINK_ROUTE) as kernel:
+            kernel.settimeout(5)
+            kernel.send(HEADER.pack(HEADER.size + len(body), kind, flags, 0, 0) + body)
+            while data := kernel.recv(1 << 16):
+                while data:
+                    length, answer, *_ = HEADER.unpack_from(data)
+                    if answer in (ERROR, DONE):
+                        return
+                    yield data[HEADER.size : length]
+                    data = data[aligned(length) :]
+                if not dump:
+                    return
+    except OSError:
+        return
+
+
+def attribute(kind: int, value: bytes) -> bytes:
+    length = ATTRIBUTE.size + len(value)
+    return (ATTRIBUTE.pack(length, kind) + value).ljust(aligned(length), b"\0")
+
+
+def attributes(data: bytes) -> dict[int, bytes]:
+    found = {}
+    while len(data) >= ATTRIBUTE.size:
+        length, kind = ATTRIBUTE.unpack_from(data)
+        found[kind] = data[ATTRIBUTE.size : length]
+        data = data[aligned(max(length, ATTRIBUTE.size)) :]
+    return found
+
+
+def aligned(length: int) -> int:
+    return (length + 3) & ~3
+
+
+def number(value: bytes) -> int:
+    return int(struct.unpack("=I", value)[0])

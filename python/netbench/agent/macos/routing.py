@@ -1,0 +1,27 @@
+"""Routes and neighbours are not read on a Mac, so no finding rests on them there."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..messages import Neighbour, Route
+
+
+def routes() -> list[Route]:
+    return []
+
+
+def look_up(target: str, card: str, source: str | None = None, bound: bool = False) -> Route | None:
+    return None
+
+
+def rules() -> list[dict[str, Any]]:
+    return []
+
+
+def neighbours() -> dict[tuple[str, str], Neighbour]:
+    return {}
+
+
+def filters_reverse_path(interface: str) -> bool:
+    return False

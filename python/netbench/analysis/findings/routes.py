@@ -1,0 +1,107 @@
+"""Routes and rules that lead a job's traffic past a link which works."""
+
+import ipaddress
+from collections.abc import Iterator, Sequence
+
+from ...agent.faults import FaultKind
+from ...grouping import grouped
+from ...model.evidence import Reach
+from ...model.index import IndexedRun
+from ...model.network import MAIN_TABLE, Rule
+from ...model.run import Link, Series
+from ..topology import subnet_of
+from .entry import Diagnosis, finding, warning
+from .subnets import is_in_another_subnet
+from .wording import on, word
+
+# Beyond this many, one route for their subnet stands in for one each.
+MOST_HOST_ROUTES = 8
+
+
+def _astray(run: IndexedRun) -> Iterator[list[Reach]]:
+    """Port by port, the calls that got through only for being bound to the card."""
+    working = (one for one in run.reachability if not (one.error or one.rdma_only))
+    strays = (one for one in working if not (one.is_routed or one.is_routed_by_source))
+    by_port = grouped(((r.sender, r.interface_of(r.sender)), r) for r in strays if _is_own(run, r))
+    return iter(by_port.values())
+
+
+def _is_own(run: IndexedRun, reach: Reach) -> bool:
+    """Not a matter of its subnet, nor of a VRF, whose programs are bound to it on purpose."""
+    (host, port), address = run.ends(reach)[0], reach.addresses[reach.sender]
+    cards = (one for one in host.interfaces if one.carrier and one.kind not in ("wifi", "tunnel"))
+    subnet = subnet_of(port, address)
+    is_shared = sum(any(a.network == subnet for a in card.ips) for card in cards) > 1
+    is_link_local = ipaddress.ip_address(address).is_link_local
+    if port.master or is_link_local or is_in_another_subnet(run, reach):
+        return False
+    return not is_shared or bool(_rule(run, reach))
+
+
+def _rule(run: IndexedRun, reach: Reach) -> Rule | None:
+    """The one that takes the call before the main table can."""
+    target = ipaddress.ip_address(reach.addresses[reach.receiver])
+    table = reach.route.table if reach.route else None
+    rules = (
+        one for one in run.host(reach.sender).network.rules if one.table == table != MAIN_TABLE
+    )
+    return next((one for one in rules if target in ipaddress.ip_network(one.destination)), None)
+
+
+def put_right(run: IndexedRun, reaches: Sequence[Reach]) -> list[str]:
+    """The commands that make one port's routes lead to these receivers."""
+    port, commands = run.ends(reaches[0])[0][1], []
+    for reach in reaches:
+        address, route = reach.addresses[reach.receiver], reach.route
+        subnet, ip = subnet_of(port, address), "sudo ip -6" if ":" in address else "sudo ip"
+        if rule := _rule(run, reach):
+            first = max(0, rule.priority - 1)
+            commands.append(f"{ip} rule add to {subnet or address} lookup main pref {first}")
+        elif route and subnet and route.subnet.prefixlen > subnet.prefixlen:
+            commands.append(f"{ip} route del {route.destination} dev {word(route.interface)}")
+        else:
+            target = subnet if subnet and len(reaches) > MOST_HOST_ROUTES else address
+            via = f" via {reach.gateway}" if reach.gateway else ""
+            commands.append(f"{ip} route replace {target}{via} dev {word(port)}")
+    return list(dict.fromkeys(commands))
+
+
+def _passing_by(run: IndexedRun, reaches: Sequence[Reach], why: str) -> Diagnosis:
+    (host, port), (peer, _) = run.ends(reaches[0])
+    return warning(
+        evidence=f"{host.name} reaches {peer.name}'s {reaches[0].addresses[peer.name]} over "
+        f"{port.name}, but {why}. netbench binds to the card; other programs will not use it.",
+        fix=on(host, *put_right(run, reaches)),
+    ).at(host, port)
+
+
+@finding("routing-rule", fix="`ip rule add`, ahead of it")
+def routing_rule(run: IndexedRun) -> Iterator[Diagnosis]:
+    """A routing rule, usually a VPN's, outranks the main table and takes the link's addresses."""
+    for reaches in _astray(run):
+        if rule := _rule(run, reaches[0]):
+            where = f"sends it through {reaches[0].routed_by} (table {rule.table})"
+            why = f"its routing rule {rule.priority} {where if rule.table else 'discards it'}"
+            yield _passing_by(run, reaches, why)
+
+
+@finding("wrong-path", fix="`ip route del`, or `replace`")
+def wrong_path(run: IndexedRun) -> Iterator[Diagnosis]:
+    """The route leads over another card, or both ends' counters show that the bytes took one."""
+    for reaches in (own for own in _astray(run) if not _rule(run, own[0])):
+        other = reaches[0].routed_by
+        yield _passing_by(
+            run, reaches, f"routes it through {other}" if other else "has no route to it"
+        )
+    measured: list[Link | Series] = [*run.links, *run.series]
+    for item in measured:
+        if (fault := item.fault) and fault.host and fault.kind == FaultKind.WRONG_PATH:
+            name = item.interfaces[fault.host][0]
+            places = "ip rule", f"tc filter show dev {word(name)} egress", "sudo nft list ruleset"
+            yield warning(
+                host=fault.host,
+                interface=name,
+                evidence=f"On {fault.host}, {fault.message}. No figure is given for a path that "
+                "the bytes did not take.",
+                fix=f"Look for what redirects them. {on(fault.host, *places)}",
+            )

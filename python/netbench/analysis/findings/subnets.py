@@ -1,0 +1,199 @@
+"""Subnets that do not match the cables. Each fix changes every end that it has to."""
+
+import functools
+import ipaddress
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from ...grouping import grouped
+from ...model.evidence import Reach
+from ...model.index import IndexedRun
+from ...model.inventory import Address, Host, Interface
+from ...model.network import Subnet
+from ..free_addresses import AddressBook
+from ..topology import Layout, Port, subnet_of
+from .entry import Diagnosis, finding, warning
+from .wording import on, on_all, word
+
+NARROW_PREFIX = 24
+# In a larger cluster, each finding gives only its own host's commands.
+MOST_HOSTS_IN_A_FIX = 8
+
+Commands = dict[str, list[str]]
+
+
+def _shared(run: IndexedRun, host: Host) -> Iterator[tuple[Subnet, list[str]]]:
+    """Each subnet that several of its cards are in, if any of them is on a link."""
+    linked = {reach.interface_of(host.name) for reach in run.reaches_from[host.name]}
+    # Wi-Fi beside a cable is usual. If it takes the traffic, that is a wrong path.
+    cards = (card for card in host.interfaces if card.kind != "wifi" and card.carrier)
+    on_subnets = ((a.network, c.name) for c in cards for a in c.ips if not a.is_link_local)
+    for subnet, names in grouped(dict.fromkeys(on_subnets)).items():
+        if len(names) > 1 and linked.intersection(names):
+            yield subnet, names
+
+
+def _crossed(run: IndexedRun, host: Host, names: Sequence[str]) -> Reach | None:
+    """A link that its peer prefers, and that it does not."""
+    own = (one for one in run.reaches_from[host.name] if one.interface_of(host.name) in names)
+    for reach in (one for one in own if one.routed_by in names and not one.is_routed):
+        back = next(one for one in run.reaches_of(reach) if one is not reach)
+        peer_has_several = any(
+            back.routed_by in cards for _, cards in _shared(run, run.host(back.sender))
+        )
+        if back.is_routed and peer_has_several and not reach.is_routed_by_source:
+            return reach
+    return None
+
+
+@finding("routes-differ", fix="Narrower masks, or a subnet for each link")
+def routes_differ(run: IndexedRun) -> Iterator[Diagnosis]:
+    """Two links are in one subnet, and their hosts prefer different ones."""
+    separate = functools.cache(functools.partial(_separate, run))
+    for host in run.hosts:
+        for subnet, names in _shared(run, host):
+            reach = _crossed(run, host, names)
+            if reach and run.in_order(reach)[0] == host.name:
+                yield warning(
+                    evidence=f"{' and '.join(names)} are both in {subnet}. {host.name} sends "
+                    f"everything for it by {reach.routed_by}, and {reach.receiver} by its "
+                    f"{reach.interface_of(reach.receiver)}, which is another link.",
+                    fix=_advice(host, *separate(subnet)),
+                ).at(host, host.interface(reach.interface_of(host.name)))
+
+
+@finding("shared-subnet", fix="A subnet for each link")
+def shared_subnet(run: IndexedRun) -> Iterator[Diagnosis]:
+    """Two cards of a host are in one subnet, so programs use only one. A note if it routes by
+    source address. Never for 169.254/16, which is what cables with no set-up give.
+    """
+    separate = functools.cache(functools.partial(_separate, run))
+    for host in run.hosts:
+        for subnet, names in _shared(run, host):
+            if _crossed(run, host, names):
+                continue
+            own = [r for r in run.reaches_from[host.name] if r.interface_of(host.name) in names]
+            routes = {reach.routed_by for reach in own} & set(names)
+            used = routes.pop() if len(routes) == 1 else None
+            by_source = {r.interface_of(host.name) for r in own if r.is_routed_by_source}
+            has_vrf = any(host.interface(name).master for name in names)
+            is_meant = len(by_source) == len(names) or has_vrf
+            others = "programs that name no address" if is_meant else "other programs"
+            yield Diagnosis(
+                severity="note" if is_meant else "warning",
+                host=host.name,
+                interface=next(name for name in reversed(names) if name != used),
+                evidence=f"{host.name} has {' and '.join(names)} in one subnet, {subnet}. netbench "
+                f"binds to each card, but {others} send everything by {used or 'one of them'}.",
+                fix="Nothing, if your jobs bind to each card's address."
+                if is_meant
+                else _advice(host, *separate(subnet)),
+            )
+
+
+def _advice(host: Host, title: str, commands: Commands) -> str:
+    if len(commands) > MOST_HOSTS_IN_A_FIX and host.name in commands:
+        return f"{title}, on every host. {on(host, *commands[host.name])}"
+    return f"{title}. {on_all(commands)}"
+
+
+def _separate(run: IndexedRun, subnet: Subnet) -> tuple[str, Commands]:
+    """One plan for all the hosts, so that every link keeps both its ends."""
+    layout, book = run.derived(Layout), AddressBook(run)
+    ports = (Port(h, i) for h in run.hosts for i in h.interfaces if i.carrier and i.kind != "wifi")
+    members = [port for port in ports if _addresses(port.interface, subnet)]
+    groups = list(grouped((layout.network_of.get(p.key) or p.key[1], p) for p in members).values())
+    blocks = [_narrow_blocks(group, subnet) for group in groups]
+    distinct = {block for own in blocks for block in own}
+    commands: Commands = {}
+    if all(len(own) == 1 for own in blocks) and len(distinct) == len(groups):
+        for host, port in members:
+            for old in _addresses(port, subnet):
+                moved = _move(port, old, f"{old.ip}/{NARROW_PREFIX}")
+                commands.setdefault(host.name, []).extend(moved)
+        return f"Narrow the masks to /{NARROW_PREFIX}", commands
+    # The link that carries the way out, or else the routes of today, keeps its addresses.
+    groups.sort(
+        key=lambda group: (not any(map(_gateways, group)), not _is_preferred(run, group[0]))
+    )
+    for group, spare in zip(groups[1:], book.spare_subnets(), strict=False):
+        for host, port in group:
+            first, *others = _addresses(port, subnet)
+            own = [f"sudo ip addr del {old} dev {word(port)}" for old in reversed(others)]
+            own += _move(port, first, book.address_in(spare, host))
+            commands.setdefault(host.name, []).extend(own)
+    return "Give each link a subnet of its own", commands
+
+
+def _addresses(port: Interface, subnet: Subnet) -> list[Address]:
+    return [address for address in port.ips if address.network == subnet]
+
+
+def _gateways(port: Port) -> list[str]:
+    routes = (one for one in port.host.network.routes if one.interface == port.interface.name)
+    return [route.gateway for route in routes if route.gateway]
+
+
+def _is_preferred(run: IndexedRun, port: Port) -> bool:
+    return any(
+        reach.route and reach.routed_by == port.key[1] for reach in run.reaches_from[port.key[0]]
+    )
+
+
+def _narrow_blocks(group: Sequence[Port], subnet: Subnet) -> set[object]:
+    """Those that the ports of a link would need, with their routers."""
+    own = [address.ip for port in group for address in _addresses(port.interface, subnet)]
+    routers = (ipaddress.ip_address(one) for port in group for one in _gateways(port))
+    if subnet.version == 6 or subnet.prefixlen >= NARROW_PREFIX:
+        return set()
+    return {int(one) >> 32 - NARROW_PREFIX for one in (*own, *routers) if one in subnet}
+
+
+def _move(port: Interface, old: Address, new: str) -> list[str]:
+    """The new address comes first, because a port's routes go with its last one."""
+    return [f"sudo ip addr add {new} dev {word(port)}", f"sudo ip addr del {old} dev {word(port)}"]
+
+
+def is_in_another_subnet(run: IndexedRun, reach: Reach) -> bool:
+    """The ports are on one wire, since a call bound to the card found its peer with no router."""
+    if (
+        reach.error
+        or reach.rdma_only
+        or reach.is_routed
+        or reach.is_routed_by_source
+        or reach.gateway
+    ):
+        return False
+    return not subnet_of(run.ends(reach)[0][1], reach.addresses[reach.receiver])
+
+
+@finding("subnet-mismatch", fix="Correct the address")
+def subnet_mismatch(run: IndexedRun) -> Iterator[Diagnosis]:
+    """Ports on one wire are in different subnets, with no route. The host is the odd one out."""
+    odd = [reach for reach in run.reachability if is_in_another_subnet(run, reach)]
+    layout = run.derived(Layout)
+    by_network = grouped(
+        (layout.network_of[one.sender, one.interface_of(one.sender)], one) for one in odd
+    )
+    for network, reaches in by_network.items():
+        book, version = (
+            AddressBook(run),
+            ipaddress.ip_address(reaches[0].addresses[reaches[0].sender]).version,
+        )
+        ports = sorted(network.ports, key=lambda port: run.positions[port.host.name])
+        own = [(p, a) for p in ports for a in p.interface.configured_ips if a.version == version]
+        ((usual, _),) = Counter(address.network for _, address in own).most_common(1)
+        model = next(port for port, address in own if address.network == usual)
+        for port, address in own:
+            if not _addresses(port.interface, usual):
+                is_inside = address.ip in usual
+                new = (
+                    f"{address.ip}/{usual.prefixlen}"
+                    if is_inside
+                    else book.address_in(usual, port.host)
+                )
+                yield warning(
+                    evidence=f"{port} has {address}, and {model} on the same wire is in {usual}. "
+                    "netbench binds to the card; other programs will not use this link.",
+                    fix=on(port.host, *_move(port.interface, address, new)),
+                ).at(*port)
