@@ -1,6 +1,5 @@
 """The command line. A command imports what it needs only when it runs, to keep `--help` quick."""
 
-import io
 import signal
 import sys
 from typing import Annotated
@@ -9,7 +8,7 @@ import typer
 
 from ..errors import NetbenchError
 from ..textfile import printable
-from . import compare, doctor, importing, report, runs, sweep, verify
+from . import compare, doctor, importing, report, runs, streams, sweep, verify
 from .flags import add_command
 
 app = typer.Typer(
@@ -51,9 +50,7 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+    streams.reopen()
     try:
         app()
     except NetbenchError as error:

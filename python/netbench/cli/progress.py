@@ -23,13 +23,16 @@ class LiveProgress(Progress):
     def __init__(self) -> None:
         from rich import progress
         from rich.console import Console
+        from rich.table import Column
 
         super().__init__()
+        # The spinner and the cut are those that any character set can show.
+        cropped = Column(no_wrap=True, overflow="crop")
         self.display = progress.Progress(
-            progress.SpinnerColumn(),
+            progress.SpinnerColumn("line"),
             progress.BarColumn(bar_width=16),
             progress.TimeElapsedColumn(),
-            progress.TextColumn("{task.description}", markup=False),
+            progress.TextColumn("{task.description}", markup=False, table_column=cropped),
             console=Console(stderr=True),
             transient=True,
             # Drawing takes a processor from the measurement if this machine is one of the hosts.
