@@ -24,6 +24,11 @@ def printable(text: str) -> str:
     return _CONTROL.sub("", _ESCAPE_SEQUENCE.sub("", text))
 
 
+def storable(text: str) -> str:
+    """An argument, a path or a name of this machine's, with `?` for each byte that is not UTF-8."""
+    return text.encode(errors="replace").decode()
+
+
 def one_line(text: str) -> str:
     return " ".join(printable(text).split())
 

@@ -22,7 +22,7 @@ SILENCE_SECONDS = 25
 
 
 def tell(word: str, detail: str = "") -> None:
-    os.write(1, f"\n{MARKER} {word} {' '.join(detail.split())}\n".encode())
+    os.write(1, f"\n{MARKER} {word} {' '.join(detail.split())}\n".encode(errors="replace"))
 
 
 def receive(length: int) -> bytes:

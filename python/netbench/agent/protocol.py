@@ -24,7 +24,9 @@ PLAIN_PATH = "NETBENCH_PLAIN_PATH"
 
 
 def encode(message: Message) -> bytes:
-    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+    text = json.dumps(message, separators=(",", ":"), ensure_ascii=False)
+    # A byte of a variable, a path or a name that is not UTF-8 could not be stored: it becomes `?`.
+    return text.encode(errors="replace") + b"\n"
 
 
 def request(method: Callable[..., Any], *args: Any, **named: Any) -> Message:

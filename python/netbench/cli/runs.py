@@ -1,7 +1,7 @@
 import sys
 
 from ..options.table import Options, Output
-from ..textfile import printable
+from ..textfile import printable, storable
 
 FIELDS = ("started", "kind", "status", "name")
 
@@ -17,10 +17,10 @@ def runs(options: Options, output: Output) -> int:
     if output.json:
         listed = [
             {name: getattr(entry.outline, name) for name in FIELDS}
-            | {"hosts": entry.hosts, "verdicts": entry.verdicts, "path": str(entry.path)}
+            | {"hosts": entry.hosts, "verdicts": entry.verdicts, "path": storable(str(entry.path))}
             for entry in entries
         ]
-        print(msgspec.json.encode(listed).decode())
+        sys.stdout.buffer.write(msgspec.json.encode(listed) + b"\n")
     elif entries:
         print(listing.table(entries))
     else:

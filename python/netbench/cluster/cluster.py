@@ -20,6 +20,7 @@ from ..model.evidence import Fault
 from ..model.inventory import Host
 from ..model.targets import SLURM, HostSpec, Unreached
 from ..options.table import Options
+from ..textfile import storable
 from .agent import Agent, Args, Method, RemoteError, Reply, Result
 from .launcher import Launcher, OneEach
 from .replies import settle
@@ -37,7 +38,8 @@ class Cluster:
 
     def __init__(self, options: Options) -> None:
         self.launcher = options.launcher
-        self.specs = {spec.name: spec for spec in options.hosts or [HostSpec(socket.gethostname())]}
+        specs = options.hosts or [HostSpec(storable(socket.gethostname()))]
+        self.specs = {spec.name: spec for spec in specs}
         typed = [options.shell_init or "", *map(shlex.join, (options.launcher, options.mpi_arg))]
         self.agents = {name: Agent(name, typed) for name in self.specs}
         #: Those that started, in the user's order.

@@ -53,7 +53,7 @@ def launch_script(python: str | None, shell_init: str | None) -> bytes:
             esac
             exec "$netbench_shell" -c {shlex.quote(script)}"""
     # The braces make the shell read all of this before it runs any of it.
-    return f'{{ export {PLAIN_PATH}="$PATH"\n{script}\n}}\n'.encode()
+    return f'{{ export {PLAIN_PATH}="$PATH"\n{script}\n}}\n'.encode(errors="surrogateescape")
 
 
 def _word(path: str) -> str:

@@ -7,6 +7,7 @@ from ..importers import import_files
 from ..importers.nccl_rows import SHAPES
 from ..importers.source import Hints
 from ..progress import Progress
+from ..textfile import storable
 from .recording import Recording
 
 
@@ -22,5 +23,5 @@ def run(files: Sequence[Path], recording: Recording, _: Progress) -> None:
     hints = Hints(options.collective, options.total_ranks, tuple(h.name for h in options.hosts))
     record.hosts, record.series, record.links = import_files(files, hints)
     names = ",".join(path.name for path in files)
-    record.options["files"] = names.encode(errors="replace").decode()
+    record.options["files"] = storable(names)
     imported.judge(record, options.expect[-1][1] if options.expect else None)

@@ -16,6 +16,7 @@ from ..errors import NetbenchError, UsageError
 from ..model.run import Finding, Run, RunKind
 from ..options.table import Options
 from ..progress import Progress
+from ..textfile import storable
 
 
 class Recording:
@@ -56,7 +57,7 @@ class Recording:
         return isinstance(error, NetbenchError)
 
     def problem(self, text: str) -> None:
-        if text not in self.run.problems:
+        if (text := storable(text)) not in self.run.problems:
             self.run.problems.append(text)
 
     def save(self) -> None:
@@ -75,7 +76,7 @@ class Recording:
 
     def _rescue(self, complaint: str, hosts: list[str]) -> None:
         for spare in store.spare_places(self.run, hosts):
-            problem = f"{complaint} It is in {spare} instead."
+            problem = storable(f"{complaint} It is in {spare} instead.")
             copy = msgspec.structs.replace(self.run, problems=[*self.run.problems, problem])
             with contextlib.suppress(NetbenchError):
                 store.replace(spare, store.encode(copy))

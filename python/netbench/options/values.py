@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ..errors import UsageError, suggestion
 from ..model.targets import HOST, SLURM, SSH, Selector
+from ..textfile import storable
 from . import quantities
 from .hosts import parse_hosts, read_hostfile
 
@@ -25,15 +26,18 @@ class Kind(NamedTuple):
     many: bool = False
 
 
-def text(value: object) -> str:
+def _verbatim(value: object) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float | os.PathLike):
         raise UsageError(f"expected text or a number, and found {value!r}.")
     if "\0" in str(value):
         raise UsageError("the value is binary.")
     if not str(value).strip():
         raise UsageError("the value is empty.")
-    # An argument that is not UTF-8 could not be stored.
-    return str(value).strip().encode(errors="replace").decode()
+    return str(value).strip()
+
+
+def text(value: object) -> str:
+    return storable(_verbatim(value))
 
 
 def texts(value: object) -> list[str]:
@@ -122,7 +126,7 @@ def _expectation(item: str) -> tuple[Selector | None, float]:
 
 
 SWITCH = Kind(_switch, "")
-FILE = Kind(lambda value: os.path.expanduser(text(value)), "FILE")
+FILE = Kind(lambda value: os.path.expanduser(_verbatim(value)), "FILE")
 PERCENT = Kind(lambda value: quantities.fraction(text(value)), "PERCENT")
 HOSTS = Kind(lambda value: parse_hosts(items(value)), "A,B", many=True)
 HOSTFILE = Kind(lambda value: read_hostfile(Path(FILE.parse(value))), "FILE")
