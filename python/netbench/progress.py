@@ -27,6 +27,10 @@ class Progress:
         log.debug("%s: %s", self._step, text)
         self._show(f"{self._step}: {text}")
 
+    def waiting(self, text: str) -> None:
+        """A detail that explains a long silence, and so is shown even where others are not."""
+        self.detail(text)
+
     def done(self, outcome: str) -> None:
         """A part of the run that `expect` counted has ended."""
 

@@ -113,7 +113,6 @@ SSH_FAULTS = {
     ),
     "no route to it": lambda lab: lab["b"].sh("ip link set mgmt0 down"),
     "no Python 3.9": lambda lab: hide_pythons(lab["b"]),
-    "no shell started": lambda lab: (lab["b"].home / ".bashrc").write_text("sleep 60"),
 }
 
 

@@ -18,6 +18,8 @@ Message = dict[str, Any]
 HEARTBEAT_SECONDS = 2.0
 # Long enough for a heartbeat to cross a management link that is being saturated.
 SILENCE_SECONDS = 25.0
+# For a login shell whose start-up files load conda or modules from a busy network disk.
+LOGIN_SECONDS = 60.0
 LONGEST_MESSAGE = 16 << 20
 # The variable in which the launch script keeps PATH as it was before --shell-init.
 PLAIN_PATH = "NETBENCH_PLAIN_PATH"

@@ -9,13 +9,14 @@ import socket
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+from .faults import AgentError, FaultKind
 from .processes import memory_file
-from .protocol import PLAIN_PATH
+from .protocol import LOGIN_SECONDS, PLAIN_PATH
 
 PROGRAMS = ("conda", "torchrun", "mpirun")
 RESOLVE_SECONDS = 2.0
-LOGIN_SECONDS = 5.0
 
 
 def resolve(names: list[str]) -> dict[str, list[str]]:
@@ -41,7 +42,9 @@ def resolve(names: list[str]) -> dict[str, list[str]]:
 def programs() -> dict[str, dict[str, str | None]]:
     """Where each program is for a plain ssh command, and at a login prompt."""
     # bash reads .bashrc only in the one, and .profile only in the other.
-    at_prompt = {**_found_by_shell("-ic"), **_found_by_shell("-lic")}
+    with ThreadPoolExecutor() as pool:
+        interactive, login = pool.map(_found_by_shell, ["-ic", "-lic"])
+    at_prompt = {**interactive, **login}
     plain_path = os.environ.get(PLAIN_PATH)
     return {
         name: {"plain": shutil.which(name, path=plain_path), "at_prompt": at_prompt.get(name)}
@@ -61,7 +64,9 @@ def _found_by_shell(flags: str) -> dict[str, str]:
             subprocess.run(
                 command, stdin=quiet, stdout=output, stderr=quiet, env=plain, timeout=LOGIN_SECONDS
             )
-        except (OSError, subprocess.TimeoutExpired):
+        except subprocess.TimeoutExpired:
+            raise AgentError(FaultKind.TIMEOUT, f"no prompt in {LOGIN_SECONDS:.0f} s") from None
+        except OSError:
             return {}
         output.seek(0)
         printed = output.read(1 << 20).decode(errors="replace")

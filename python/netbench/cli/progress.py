@@ -14,6 +14,10 @@ class PlainProgress(Progress):
     def expect(self, steps: int) -> None:
         self._steps = steps
 
+    def waiting(self, text: str) -> None:
+        super().waiting(text)
+        print(printable(self.activity), file=sys.stderr, flush=True)
+
     def done(self, outcome: str) -> None:
         self._done += 1
         print(f"[{self._done}/{self._steps}] {printable(outcome)}", file=sys.stderr, flush=True)

@@ -7,7 +7,6 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import wait
 
 import msgspec
 
@@ -20,10 +19,11 @@ from ..model.evidence import Fault
 from ..model.inventory import Host
 from ..model.targets import SLURM, HostSpec, Unreached
 from ..options.table import Options
+from ..progress import Progress
 from ..textfile import storable
 from .agent import Agent, Args, Method, RemoteError, Reply, Result
 from .launcher import Launcher, OneEach
-from .replies import settle
+from .replies import settle, wait_aloud
 from .script import launch_script
 from .slurm import Slurm
 
@@ -51,7 +51,7 @@ class Cluster:
 
     @classmethod
     @contextlib.contextmanager
-    def start(cls, options: Options) -> Iterator["Cluster"]:
+    def start(cls, options: Options, progress: Progress | None = None) -> Iterator["Cluster"]:
         """With no hosts named, the cluster is this machine."""
         cluster = cls(options)
         _allow_open_files(FILES_PER_HOST * len(cluster.specs))
@@ -59,7 +59,7 @@ class Cluster:
         ended = threading.Event()
         threading.Thread(target=cluster._beat, args=[ended], daemon=True).start()
         try:
-            cluster._launch(launcher, options)
+            cluster._launch(launcher, options, progress or Progress())
             cluster._take_inventory()
             yield cluster
         finally:
@@ -90,15 +90,17 @@ class Cluster:
             for agent in self.agents.values():
                 agent.beat()
 
-    def _launch(self, launcher: Launcher, options: Options) -> None:
+    def _launch(self, launcher: Launcher, options: Options, progress: Progress) -> None:
         agents = self.agents.values()
         script = launch_script(options.python, options.shell_init)
         launcher.start({self.specs[agent.name]: agent for agent in agents}, script)
         # Each ssh costs this machine a key exchange, so many take longer than one.
-        patience = max(launcher.patience, SLOW_START_SECONDS if options.shell_init else 0)
-        patience += len(agents) // 4
-        wait([agent.ready for agent in agents], patience)
-        wait([agent.ready for agent in agents if agent.greeted], SLOW_START_SECONDS)
+        patience, awaited = launcher.patience + len(agents) // 4, launcher.awaited
+        if options.shell_init:
+            patience, awaited = patience + SLOW_START_SECONDS, f"{awaited}, then --shell-init,"
+        wait_aloud([agent.ready for agent in agents], awaited, patience, progress)
+        greeted = [agent.ready for agent in agents if agent.greeted]
+        wait_aloud(greeted, "the agent to load", SLOW_START_SECONDS, progress)
         for agent in agents:
             if not agent.ready.done():
                 agent.drop(FaultKind.SILENT, f"no answer in {patience:.0f} s")

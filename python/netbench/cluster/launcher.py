@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 from ..agent.faults import FaultKind
+from ..agent.protocol import LOGIN_SECONDS
 from ..model.targets import HOST, SSH, HostSpec
 from ..options.table import Options
 from . import ssh
@@ -19,8 +20,9 @@ log = logging.getLogger(__name__)
 class Launcher(ABC):
     #: The host that turned out to be this machine.
     local: str | None = None
-    #: How long a host may take to answer.
-    patience = 13.0
+    #: How long a host may take to answer, and what for. ssh gives up sooner on one that is off.
+    patience = LOGIN_SECONDS
+    awaited: str
 
     @abstractmethod
     def start(self, agents: Mapping[HostSpec, Agent], script: bytes) -> None:
@@ -40,6 +42,7 @@ class OneEach(Launcher):
     def __init__(self, options: Options) -> None:
         self._options = options
         self._children: list[Child] = []
+        self.awaited = f"{options.launcher[0]} and the login shell"
 
     def start(self, agents: Mapping[HostSpec, Agent], script: bytes) -> None:
         for spec, agent in agents.items():

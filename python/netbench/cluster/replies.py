@@ -6,9 +6,11 @@ from typing import Any
 
 from ..agent.faults import FaultKind
 from ..model.evidence import Fault
+from ..progress import Progress
 from .agent import RemoteError, Reply, Result
 
 QUICK_SECONDS = 30.0
+QUIET_SECONDS = 4.0
 # When one rank fails the others notice, so these say less than whatever else went wrong.
 # The later in this list, the less.
 ECHOES = (FaultKind.LIBRARY, FaultKind.CLOSED, FaultKind.STALLED)
@@ -27,8 +29,7 @@ def gather(
     if errors:
         raise RemoteError(min(errors, key=_vagueness).fault.during(step))
     if late:
-        hosts = list(dict.fromkeys(reply.host for reply in pending if reply in late))
-        named = ", ".join(hosts[:4]) + (f" and {len(hosts) - 4} more" if hosts[4:] else "")
+        named = _hosts(reply for reply in pending if reply in late)
         raise RemoteError(_timeout(named, seconds).during(step))
     return [reply.result() for reply in pending]
 
@@ -47,6 +48,21 @@ def settle(
         return error.fault.during(step) if isinstance(error, RemoteError) else reply.result()
 
     return list(map(outcome, pending))
+
+
+def wait_aloud(
+    replies: Sequence[Reply[Any]], what: str, seconds: float, progress: Progress
+) -> None:
+    """Waits for all, and if that takes a while, says what for and on which hosts."""
+    if late := wait(replies, min(QUIET_SECONDS, seconds)).not_done:
+        hosts = _hosts(reply for reply in replies if reply in late)
+        progress.waiting(f"waiting up to {seconds:.0f} s for {what} on {hosts}")
+        wait(late, seconds - QUIET_SECONDS)
+
+
+def _hosts(replies: Iterable[Reply[Any]]) -> str:
+    hosts = list(dict.fromkeys(reply.host for reply in replies))
+    return ", ".join(hosts[:4]) + (f" and {len(hosts) - 4} more" if hosts[4:] else "")
 
 
 def _timeout(host: str, seconds: float) -> Fault:

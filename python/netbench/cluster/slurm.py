@@ -42,6 +42,7 @@ log = logging.getLogger(__name__)
 class Slurm(Launcher):
     # The queue, a launch that times out on a dead node, and another without that node.
     patience = 75.0
+    awaited = "Slurm to start a task"
 
     def __init__(self) -> None:
         self._steps: list[Step] = []

@@ -21,10 +21,10 @@ def run(recording: Recording, progress: Progress) -> None:
         if not options.hosts:
             return
     progress.begin("starting the agents")
-    with Cluster.start(options) as cluster:
+    with Cluster.start(options, progress) as cluster:
         survey.record_hosts(recording, cluster)
         progress.begin("looking at the hosts")
-        record.not_checked += sessions.inspect_sessions(cluster)
+        record.not_checked += sessions.inspect_sessions(cluster, progress)
         record.not_checked += libraries.try_cma(cluster)
         libraries.probe(cluster, list(Library), with_gpus=True)
         if len(cluster.hosts) < 2:
@@ -36,7 +36,7 @@ def run(recording: Recording, progress: Progress) -> None:
             )
         if options.launcher == SSH:
             progress.begin("trying ssh between the hosts")
-            recording.observed += map(survey.explain, sessions.try_ssh_between(cluster))
+            recording.observed += map(survey.explain, sessions.try_ssh_between(cluster, progress))
         else:
             record.not_checked.append("ssh between the hosts: they are not reached by ssh")
         survey.find_links(recording, cluster, progress)

@@ -33,7 +33,7 @@ EXPECTED_SKIPS = {FaultKind.TOO_FEW_GPUS, FaultKind.NO_RDMA}
 def run(recording: Recording, progress: Progress) -> None:
     options = recording.options
     progress.begin("starting the agents")
-    with Cluster.start(options) as cluster:
+    with Cluster.start(options, progress) as cluster:
         survey.admit_hosts(recording, cluster)
         port_pairs: list[PortPair] = []
         if not any(transport.over_links for transport in chosen_transports(options)):

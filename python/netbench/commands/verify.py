@@ -16,7 +16,7 @@ def run(recording: Recording, progress: Progress) -> None:
     if not set(options.transport) <= {RDMA, TCP}:
         raise UsageError("--transport: a link is judged by rdma or by tcp. For others, use sweep.")
     progress.begin("starting the agents")
-    with Cluster.start(options) as cluster:
+    with Cluster.start(options, progress) as cluster:
         survey.admit_hosts(recording, cluster)
         port_pairs = survey.find_links(recording, cluster, progress).port_pairs
         tests = LinkTests(recording, cluster, port_pairs, progress)

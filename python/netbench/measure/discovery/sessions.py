@@ -1,24 +1,27 @@
 """What `doctor` tries on the hosts. None of it loads a link."""
 
 import itertools
+import math
 from collections.abc import Iterator
 
 import msgspec
 
 from ...agent.faults import FaultKind
 from ...agent.messages import SurveyCalls
+from ...agent.protocol import LOGIN_SECONDS
 from ...cluster import ssh
 from ...cluster.cluster import Cluster
-from ...cluster.replies import QUICK_SECONDS, gather, settle
+from ...cluster.replies import gather, settle, wait_aloud
 from ...model.evidence import Fault
 from ...model.inventory import Program
 from ...model.targets import SSH, HostSpec, Unreached
+from ...progress import Progress
 
 # Beyond this many hosts only the first calls the others, as mpirun would.
 MOST_HOSTS_CALLING = 4
 
 
-def inspect_sessions(cluster: Cluster) -> list[str]:
+def inspect_sessions(cluster: Cluster, progress: Progress) -> list[str]:
     """Adds to each host's inventory what names and programs it finds, and returns what failed."""
     spellings = ((_spec(cluster, host.name).address, host.hostname) for host in cluster.hosts)
     names = list(dict.fromkeys(itertools.chain(*spellings)))
@@ -26,6 +29,7 @@ def inspect_sessions(cluster: Cluster) -> list[str]:
     remote = [host for host in by_ssh if host.name != cluster.local]
     resolving = [cluster.survey(host.name, SurveyCalls.resolve, names) for host in cluster.hosts]
     searching = [cluster.survey(host.name, SurveyCalls.programs) for host in remote]
+    wait_aloud(searching, "a login prompt", LOGIN_SECONDS, progress)
     resolved, searched = settle(resolving, "resolving names"), settle(searching, "starting a shell")
     for host, addresses in zip(cluster.hosts, resolved, strict=True):
         if not isinstance(addresses, Fault):
@@ -37,14 +41,17 @@ def inspect_sessions(cluster: Cluster) -> list[str]:
     return [f"names and programs on {fault.summary}" for fault in faults]
 
 
-def try_ssh_between(cluster: Cluster) -> Iterator[Unreached]:
+def try_ssh_between(cluster: Cluster, progress: Progress) -> Iterator[Unreached]:
     names = [host.name for host in cluster.hosts if not cluster.is_lost(host.name)]
     callers = names if len(names) <= MOST_HOSTS_CALLING else names[:1]
     targets = {own: [_spec(cluster, name) for name in names if name != own] for own in callers}
-    timeout = ssh.CONNECT_SECONDS + 2
+    # ssh itself gives up sooner on a host that does not answer.
+    timeout = LOGIN_SECONDS
     commands = {own: [ssh.command(spec, "true") for spec in targets[own]] for own in callers}
     replies = [cluster.survey(own, SurveyCalls.try_ssh, commands[own], timeout) for own in callers]
-    outcomes = gather(replies, "trying ssh", QUICK_SECONDS + timeout * len(names) / 32)
+    rounds = math.ceil(len(names) / 32)
+    wait_aloud(replies, "ssh to the other hosts", timeout * rounds, progress)
+    outcomes = gather(replies, "trying ssh")
     for caller, failures in zip(targets, outcomes, strict=True):
         for spec, failure in zip(targets[caller], failures, strict=True):
             if failure:
