@@ -41,9 +41,18 @@ def resolve(names: list[str]) -> dict[str, list[str]]:
 
 def programs() -> dict[str, dict[str, str | None]]:
     """Where each program is for a plain ssh command, and at a login prompt."""
-    # bash reads .bashrc only in the one, and .profile only in the other.
+    shell = os.environ.get("SHELL", "sh")
+    # sh does the looking, since the login shell may be fish, or have conda as a function.
+    loop = f'for name in {" ".join(PROGRAMS)}; do echo "@found $name $(command -v $name)"; done'
+    search = f"/bin/sh -c '{loop}'"
+    # An interactive shell and a login shell read different files.
+    if shell.endswith("csh"):
+        # It takes -l only alone, and has no $prompt under -c. What is typed would join its history.
+        commands, typed = [[shell, "-i"], [shell, "-l"]], f"unset savehist\nexec {search}\n"
+    else:
+        commands, typed = [[shell, "-ic", search], [shell, "-lic", search]], ""
     with ThreadPoolExecutor() as pool:
-        interactive, login = pool.map(_found_by_shell, ["-ic", "-lic"])
+        interactive, login = pool.map(lambda command: _found_by_shell(command, typed), commands)
     at_prompt = {**interactive, **login}
     plain_path = os.environ.get(PLAIN_PATH)
     return {
@@ -52,17 +61,18 @@ def programs() -> dict[str, dict[str, str | None]]:
     }
 
 
-def _found_by_shell(flags: str) -> dict[str, str]:
-    # sh does the looking, since the login shell may be fish, or have conda as a function.
-    search = f'for name in {" ".join(PROGRAMS)}; do echo "@found $name $(command -v $name)"; done'
-    command = [os.environ.get("SHELL", "sh"), flags, f"/bin/sh -c '{search}'"]
+def _found_by_shell(command: list[str], typed: str) -> dict[str, str]:
     plain = {**os.environ, "PATH": os.environ.get(PLAIN_PATH, os.defpath)}
-    quiet = subprocess.DEVNULL
     # Not a pipe, which a program that a start-up file leaves running would hold open.
     with memory_file() as output:
         try:
             subprocess.run(
-                command, stdin=quiet, stdout=output, stderr=quiet, env=plain, timeout=LOGIN_SECONDS
+                command,
+                input=typed.encode(),
+                stdout=output,
+                stderr=subprocess.DEVNULL,
+                env=plain,
+                timeout=LOGIN_SECONDS,
             )
         except subprocess.TimeoutExpired:
             raise AgentError(FaultKind.TIMEOUT, f"no prompt in {LOGIN_SECONDS:.0f} s") from None

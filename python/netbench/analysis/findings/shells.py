@@ -1,15 +1,16 @@
 """What the shell of a plain ssh command lacks."""
 
 import posixpath
-import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ...model.index import IndexedRun
+from ...model.inventory import Host
+from .. import shell_syntax
 from .entry import Diagnosis, finding, warning
 from .wording import on
 
 
-@finding("not-on-path", fix="Set `PATH` at the top of `~/.bashrc`, or in `~/.zshenv`")
+@finding("not-on-path", fix="A line that sets `PATH`, for bash, zsh, tcsh or fish")
 def not_on_path(run: IndexedRun) -> Iterator[Diagnosis]:
     """conda, torchrun or mpirun is found at a login prompt, and not by a plain ssh command."""
     for host in run.hosts:
@@ -17,14 +18,26 @@ def not_on_path(run: IndexedRun) -> Iterator[Diagnosis]:
             name: p.at_prompt for name, p in host.programs.items() if p.at_prompt and not p.plain
         }
         if hidden:
-            folders = ":".join(dict.fromkeys(posixpath.dirname(path) for path in hidden.values()))
-            export = f'export PATH={shlex.quote(folders)}:"$PATH"'
+            folders = list(dict.fromkeys(posixpath.dirname(path) for path in hidden.values()))
             yield warning(
                 evidence=f"On {host.name}, a login prompt finds {', '.join(hidden)} (in "
-                f"{folders}), and a plain ssh command does not. That is how mpirun and most "
-                "launch scripts start things.",
-                fix=on(host, f"echo {shlex.quote(export)} >> ~/.zshenv")
-                if host.shell.endswith("zsh")
-                else f"On {host.name}, make this the first line of ~/.bashrc, above any test for "
-                f"an interactive shell: {export}",
+                f"{':'.join(folders)}), and a plain ssh command does not. That is how mpirun and "
+                "most launch scripts start things.",
+                fix=_put_on_path(host, folders),
             ).at(host)
+
+
+def _put_on_path(host: Host, folders: Sequence[str]) -> str:
+    syntax = shell_syntax.of(host.shell)
+    if syntax is shell_syntax.FISH:
+        return on(host, f"set -Up fish_user_paths {' '.join(map(syntax.word, folders))}")
+    line = syntax.export("PATH", ":".join(folders)) + ':"$PATH"'
+    if host.shell.endswith("zsh"):
+        return on(host, f"echo {syntax.word(line)} >> ~/.zshenv")
+    file = (
+        "~/.cshrc (or of ~/.tcshrc, if there is one)" if syntax is shell_syntax.CSH else "~/.bashrc"
+    )
+    return (
+        f"On {host.name}, make this the first line of {file}, above any test for an interactive "
+        f"shell: {line}"
+    )

@@ -74,9 +74,9 @@ SIGNATURES = (
     ),
     Signature(
         shells.not_on_path,
-        ("not found", "No such file"),
-        rf"\b{_LAUNCHERS}: (?:command not found|not found|No such file)"
-        rf"|command not found: {_LAUNCHERS}\b",
+        ("not found", "No such file", "Unknown command"),
+        rf"\b{_LAUNCHERS}: (?:[Cc]ommand not found|not found|No such file)"
+        rf"|(?:command not found|Unknown command): {_LAUNCHERS}\b",
         "A shell that was started over ssh did not find a program. Such a shell skips most of "
         "~/.bashrc.",
         "Call the program by its full path. netbench doctor --hosts A,B gives the line that "

@@ -1,10 +1,9 @@
 """What `doctor` saw, as rows of text for the terminal and the page."""
 
-import shlex
 from collections.abc import Iterator
 
 from ... import units
-from ...analysis import labels
+from ...analysis import labels, shell_syntax
 from ...analysis.ceilings import slowest_line_rate
 from ...analysis.findings.launch import ssh_failed
 from ...grouping import grouped
@@ -100,11 +99,13 @@ def _facts(run: IndexedRun, host: Host) -> dict[str, str]:
 
 
 def settings_script(run: Run) -> Iterator[str]:
-    """Lines to paste into a shell. Hosts with the same settings share them."""
-    alike = grouped((tuple(own.items()), host) for host, own in run.settings.items())
-    for variables, hosts in alike.items():
+    """Lines to paste into each host's shell. Hosts that have the same lines share them."""
+    shells = {host.name: host.shell for host in run.hosts}
+
+    def lines(host: str) -> tuple[str, ...]:
+        syntax = shell_syntax.of(shells.get(host, ""))
+        return tuple(syntax.export(name, value) for name, value in run.settings[host].items())
+
+    for shared, hosts in grouped((lines(host), host) for host in run.settings).items():
         yield f"# on {', '.join(hosts)}"
-        for name, value in variables:
-            # zsh would expand a value that starts with =.
-            is_bare = value.startswith("=") and shlex.quote(value) == value
-            yield f"export {name}='{value}'" if is_bare else f"export {name}={shlex.quote(value)}"
+        yield from shared

@@ -1,0 +1,38 @@
+"""Setting a variable, in the syntax of a host's own shell."""
+
+import posixpath
+import shlex
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+def _sh_word(text: str) -> str:
+    # zsh and tcsh would expand a word that starts with =.
+    return f"'{text}'" if text.startswith("=") and shlex.quote(text) == text else shlex.quote(text)
+
+
+def _csh_word(text: str) -> str:
+    # History is substituted even between single quotes.
+    return _sh_word(text).replace("!", "\\!")
+
+
+def _fish_word(text: str) -> str:
+    return _sh_word(text).replace("\\", "\\\\")
+
+
+class Syntax(NamedTuple):
+    word: Callable[[str], str]
+    template: str
+
+    def export(self, name: str, value: str) -> str:
+        return self.template.format(name, self.word(value))
+
+
+SH = Syntax(_sh_word, "export {}={}")
+CSH = Syntax(_csh_word, "setenv {} {}")
+FISH = Syntax(_fish_word, "set -gx {} {}")
+
+
+def of(shell: str) -> Syntax:
+    name = posixpath.basename(shell)
+    return CSH if name.endswith("csh") else FISH if name == "fish" else SH
