@@ -11,10 +11,18 @@ from typing import Any, TextIO
 READER_GONE = (errno.EPIPE, errno.ECONNRESET, errno.EIO)
 # Tables are laid out before they are encoded, so what stands in one must keep its width.
 PLAIN_SIGNS = {
-    **{"✓": "+", "✗": "X", "→": ">", "←": "<", "↑": "^", "×": "x", "µ": "u", "–": "-"},
+    "✓": "+",
+    "✗": "X",
+    "→": ">",
+    "←": "<",
+    "↑": "^",
+    "×": "x",
+    "µ": "u",
+    "–": "-",
     **dict(zip("▁▂▃▄▅▆▇█", "_.:-=+*#", strict=True)),
     # These stand only in running text.
-    **{"↔": "<->", "…": "..."},
+    "↔": "<->",
+    "…": "...",
 }
 
 
