@@ -38,6 +38,8 @@ CASES = {
     "fork": (['"fork()" system call to create a child process.'], ["fork-after-mpi"]),
     "bash": (["bash: line 1: conda: command not found"], ["not-on-path"]),
     "zsh": (["zsh:1: command not found: orted"], ["not-on-path"]),
+    "tcsh": (["orted: Command not found."], ["not-on-path"]),
+    "fish": (["fish: Unknown command: torchrun"], ["not-on-path"]),
     "module": (["ModuleNotFoundError: No module named 'torch'"], ["not-on-path"]),
     "docker0": (["[a:1] received unexpected process identifier [[1,1],0]"], ["duplicate-address"]),
     "hook": (["ERROR: ld.so: object 'libpami_cudahook.so' cannot be preloaded"], ["preload-set"]),

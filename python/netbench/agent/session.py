@@ -45,15 +45,15 @@ def programs() -> dict[str, dict[str, str | None]]:
     # sh does the looking, since the login shell may be fish, or have conda as a function.
     loop = f'for name in {" ".join(PROGRAMS)}; do echo "@found $name $(command -v $name)"; done'
     search = f"/bin/sh -c '{loop}'"
-    # An interactive shell and a login shell read different files.
     if shell.endswith("csh"):
         # It takes -l only alone, and has no $prompt under -c. What is typed would join its history.
-        commands, typed = [[shell, "-i"], [shell, "-l"]], f"unset savehist\nexec {search}\n"
+        commands, typed = [[shell, "-l"]], f"unset savehist\nexec {search}\n"
     else:
+        # bash reads .bashrc only in the one, and .profile only in the other.
         commands, typed = [[shell, "-ic", search], [shell, "-lic", search]], ""
     with ThreadPoolExecutor() as pool:
-        interactive, login = pool.map(lambda command: _found_by_shell(command, typed), commands)
-    at_prompt = {**interactive, **login}
+        found = pool.map(lambda command: _found_by_shell(command, typed), commands)
+    at_prompt = {name: path for own in found for name, path in own}
     plain_path = os.environ.get(PLAIN_PATH)
     return {
         name: {"plain": shutil.which(name, path=plain_path), "at_prompt": at_prompt.get(name)}
@@ -61,7 +61,7 @@ def programs() -> dict[str, dict[str, str | None]]:
     }
 
 
-def _found_by_shell(command: list[str], typed: str) -> dict[str, str]:
+def _found_by_shell(command: list[str], typed: str) -> list[tuple[str, str]]:
     plain = {**os.environ, "PATH": os.environ.get(PLAIN_PATH, os.defpath)}
     # Not a pipe, which a program that a start-up file leaves running would hold open.
     with memory_file() as output:
@@ -77,7 +77,7 @@ def _found_by_shell(command: list[str], typed: str) -> dict[str, str]:
         except subprocess.TimeoutExpired:
             raise AgentError(FaultKind.TIMEOUT, f"no prompt in {LOGIN_SECONDS:.0f} s") from None
         except OSError:
-            return {}
+            return []
         output.seek(0)
         printed = output.read(1 << 20).decode(errors="replace")
-    return dict(re.findall(r"@found (\S+) (/.+)", printed))
+    return re.findall(r"@found (\S+) (/.+)", printed)
