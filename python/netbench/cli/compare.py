@@ -23,7 +23,7 @@ def compare(options: Options, output: Output, old: Old = None, new: New = None) 
     """
     from ..analysis import comparison, outcome
     from ..commands.compare import load_sides
-    from ..report.redaction import Redactor
+    from ..report.redaction import redacted
     from ..report.terminal.comparison import show
     from . import exports
 
@@ -33,8 +33,8 @@ def compare(options: Options, output: Output, old: Old = None, new: New = None) 
     out = exports.checked(format, FORMATS, options)
     before, after = load_sides(old, new, options)
     if output.redact:
-        redact = Redactor().redact
-        before, after = list(map(redact, before)), list(map(redact, after))
+        both = redacted(before + after)
+        before, after = both[: len(before)], both[len(before) :]
     result = comparison.compare(before, after, options.threshold)
     if format in EXPORTERS:
         exports.write(EXPORTERS[format].module.of_comparison(result), out)

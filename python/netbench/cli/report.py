@@ -14,7 +14,7 @@ Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help=_HELP)]
 def report(options: Options, output: Output, runs: Runs) -> int:
     """Show stored runs again. Several are overlaid, with their trend over time."""
     from .. import store
-    from ..report.redaction import Redactor
+    from ..report.redaction import redacted
     from ..report.terminal import summary
     from ..store import history
     from . import exports
@@ -24,7 +24,7 @@ def report(options: Options, output: Output, runs: Runs) -> int:
     paths = [path for reference in runs for path in history.resolve(reference, options.results)]
     stored = list(map(store.load, paths))
     if output.redact:
-        stored = list(map(Redactor().redact, stored))
+        stored = redacted(stored)
     if format in EXPORTERS:
         exports.write(EXPORTERS[format].module.of_runs(stored), out)
     else:

@@ -21,6 +21,7 @@ from ..model.targets import SLURM, HostSpec, Unreached
 from ..options.table import Options
 from ..progress import Progress
 from ..textfile import storable
+from . import ssh
 from .agent import Agent, Args, Method, RemoteError, Reply, Result
 from .launcher import Launcher, OneEach
 from .replies import settle, wait_aloud
@@ -47,6 +48,9 @@ class Cluster:
         self.unreached: list[Unreached] = []
         #: The host that is this machine, and so needed no launcher.
         self.local: str | None = None
+        self.users = [storable(ssh.own_user())]
+        #: For each host that is an alias in ssh's config.
+        self.ssh_hostnames: dict[str, str] = {}
         self._by_name: dict[str, Host] = {}
 
     @classmethod
@@ -106,6 +110,11 @@ class Cluster:
                 agent.drop(FaultKind.SILENT, f"no answer in {patience:.0f} s")
         launcher.started()
         self.local = launcher.local
+        for name, spec in self.specs.items():
+            if settings := launcher.ssh_settings.get(name):
+                self.users = sorted({*self.users, storable(settings["user"])})
+                if settings["hostname"] != spec.address:
+                    self.ssh_hostnames[name] = settings["hostname"]
 
     def _take_inventory(self) -> None:
         agents = self.agents.values()

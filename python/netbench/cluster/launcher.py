@@ -24,6 +24,10 @@ class Launcher(ABC):
     patience = LOGIN_SECONDS
     awaited: str
 
+    def __init__(self) -> None:
+        #: By host, what ssh's config makes of it.
+        self.ssh_settings: dict[str, dict[str, str]] = {}
+
     @abstractmethod
     def start(self, agents: Mapping[HostSpec, Agent], script: bytes) -> None:
         """Has each agent talk to its host, or lose it. It need not wait for either."""
@@ -40,6 +44,7 @@ class OneEach(Launcher):
     """A process for each host: ssh, the user's own command, or a plain shell for this machine."""
 
     def __init__(self, options: Options) -> None:
+        super().__init__()
         self._options = options
         self._children: list[Child] = []
         self.awaited = f"{options.launcher[0]} and the login shell"
@@ -55,8 +60,10 @@ class OneEach(Launcher):
     def _command(self, spec: HostSpec) -> list[str]:
         if self._options.launcher != SSH:
             return [*(word.replace(HOST, spec.address) for word in self._options.launcher), "sh"]
-        if self._options.hosts and not ssh.is_this_machine(spec):
-            return ssh.command(spec, "sh")
+        if self._options.hosts:
+            self.ssh_settings[spec.name] = ssh.settings_for(spec)
+            if not ssh.is_this_machine(self.ssh_settings[spec.name]):
+                return ssh.command(spec, "sh")
         self.local = spec.name
         return ["sh"]
 

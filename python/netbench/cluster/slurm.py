@@ -45,6 +45,7 @@ class Slurm(Launcher):
     awaited = "Slurm to start a task"
 
     def __init__(self) -> None:
+        super().__init__()
         self._steps: list[Step] = []
         self._callbacks: CallbackServer | None = None
 

@@ -1,7 +1,6 @@
 """Reaching a host with the system's ssh, so that the user's config, keys and jump hosts apply."""
 
 import functools
-import getpass
 import os
 import pwd
 import re
@@ -36,11 +35,10 @@ def command(host: HostSpec, remote: str) -> list[str]:
     return ["ssh", "-T", "-x", *(f"-o{one}" for one in settings), *destination(host), remote]
 
 
-def is_this_machine(host: HostSpec) -> bool:
+def is_this_machine(settings: dict[str, str]) -> bool:
     """Whether ssh would only lead back here, as the same user."""
-    settings = _settings(host)
     is_proxied = "proxyjump" in settings or "proxycommand" in settings
-    if is_proxied or settings["port"] != "22" or settings["user"] != _user():
+    if is_proxied or settings["port"] != "22" or settings["user"] != own_user():
         return False
     name, own = settings["hostname"].lower(), socket.gethostname().lower()
     if name in ("localhost", own, own.partition(".")[0], f"{own}.local"):
@@ -62,16 +60,21 @@ def _is_own(family: int, address: tuple[object, ...]) -> bool:
         return False
 
 
-def _user() -> str:
+def own_user() -> str:
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
-        return getpass.getuser()
+        # As in a container that is run with any uid.
+        return os.environ.get("USER", "")
 
 
-def _settings(host: HostSpec) -> dict[str, str]:
+def settings_for(host: HostSpec) -> dict[str, str]:
     """What the user's ssh config makes of a host."""
-    given = {"hostname": host.address, "port": str(host.port or 22), "user": host.user or _user()}
+    given = {
+        "hostname": host.address,
+        "port": str(host.port or 22),
+        "user": host.user or own_user(),
+    }
     try:
         answer = programs.run(["ssh", "-G", *destination(host)], timeout=3)
     except (OSError, subprocess.TimeoutExpired):

@@ -38,6 +38,7 @@ def record_hosts(recording: Recording, cluster: Cluster) -> None:
     """Also checks the interfaces that the options name, if every host is there to check against."""
     recording.observed += map(explain, cluster.unreached)
     recording.run.hosts = cluster.hosts
+    recording.run.users, recording.run.ssh_hostnames = cluster.users, cluster.ssh_hostnames
     recording.run.not_checked += availability.blind_spots(cluster.hosts)
     if not cluster.unreached:
         options = recording.options

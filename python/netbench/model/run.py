@@ -184,6 +184,9 @@ class Run(Struct, kw_only=True):
     version: str = ""
     #: As the user gave them.
     options: dict[str, Any] = {}
+    #: What `--redact` must look for: the accounts used, and by host, its HostName in ssh's config.
+    users: list[str] = []
+    ssh_hostnames: dict[str, str] = {}
     #: The share of its ceiling that a link had to reach.
     pass_mark: float = 0.9
     #: What was asked for and could not be done.
