@@ -9,13 +9,14 @@ import socket
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+from .faults import AgentError, FaultKind
 from .processes import memory_file
-from .protocol import PLAIN_PATH
+from .protocol import LOGIN_SECONDS, PLAIN_PATH
 
 PROGRAMS = ("conda", "torchrun", "mpirun")
 RESOLVE_SECONDS = 2.0
-LOGIN_SECONDS = 5.0
 
 
 def resolve(names: list[str]) -> dict[str, list[str]]:
@@ -40,8 +41,19 @@ def resolve(names: list[str]) -> dict[str, list[str]]:
 
 def programs() -> dict[str, dict[str, str | None]]:
     """Where each program is for a plain ssh command, and at a login prompt."""
-    # bash reads .bashrc only in the one, and .profile only in the other.
-    at_prompt = {**_found_by_shell("-ic"), **_found_by_shell("-lic")}
+    shell = os.environ.get("SHELL", "sh")
+    # sh does the looking, since the login shell may be fish, or have conda as a function.
+    loop = f'for name in {" ".join(PROGRAMS)}; do echo "@found $name $(command -v $name)"; done'
+    search = f"/bin/sh -c '{loop}'"
+    if shell.endswith("csh"):
+        # It takes -l only alone, and has no $prompt under -c. What is typed would join its history.
+        commands, typed = [[shell, "-l"]], f"unset savehist\nexec {search}\n"
+    else:
+        # bash reads .bashrc only in the one, and .profile only in the other.
+        commands, typed = [[shell, "-ic", search], [shell, "-lic", search]], ""
+    with ThreadPoolExecutor() as pool:
+        found = pool.map(lambda command: _found_by_shell(command, typed), commands)
+    at_prompt = {name: path for own in found for name, path in own}
     plain_path = os.environ.get(PLAIN_PATH)
     return {
         name: {"plain": shutil.which(name, path=plain_path), "at_prompt": at_prompt.get(name)}
@@ -49,20 +61,23 @@ def programs() -> dict[str, dict[str, str | None]]:
     }
 
 
-def _found_by_shell(flags: str) -> dict[str, str]:
-    # sh does the looking, since the login shell may be fish, or have conda as a function.
-    search = f'for name in {" ".join(PROGRAMS)}; do echo "@found $name $(command -v $name)"; done'
-    command = [os.environ.get("SHELL", "sh"), flags, f"/bin/sh -c '{search}'"]
+def _found_by_shell(command: list[str], typed: str) -> list[tuple[str, str]]:
     plain = {**os.environ, "PATH": os.environ.get(PLAIN_PATH, os.defpath)}
-    quiet = subprocess.DEVNULL
     # Not a pipe, which a program that a start-up file leaves running would hold open.
     with memory_file() as output:
         try:
             subprocess.run(
-                command, stdin=quiet, stdout=output, stderr=quiet, env=plain, timeout=LOGIN_SECONDS
+                command,
+                input=typed.encode(),
+                stdout=output,
+                stderr=subprocess.DEVNULL,
+                env=plain,
+                timeout=LOGIN_SECONDS,
             )
-        except (OSError, subprocess.TimeoutExpired):
-            return {}
+        except subprocess.TimeoutExpired:
+            raise AgentError(FaultKind.TIMEOUT, f"no prompt in {LOGIN_SECONDS:.0f} s") from None
+        except OSError:
+            return []
         output.seek(0)
         printed = output.read(1 << 20).decode(errors="replace")
-    return dict(re.findall(r"@found (\S+) (/.+)", printed))
+    return re.findall(r"@found (\S+) (/.+)", printed)

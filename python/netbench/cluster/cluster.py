@@ -7,7 +7,6 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import wait
 
 import msgspec
 
@@ -20,9 +19,12 @@ from ..model.evidence import Fault
 from ..model.inventory import Host
 from ..model.targets import SLURM, HostSpec, Unreached
 from ..options.table import Options
+from ..progress import Progress
+from ..textfile import storable
+from . import ssh
 from .agent import Agent, Args, Method, RemoteError, Reply, Result
 from .launcher import Launcher, OneEach
-from .replies import settle
+from .replies import settle, wait_aloud
 from .script import launch_script
 from .slurm import Slurm
 
@@ -37,7 +39,8 @@ class Cluster:
 
     def __init__(self, options: Options) -> None:
         self.launcher = options.launcher
-        self.specs = {spec.name: spec for spec in options.hosts or [HostSpec(socket.gethostname())]}
+        specs = options.hosts or [HostSpec(storable(socket.gethostname()))]
+        self.specs = {spec.name: spec for spec in specs}
         typed = [options.shell_init or "", *map(shlex.join, (options.launcher, options.mpi_arg))]
         self.agents = {name: Agent(name, typed) for name in self.specs}
         #: Those that started, in the user's order.
@@ -45,11 +48,14 @@ class Cluster:
         self.unreached: list[Unreached] = []
         #: The host that is this machine, and so needed no launcher.
         self.local: str | None = None
+        self.users = [storable(ssh.own_user())]
+        #: For each host that is an alias in ssh's config.
+        self.ssh_hostnames: dict[str, str] = {}
         self._by_name: dict[str, Host] = {}
 
     @classmethod
     @contextlib.contextmanager
-    def start(cls, options: Options) -> Iterator["Cluster"]:
+    def start(cls, options: Options, progress: Progress | None = None) -> Iterator["Cluster"]:
         """With no hosts named, the cluster is this machine."""
         cluster = cls(options)
         _allow_open_files(FILES_PER_HOST * len(cluster.specs))
@@ -57,7 +63,7 @@ class Cluster:
         ended = threading.Event()
         threading.Thread(target=cluster._beat, args=[ended], daemon=True).start()
         try:
-            cluster._launch(launcher, options)
+            cluster._launch(launcher, options, progress or Progress())
             cluster._take_inventory()
             yield cluster
         finally:
@@ -88,20 +94,27 @@ class Cluster:
             for agent in self.agents.values():
                 agent.beat()
 
-    def _launch(self, launcher: Launcher, options: Options) -> None:
+    def _launch(self, launcher: Launcher, options: Options, progress: Progress) -> None:
         agents = self.agents.values()
         script = launch_script(options.python, options.shell_init)
         launcher.start({self.specs[agent.name]: agent for agent in agents}, script)
         # Each ssh costs this machine a key exchange, so many take longer than one.
-        patience = max(launcher.patience, SLOW_START_SECONDS if options.shell_init else 0)
-        patience += len(agents) // 4
-        wait([agent.ready for agent in agents], patience)
-        wait([agent.ready for agent in agents if agent.greeted], SLOW_START_SECONDS)
+        patience, awaited = launcher.patience + len(agents) // 4, launcher.awaited
+        if options.shell_init:
+            patience, awaited = patience + SLOW_START_SECONDS, f"{awaited}, then --shell-init,"
+        wait_aloud([agent.ready for agent in agents], awaited, patience, progress)
+        greeted = [agent.ready for agent in agents if agent.greeted]
+        wait_aloud(greeted, "the agent to load", SLOW_START_SECONDS, progress)
         for agent in agents:
             if not agent.ready.done():
                 agent.drop(FaultKind.SILENT, f"no answer in {patience:.0f} s")
         launcher.started()
         self.local = launcher.local
+        for name, spec in self.specs.items():
+            if settings := launcher.ssh_settings.get(name):
+                self.users = sorted({*self.users, storable(settings["user"])})
+                if settings["hostname"] != spec.address:
+                    self.ssh_hostnames[name] = settings["hostname"]
 
     def _take_inventory(self) -> None:
         agents = self.agents.values()

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 from ..agent.faults import FaultKind
+from ..agent.protocol import LOGIN_SECONDS
 from ..model.targets import HOST, SSH, HostSpec
 from ..options.table import Options
 from . import ssh
@@ -19,8 +20,13 @@ log = logging.getLogger(__name__)
 class Launcher(ABC):
     #: The host that turned out to be this machine.
     local: str | None = None
-    #: How long a host may take to answer.
-    patience = 13.0
+    #: How long a host may take to answer, and what for. ssh gives up sooner on one that is off.
+    patience = LOGIN_SECONDS
+    awaited: str
+
+    def __init__(self) -> None:
+        #: By host, what ssh's config makes of it.
+        self.ssh_settings: dict[str, dict[str, str]] = {}
 
     @abstractmethod
     def start(self, agents: Mapping[HostSpec, Agent], script: bytes) -> None:
@@ -38,8 +44,10 @@ class OneEach(Launcher):
     """A process for each host: ssh, the user's own command, or a plain shell for this machine."""
 
     def __init__(self, options: Options) -> None:
+        super().__init__()
         self._options = options
         self._children: list[Child] = []
+        self.awaited = f"{options.launcher[0]} and the login shell"
 
     def start(self, agents: Mapping[HostSpec, Agent], script: bytes) -> None:
         for spec, agent in agents.items():
@@ -52,8 +60,10 @@ class OneEach(Launcher):
     def _command(self, spec: HostSpec) -> list[str]:
         if self._options.launcher != SSH:
             return [*(word.replace(HOST, spec.address) for word in self._options.launcher), "sh"]
-        if self._options.hosts and not ssh.is_this_machine(spec):
-            return ssh.command(spec, "sh")
+        if self._options.hosts:
+            self.ssh_settings[spec.name] = ssh.settings_for(spec)
+            if not ssh.is_this_machine(self.ssh_settings[spec.name]):
+                return ssh.command(spec, "sh")
         self.local = spec.name
         return ["sh"]
 

@@ -42,8 +42,10 @@ log = logging.getLogger(__name__)
 class Slurm(Launcher):
     # The queue, a launch that times out on a dead node, and another without that node.
     patience = 75.0
+    awaited = "Slurm to start a task"
 
     def __init__(self) -> None:
+        super().__init__()
         self._steps: list[Step] = []
         self._callbacks: CallbackServer | None = None
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ...model.index import IndexedRun
 from ...model.inventory import Host
+from .. import shell_syntax
 from ..failed_calls import Cause
 from ..free_addresses import AddressBook
 from ..topology import Layout, Port, subnet_of
@@ -54,7 +55,9 @@ def duplicate_address(run: IndexedRun) -> Iterator[Diagnosis]:
         # Each server's management controller has the same address, on a slow port of its own.
         cards = [p for p in ports if p.interface.is_card and not _is_minor(layout, p)]
         is_in_the_way = run.kind == "doctor" and any(_has_free_mpi(port.host) for port in ports)
-        exclude = f"export OMPI_MCA_btl_tcp_if_exclude={word(','.join(['lo', *names]))}"
+        exclude = shell_syntax.of(ports[0].host.shell).export(
+            MPI_CHOICES[1], ",".join(["lo", *names])
+        )
         yield Diagnosis(
             severity="warning" if cards or is_in_the_way else "note",
             interface=names[0],

@@ -30,19 +30,23 @@ def _unmatched(host: Host) -> Iterator[tuple[str, Severity]]:
     devices = {port.rdma_device for port in host.interfaces if port.rdma_device}
     for name, value in ((name, value) for name, value in host.variables.items() if value):
         words = [one.strip().partition(":")[0] for one in value.split(",") if one]
-        if (name == "NCCL_SOCKET_IFNAME" and not _nccl_finds(value, ready)) or (
-            name == "GLOO_SOCKET_IFNAME" and not ready.issuperset(words)
-        ):
+        in_subnet = any(_is_in(one, ip) for one in value.split(",") for ip in ips)
+        is_found = {
+            "NCCL_SOCKET_IFNAME": _nccl_finds(value, ready),
+            "GLOO_SOCKET_IFNAME": ready.issuperset(words),
+            "OMPI_MCA_btl_tcp_if_include": in_subnet or not ready.isdisjoint(words),
+        }
+        if not is_found.get(name, True):
             yield name, "error"
-        elif name == "OMPI_MCA_btl_tcp_if_include" and ready.isdisjoint(words):
-            if not any(_is_in(one, ip) for one in value.split(",") for ip in ips):
-                yield name, "error"
         # These two fall back on something slower, with no error.
-        elif name == "NCCL_IB_HCA" and not _nccl_finds(value, devices):
+        if name == "NCCL_IB_HCA" and not _nccl_finds(value, devices):
             yield name, "warning" if devices else "note"
-        elif name == "UCX_NET_DEVICES" and not value.startswith("^"):
-            if (ready | devices | {"all"}).isdisjoint(words):
-                yield name, "warning"
+        if (
+            name == "UCX_NET_DEVICES"
+            and value[0] != "^"
+            and not {*ready, *devices, "all"} & {*words}
+        ):
+            yield name, "warning"
 
 
 @finding("no-such-interface", fix="`doctor`'s settings")
