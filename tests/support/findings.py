@@ -1,5 +1,7 @@
 """What the stagings of findings share."""
 
+import re
+
 from support import cli, needs
 
 HOSTS = ("--hosts", "a,b", "--json")
@@ -27,3 +29,18 @@ def limit(lab, port, megabits):
 def assert_only(outcome, code, host, status):
     assert (outcome.alarms(), outcome.status) == ([(code, host)], status), outcome.stderr
     return outcome.finding(code)
+
+
+def run_fix(lab, finding):
+    """Runs the commands at the end of a fix, each on its host."""
+    commands = re.findall(r"\b[Oo]n (\w+), run: (.*?)(?=; on \w+, run: |$)", finding["fix"])
+    assert commands, finding["fix"]
+    for host, command in commands:
+        lab[host].sh(command.replace("sudo ", ""))
+
+
+def assert_cured(lab, outcome, code):
+    run_fix(lab, outcome.finding(code))
+    after = doctor(lab, "--hosts", ",".join(host["name"] for host in outcome.run["hosts"]))
+    assert (after.alarms(), after.status) == ([], 0), after.stderr
+    return after

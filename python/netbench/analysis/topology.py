@@ -100,8 +100,8 @@ class Layout:
         for reaches in connected(run.reachability, lambda reach: sorted(reach.ports)):
             ends = [[Port(*end) for end in run.ends(reach)] for reach in reaches]
             speeds = [min(near.speed, far.speed) for near, far in ends]
-            for (near, _), speed in zip(ends, speeds, strict=True):
-                self._best[near.host.name] = max(speed, self.best_speed(near.host))
+            for both, speed in zip(ends, speeds, strict=True):
+                self._best |= {host.name: max(speed, self.best_speed(host)) for host, _ in both}
             ports = list({port.key: port for both in ends for port in both}.values())
             self.networks.append(Network(ports, frozenset(p.key[0] for p in ports), max(speeds)))
         self.network_of = {port.key: one for one in self.networks for port in one.ports}

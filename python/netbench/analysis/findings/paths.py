@@ -17,6 +17,12 @@ def is_blackhole(run: IndexedRun, reach: Reach) -> bool:
     return reach.largest_packet is not None and reach.largest_packet < sent
 
 
+def carries_whole_frames(run: IndexedRun, reach: Reach) -> bool:
+    """Both ends have one MTU, and a probe of that size arrived."""
+    mtus = {port.mtu for _, port in run.ends(reach)}
+    return len(mtus) == 1 and (reach.largest_packet or 0) >= _mtu(run, reach)
+
+
 @finding("mtu-blackhole", fix="Jumbo frames in the switch, or a lower MTU")
 def mtu_blackhole(run: IndexedRun) -> Iterator[Diagnosis]:
     """Something between the ends drops large don't-fragment UDP probes, and does not say so."""

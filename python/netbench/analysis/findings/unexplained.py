@@ -4,11 +4,14 @@ from ... import units
 from ...agent.faults import FaultKind
 from ...model.codes import Reason
 from ...model.index import IndexedRun
+from ...model.inventory import Pcie
 from ...model.run import Link
-from .. import verdicts
+from .. import shaping, verdicts
+from ..ceilings import line_rate, pcie_bits_per_s
 from . import twins
 from .entry import Diagnosis, error, link_finding
 from .hardware import DAMAGE_COUNTERS, describe_modules
+from .paths import carries_whole_frames
 from .rdma import lost_packets
 from .shortfall import SOME_LOSS
 from .wording import between, first_interface, occasions, of_ceiling, on, word
@@ -68,21 +71,36 @@ def _shortfall(run: IndexedRun, link: Link) -> str:
     return of_ceiling(link, link.bits_per_s) if link.bits_per_s else "nothing"
 
 
+def _is_fully_trained(pcie: Pcie) -> bool:
+    return pcie_bits_per_s(pcie.trained) >= pcie_bits_per_s(pcie.capable)
+
+
 def ruled_out(run: IndexedRun, link: Link) -> str:
-    """Only what was really looked at."""
-    ports, best = [port for _, port in run.ends(link)], verdicts.best_trial(link)
+    """Only what was looked at, and was clean."""
+    ends, best = run.ends(link), verdicts.best_trial(link)
+    cards = [card for host, port in ends for card in host.cards_under(port) or [port]]
     is_lossless = best and best.tcp.segments_sent and best.tcp.loss < SOME_LOSS
-    has_mac = any(host.is_mac for host, _ in run.ends(link))
+    has_mac = any(host.is_mac for host, _ in ends)
     moved = best is not None and best.bits_per_s > 0
+    ceiling = link.ceiling.bits_per_s if link.ceiling else 0
+    line = (link.ceiling and link.ceiling.line_bits_per_s) or 0
+    loads = [best.sender, best.receiver] if best else []
+    others = [load.other_bits_per_s for load in loads]
+    shapers = (one.bits_per_s for end in ends for one in shaping.shapers_on(*end))
     checked = {
-        "the ports' speed": all(port.bits_per_s for port in ports),
-        "PCIe": all(port.pcie for port in ports),
-        "the MTU": all(reach.largest_packet for reach in run.reaches_of(link)),
+        "the ports' speed": all((line_rate(*end) or -1) >= line / link.rails for end in ends),
+        "PCIe": all(card.pcie and _is_fully_trained(card.pcie) for card in cards),
+        "the MTU": all(carries_whole_frames(run, reach) for reach in run.reaches_of(link)),
         "damaged frames": bool(link.counters)
         and all(rises.keys() & DAMAGE_COUNTERS for rises in link.counters.values()),
         "lost packets": moved and (is_lossless or lost_packets(link) == {}),
-        "the processors": best and best.sender.thread_share is not None and not has_mac,
-        "other traffic": best and best.sender.other_bits_per_s is not None,
+        "the processors": best
+        and not (has_mac or verdicts.is_cpu_bound(best))
+        and all(load.thread_share is not None for load in loads),
+        "other traffic": others
+        and all(rate is not None and rate < verdicts.BUSY * ceiling for rate in others),
+        "the hosts' own shapers": all(host.network.shapers is not None for host, _ in ends)
+        and all(rate >= run.pass_mark * ceiling for rate in shapers),
     }
     pauses = sum(rises.get("rx_pause_ctrl_phy", 0) for rises in link.counters.values())
     waits = link.counters.get(link.sender, {}).get("port_xmit_wait", 0)

@@ -1,0 +1,75 @@
+"""What `doctor` finds in a host's names, limits and shell. Several are staged in each lab."""
+
+import pytest
+
+from support import needs
+from support.findings import doctor, firewall, run_fix
+from support.lab import DOCKER0
+
+pytestmark = pytest.mark.parallel
+
+CLOCK_AHEAD = "import time; real = time.time; time.time = lambda: real() + 900"
+
+
+def found(outcome):
+    return {(one["code"], one["host"]) for one in outcome.run["findings"]}
+
+
+def test_limits_and_variables(lab):
+    (lab["b"].home / "sitecustomize.py").write_text(CLOCK_AHEAD)
+    (lab["b"].home / ".bashrc").write_text("""
+        ulimit -n 300; taskset -pc 0 $$ >/dev/null
+        export GLOO_SOCKET_IFNAME=eth7 https_proxy=http://me:hunter2@proxy:3128 PYTHONPATH=~""")
+    outcome = doctor(lab)
+    assert sorted(outcome.alarms()) == [
+        (code, "b") for code in ("clock-skew", "cpu-pinned", "no-such-interface", "nofile-low")
+    ]
+    assert (outcome.status, ("proxy-set", "b") in found(outcome)) == (1, True)
+    assert "hunter2" not in outcome.text
+
+
+def test_kernel_settings_and_their_fixes(lab):
+    firewall(lab["b"], "ct state established accept")
+    lab["b"].sh(f"""{needs.program("sysctl")} -qw net.ipv4.ip_local_port_range='50000 50099' \
+        net.netfilter.nf_conntrack_tcp_{{timeout_established=60,loose=0}}""")
+    outcome = doctor(lab)
+    assert outcome.alarms() == [("port-range-small", "b"), ("idle-timeout", "b")]
+    for code, _ in outcome.alarms():
+        run_fix(lab, outcome.finding(code))
+    assert doctor(lab).alarms() == []
+
+
+def test_names(make_lab):
+    lab = make_lab(hosts=5)
+    known = (lab["a"].folder / "hosts").read_text()
+    (lab["b"].folder / "hosts").write_text(known.replace("198.18.0.2 b", "198.18.0.77 b"))
+    lab["c"].sh("hostname unheard-of")
+    lab["d"].sh("ip addr add fd00:18::4/64 dev mgmt0 nodad")
+    (lab["d"].folder / "hosts").write_text(known.replace("198.18.0.4 d", "fd00:18::4 d"))
+    lab["e"].sh("hostname a")
+    assert set(doctor(lab, "--hosts", "a,b,c,d,e").alarms()) >= {
+        ("name-wrong-address", "b"),
+        ("name-unresolved", "c"),
+        ("name-is-ipv6", "d"),
+        ("duplicate-hostname", "e"),
+    }
+
+
+def test_a_default_route_over_wifi_that_isolates_its_clients(make_lab):
+    lab = make_lab("wlan0,speed=100")
+    for number, host in enumerate(lab.hosts, 1):
+        host.sh("mkdir /sys/class/net/wlan0/wireless; ip route add default via 198.18.1.254")
+        lab["switch"].sh(f"ip link set l1h{number} type bridge_slave isolated on")
+    outcome = doctor(lab)
+    assert (outcome.alarms(), ("default-address-unreachable", "b") in found(outcome)) == ([], True)
+
+
+def test_a_stock_host_with_docker_draws_only_notes_of_one_line(lab):
+    known = (lab["a"].folder / "hosts").read_text()
+    for host in lab.hosts:
+        host.sh(DOCKER0)
+        (host.folder / "hosts").write_text(f"127.0.1.1 {host.name}\n{known}")
+    outcome = doctor(lab)
+    assert outcome.alarms() == []
+    assert {("duplicate-address", None), ("name-is-loopback", "b")} <= found(outcome)
+    assert "\n  Try:" not in outcome.stderr

@@ -1,0 +1,210 @@
+"""Networks that are not one flat subnet, staged for real. Each printed fix is run."""
+
+import pytest
+
+from support import needs
+from support.findings import FAST, assert_cured, assert_only, doctor, firewall, run_fix, verify
+
+pytestmark = pytest.mark.parallel
+
+TWO_LINKS = ("left,speed=500", "right,speed=500")
+
+
+def readdress(host, port, *addresses):
+    host.sh(f"ip -4 addr flush {port}")
+    for address in addresses:
+        host.sh(f"ip addr add {address} dev {port}")
+
+
+def route_the_fast_link(lab, forwarding=1):
+    """Each host has a /30 of its own, and the switch is the router."""
+    lab["switch"].sh(f"sysctl -qw net.ipv4.ip_forward={forwarding}")
+    lab["switch"].sh("sysctl -qw net.ipv4.conf.{all,br1}.send_redirects=0")
+    for number, host in enumerate(lab.hosts, 1):
+        lab["switch"].sh(f"ip addr add 198.19.{number}.2/30 dev br1")
+        readdress(host, "qsfp0", f"198.19.{number}.1/30")
+        host.sh(f"ip route add 198.19.0.0/16 via 198.19.{number}.2")
+
+
+def reached(outcome):
+    calls = (one for one in outcome.run["reachability"] if not one["error"])
+    return sorted((one["from"], *one["interfaces"][one["from"]]) for one in calls)
+
+
+def test_a_named_card_that_has_left_the_bus(lab):
+    lab["b"].sh("rm /sys/class/net/qsfp0; ip link del qsfp0")
+    for flags in (("--expect", "qsfp0=2.5G"), FAST):
+        assert_only(doctor(lab, *flags), "link-missing", "b", 1)
+
+
+def test_a_routed_link_as_it_works_is_dropped_and_is_unplugged(lab):
+    route_the_fast_link(lab)
+    healthy = doctor(lab)
+    assert (healthy.alarms(), len(reached(healthy))) == ([], 4)
+    lab["switch"].sh("sysctl -qw net.ipv4.ip_forward=0")
+    dropped = assert_only(doctor(lab), "blocked", None, 1)
+    assert ("198.19.1.2" in dropped["evidence"], "ufw" in dropped["fix"]) == (True, False)
+    lab["switch"].sh("ip link set l1h2 down")
+    assert_only(doctor(lab), "link-down", "b", 1)
+
+
+def test_a_macvlan_beside_its_parent_is_healthy(lab):
+    for number, host in enumerate(lab.hosts, 1):
+        host.sh(f"""
+            ip link add mv0 link qsfp0 up type macvlan mode bridge
+            ip addr add 198.19.7.{number}/24 dev mv0
+            ln -s /sys/devices/virtual/net/mv0 /sys/class/net/""")
+    outcome = doctor(lab)
+    assert (outcome.alarms(), ("a", "qsfp0") in reached(outcome)) == ([], True)
+
+
+def test_rails_that_are_routed_by_source_are_healthy(make_lab):
+    lab = make_lab(*TWO_LINKS)
+    lab["switch"].sh("ip link set l2h1 master br1; ip link set l2h2 master br1")
+    for number, host in enumerate(lab.hosts, 1):
+        readdress(host, "right", f"198.18.1.1{number}/24")
+        host.sh(f"""
+            sysctl -qw net.ipv4.conf.all.arp_ignore=1
+            ip route add 198.18.1.0/24 dev right table 7
+            ip rule add from 198.18.1.1{number} table 7""")
+    outcome = doctor(lab)
+    assert (outcome.alarms(), len(reached(outcome))) == ([], 6)
+
+
+def test_ports_in_different_vlans_are_not_put_down_to_a_firewall(lab):
+    lab["switch"].sh("ip link set l1h2 nomaster")
+    found = assert_only(doctor(lab), "blocked", None, 1)
+    assert ("ARP" in found["evidence"], "firewall" in found["fix"]) == (True, False)
+
+
+def test_a_firewall_that_lets_in_only_ssh(lab):
+    firewall(lab["b"], "iifname qsfp0 tcp flags & (syn | ack) == syn tcp dport != 22 drop")
+    outcome = doctor(lab)
+    assert "the cable is fine" in assert_only(outcome, "blocked", "b", 1)["evidence"]
+    assert outcome.finding("ports-filtered")["host"] == "b"
+
+
+@pytest.mark.parametrize(
+    ("on_a", "on_b", "code", "host", "status"),
+    [
+        (
+            "ip link set qsfp0 address 2:0:0:0:0:7",
+            "ip link set qsfp0 address 2:0:0:0:0:7",
+            "duplicate-mac",
+            "b",
+            1,
+        ),
+        ("ip neigh replace 198.18.1.2 dev qsfp0 lladdr 2:0:0:0:0:7", "", "blocked", "a", 1),
+        (
+            "",
+            "ip route add 198.18.1.0/25 via 198.18.0.1; sysctl -qw net.ipv4.conf.all.rp_filter=1",
+            "rp-filter",
+            "b",
+            1,
+        ),
+        (
+            "ip route add default dev mgmt0 table 52; ip rule add pref 99 lookup 52",
+            "",
+            "routing-rule",
+            "a",
+            0,
+        ),
+        (
+            "",
+            "ip -4 addr flush qsfp0; ip addr add 198.18.11.2/24 dev qsfp0",
+            "subnet-mismatch",
+            "b",
+            0,
+        ),
+        (
+            "",
+            "ip -4 addr flush qsfp0; ip addr add 198.18.1.1/24 dev qsfp0",
+            "duplicate-address",
+            None,
+            0,
+        ),
+        (
+            "",
+            "tc qdisc replace dev qsfp0 root tbf rate 99mbit burst 1m limit 1m",
+            "rate-limited",
+            "b",
+            0,
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) and " " not in value else "",
+)
+def test_the_printed_fix_works(lab, on_a, on_b, code, host, status):
+    lab["a"].sh(on_a)
+    lab["b"].sh(on_b)
+    outcome = doctor(lab)
+    assert_only(outcome, code, host, status)
+    assert ("a", "qsfp0") in reached(assert_cured(lab, outcome, code))
+
+
+def test_a_stranger_with_the_address(make_lab):
+    lab = make_lab("qsfp0,speed=2500", hosts=3)
+    readdress(lab["c"], "qsfp0", "198.18.1.2/24")
+    stranger = lab["c"].sh("cat /sys/class/net/qsfp0/address").strip()
+    # Of two answers to ARP, either may win. So b's own is held back.
+    lab["b"].sh(f"""{needs.program("nft")} 'table arp staged {{ chain out {{
+        type filter hook output priority 0; arp saddr ip 198.18.1.2 drop; }}; }}'""")
+    outcome = doctor(lab)
+    assert stranger in assert_only(outcome, "duplicate-address", "b", 1)["evidence"]
+    assert_cured(lab, outcome, "duplicate-address")
+
+
+def test_a_container_behind_nat(make_lab):
+    lab = make_lab()
+    readdress(lab["b"], "mgmt0", "198.19.0.2/24")
+    lab["b"].sh("ip route add default via 198.19.0.1")
+    lab["switch"].sh(f"""
+        ip link set l0h2 nomaster; ip addr add 198.19.0.1/24 dev l0h2
+        ip addr add 198.18.0.2/24 dev br0; sysctl -qw net.ipv4.ip_forward=1
+        {needs.program("nft")} 'table ip staged {{
+            chain in {{ type nat hook prerouting priority 0
+                ip daddr 198.18.0.2 tcp dport 22 dnat to 198.19.0.2; }}
+            chain out {{ type nat hook postrouting priority 0; oifname br0 masquerade; }}
+        }}'""")
+    assert "as 198.18.0.2" in assert_only(doctor(lab), "behind-nat", "b", 1)["evidence"]
+
+
+def test_wide_masks_that_each_host_ranks_in_its_own_order(make_lab):
+    lab = make_lab(*TWO_LINKS)
+    for host, order in (("a", ("left", "right")), ("b", ("right", "left"))):
+        for port in order:
+            third, last = 17 if port == "left" else 18, " ab".index(host)
+            readdress(lab[host], port, f"198.18.{third}.{last}/20")
+    outcome = doctor(lab)
+    assert "/24" in outcome.finding("routes-differ")["fix"]
+    assert len(reached(assert_cured(lab, outcome, "routes-differ"))) == 6
+
+
+def test_a_shared_subnet_is_moved_to_one_that_is_free(make_lab):
+    lab = make_lab(*TWO_LINKS)
+    for number, host in enumerate(lab.hosts, 1):
+        readdress(host, "right", f"198.18.1.1{number}/24")
+    lab["b"].sh("ip addr add 192.168.100.9/23 dev lo")
+    outcome = doctor(lab)
+    assert outcome.alarms() == [("shared-subnet", "a"), ("shared-subnet", "b")]
+    assert "everything by left" in outcome.finding("shared-subnet")["evidence"]
+    assert "192.168.102.2/24" in outcome.finding("shared-subnet")["fix"]
+    assert len(reached(assert_cured(lab, outcome, "shared-subnet"))) == 6
+
+
+def test_fresh_ports_are_given_a_subnet_for_each_link(make_lab):
+    lab = make_lab(*TWO_LINKS)
+    for host in lab.hosts:
+        host.sh("ip -4 addr flush left; ip -4 addr flush right")
+    bare = [one for one in doctor(lab).run["findings"] if one["code"] == "no-address"]
+    for finding in bare:
+        run_fix(lab, finding)
+    outcome = doctor(lab)
+    assert (len(bare), outcome.alarms(), len(reached(outcome))) == (4, [], 6)
+
+
+def test_a_shaper_fails_a_link_though_its_burst_outlasts_the_test(make_lab):
+    lab = make_lab("qsfp0,speed=200,carries=200")
+    lab["b"].sh("tc qdisc replace dev qsfp0 root tbf rate 50mbit burst 200mb latency 25ms")
+    outcome = verify(lab, *FAST)
+    assert ("rate-limited", "b") in outcome.alarms()
+    assert (outcome.run["links"][1]["reason_code"], outcome.status) == ("rate-limited", 1)
