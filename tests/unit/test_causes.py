@@ -33,8 +33,8 @@ def judged(run):
     [
         ("refused", "own", False, "blocked", True),
         ("silent", "own", False, "blocked", True),
-        ("silent", None, False, "blocked", False),
-        ("unreachable", None, False, "blocked", False),
+        ("silent", "", False, "blocked", False),
+        ("unreachable", "", False, "blocked", False),
         ("refused", "02:00:00:00:00:99", True, "duplicate-address", False),
         # A cloud's switch or a router answers for the peer, whose firewall lets in ssh.
         ("silent", "02:00:00:00:00:99", True, "blocked", True),
@@ -45,7 +45,7 @@ def test_a_firewall_is_named_only_on_evidence(failure, heard, ssh, code, is_fire
     run = pair()
     for reach in run.reachability:
         reach.error, reach.failure, reach.ssh_answers = "no", failure, ssh
-        reach.neighbour = heard and Neighbour(MACS[reach.receiver] if heard == "own" else heard)
+        reach.neighbour = Neighbour(MACS[reach.receiver] if heard == "own" else heard, bool(heard))
     first = judged(run).findings[0]
     assert ([one for one, _ in alarms(run)], "firewall" in first.fix) == ([code], is_firewall)
 

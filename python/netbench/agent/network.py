@@ -12,8 +12,9 @@ NEIGHBOURS_KEPT = 8
 
 def collect() -> dict[str, Any]:
     heard: dict[str, list[str]] = {}
-    for interface, address in routing.neighbours():
-        heard.setdefault(interface, []).append(address)
+    for (interface, address), neighbour in routing.neighbours().items():
+        if neighbour["mac"]:
+            heard.setdefault(interface, []).append(address)
     names = (name for _, name in socket.if_nameindex())
     # The client's address and port, and then the server's.
     ssh_port = "".join(os.environ.get("SSH_CONNECTION", "").split()[3:])

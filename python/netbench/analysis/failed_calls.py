@@ -82,7 +82,7 @@ def _drops_replies(run: IndexedRun, reach: Reach) -> bool:
 
 def _wrong_neighbour(run: IndexedRun, reach: Reach) -> Cause | None:
     heard, (host, port) = reach.neighbour, run.ends(reach)[1]
-    own = {port.mac, ANY_HOST_ON_AZURE, *(card.mac for card in host.cards_under(port))}
+    own = {"", port.mac, ANY_HOST_ON_AZURE, *(card.mac for card in host.cards_under(port))}
     # InfiniBand's hardware addresses start with flags, which differ from one view to another.
     if not heard or reach.gateway or not port.mac or heard.mac in own or port.kind == "infiniband":
         return None

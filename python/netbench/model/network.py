@@ -36,6 +36,7 @@ class Rule(Struct, frozen=True):
 class Neighbour(Struct, frozen=True):
     """What ARP, or IPv6's discovery, has for an address."""
 
+    #: Empty if the question went unanswered.
     mac: str
     #: Whether it has answered lately, and whether someone has set it by hand.
     confirmed: bool = True

@@ -22,7 +22,7 @@ UNICAST = TO_TABLE = 1
 # The entry that matched, and its table.
 WHICH_ENTRY = 0x3000
 BUILT_IN_RULES = (0, 32766, 32767)
-REACHABLE, NO_ARP, PERMANENT = 0x02, 0x40, 0x80
+INCOMPLETE, REACHABLE, FAILED, NO_ARP, PERMANENT = 0x01, 0x02, 0x20, 0x40, 0x80
 # A host that speaks BGP may have a million.
 MOST_ROUTES = 512
 FAMILIES = (socket.AF_INET, socket.AF_INET6)
@@ -65,14 +65,15 @@ def rules() -> list[dict[str, Any]]:
 
 
 def neighbours() -> dict[tuple[str, str], Neighbour]:
-    """By interface and address, those whose hardware address is known."""
+    """By interface and address, those that have been asked for."""
     found = {}
     for entry in netlink.ask(GET_NEIGHBOUR, bytes(NEIGHBOUR.size), dump=True):
         family, index, state, _, _ = NEIGHBOUR.unpack_from(entry)
         fields = netlink.attributes(entry[NEIGHBOUR.size :])
-        if family in FAMILIES and fields.get(LINK_ADDRESS) and not state & NO_ARP:
+        is_asked_for = fields.get(LINK_ADDRESS) or state & (INCOMPLETE | FAILED)
+        if family in FAMILIES and is_asked_for and not state & NO_ARP:
             found[_name(index), str(ipaddress.ip_address(fields[DESTINATION]))] = Neighbour(
-                mac=fields[LINK_ADDRESS].hex(":"),
+                mac=fields.get(LINK_ADDRESS, b"").hex(":"),
                 confirmed=bool(state & REACHABLE),
                 static=bool(state & PERMANENT),
             )

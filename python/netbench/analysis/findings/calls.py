@@ -111,7 +111,7 @@ def _what_stops(run: IndexedRun, failed: Sequence[Reach], culprit: str | None) -
     firewall = "Look for a firewall (sudo nft list ruleset), or a cloud's security group. If it is "
     firewall += f"ufw, {on_each(ends, 'sudo ufw allow in on {}')}"
     routers = " and ".join(sorted({one.gateway for one in failed if one.gateway}))
-    unheard = [one for one in failed if not one.neighbour]
+    unheard = [one for one in failed if one.neighbour and not one.neighbour.mac]
     if any(one.ssh_answers for one in failed):
         return "ssh gets through, so the cable is fine.", firewall
     if len(failed) == 1 or any(one.failure == "refused" for one in failed):
@@ -124,17 +124,16 @@ def _what_stops(run: IndexedRun, failed: Sequence[Reach], culprit: str | None) -
         )
     if routers:
         return (
-            f"The calls go through {routers}, where ARP is answered.",
+            f"The calls go through a router ({routers}).",
             "Check that the router forwards between the two subnets, and its access lists. Only "
             "then look at the hosts' own rules (sudo nft list ruleset).",
         )
-    if len(unheard) == len(failed):
-        return (
-            "Neither gets an answer to ARP, so the ports do not seem to be on one wire.",
-            "Check that the cable joins these two ports, or that the switch has both in one VLAN "
-            "and does not isolate them.",
-        )
-    return "ARP is answered, so the cable carries frames.", firewall
+    if any(one.neighbour and one.neighbour.confirmed for one in failed):
+        return "ARP is answered, so the cable carries frames.", firewall
+    wiring = "Check that the cable joins these two ports, or that the switch has both in one VLAN"
+    if unheard:
+        return "ARP gets no answer, so the ports do not seem to be on one wire.", f"{wiring}."
+    return "Nothing shows whether the cable carries frames.", f"{wiring}. Then look for a firewall."
 
 
 @finding("ports-filtered", fix="Open all ports between the hosts")

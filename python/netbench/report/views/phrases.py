@@ -75,7 +75,8 @@ def conclusion(run: Run) -> str:
     if run.kind == "doctor" and "log" in run.options and not any(f.quotes for f in run.findings):
         return "Nothing in this log was recognised. That does not mean that nothing is wrong."
     if run.kind == "doctor":
-        return "" if alarms or run.problems else "Nothing was found that would break or slow a job."
+        clear = "Nothing was found that would break or slow a job."
+        return _untried(run) or ("" if alarms or run.problems else clear)
     if run.kind != "verify" or not run.links:
         return ""
     total, count = len(run.links), Counter(link.verdict for link in run.links)
@@ -83,12 +84,8 @@ def conclusion(run: Run) -> str:
         outcomes = {"failed": count["fail"], "could not be judged": count["unknown"]}
         parts = " and ".join(f"{number} {what}" for what, number in outcomes.items() if number)
         return f"Of {total} directions, {parts}."
-    if faster := Layout(indexed(run)).faster_untried():
-        hosts = labels.host_list(list(dict.fromkeys(port.host.name for port in faster)))
-        names = ", ".join(list(dict.fromkeys(port.interface.name for port in faster))[:4])
-        return (
-            f"A faster port was left untried: {names} on {hosts}. These figures say nothing of it."
-        )
+    if untried := _untried(run):
+        return untried
     if run.problems or any(finding.severity == "error" for finding in alarms):
         return "Not all is well: see above. Only the links that could be tested reach their rate."
     if alarms:
@@ -100,6 +97,15 @@ def conclusion(run: Run) -> str:
             "of its own. For that time, the network was not to blame."
         )
     return "Every link passes, in both directions."
+
+
+def _untried(run: Run) -> str:
+    faster = Layout(indexed(run)).faster_untried() if run.reachability else []
+    if not faster:
+        return ""
+    hosts = labels.host_list(list(dict.fromkeys(port.host.name for port in faster)))
+    names = ", ".join(list(dict.fromkeys(port.interface.name for port in faster))[:4])
+    return f"A faster port was left untried: {names} on {hosts}. This run says nothing of it."
 
 
 def untested(run: Run) -> str:
