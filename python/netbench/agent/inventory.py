@@ -5,7 +5,7 @@ import platform
 import sys
 from typing import Any
 
-from .linux import read, read_int, read_table
+from .linux import machine, read_int, read_table
 from .system import interfaces, resources
 
 # Only these reach a result, by name and not by prefix, since any other could hold a secret.
@@ -18,6 +18,7 @@ VARIABLES = """
     NCCL_SOCKET_IFNAME NCCL_SOCKET_NTHREADS OMPI_MCA_btl OMPI_MCA_btl_tcp_if_exclude
     OMPI_MCA_btl_tcp_if_include OMPI_MCA_btl_vader_single_copy_mechanism OMPI_MCA_pml
     OMPI_MCA_smsc OMP_NUM_THREADS UCX_NET_DEVICES UCX_TLS
+    NCCL_IB_SL NETBENCH_IB_SL NETBENCH_IB_TC
 """.split()  # noqa: SIM905
 
 
@@ -30,7 +31,7 @@ def collect() -> dict[str, Any]:
         "kernel": system.release,
         "architecture": system.machine,
         "processor": resources.processor_name(),
-        "product": read("/sys/class/dmi/id/product_name") or "",
+        **machine.describe(),
         "virtual": resources.is_virtual(),
         "cores": resources.cores(),
         "cpu_quota": resources.cpu_quota(),

@@ -11,6 +11,12 @@ InterfaceKind = Literal[
     "ethernet", "infiniband", "bond", "vlan", "bridge", "virtual", "wifi", "tunnel", "loopback"
 ]
 
+# What is listed among the interfaces and is no port: a VRF, Open vSwitch's datapath, or a card's
+# stand-in for a virtual function.
+Role = Literal["vrf", "datapath", "representor"]
+# The modes of a bond in which traffic between two hosts can take several members.
+SPREADING_MODES = ("balance-rr", "balance-xor", "802.3ad")
+
 _parse_address = functools.lru_cache(maxsize=1 << 16)(ipaddress.ip_interface)
 
 
@@ -29,6 +35,15 @@ class Pcie(Struct, frozen=True):
     trained: PcieLink
     card: PcieLink
     slot: PcieLink | None = None
+    #: The uplink of each switch between a card and its root port, the nearest first.
+    above: "tuple[Pcie, ...]" = ()
+    #: Whether the way there leads through Thunderbolt, whose links' figures mean nothing.
+    tunnelled: bool = False
+
+    @property
+    def path(self) -> "tuple[Pcie, ...]":
+        """Each link that a card's traffic with the host's memory crosses."""
+        return self, *self.above
 
     @property
     def link(self) -> str:
@@ -66,12 +81,26 @@ class Rdma(Struct, kw_only=True):
     software: bool = False
     #: Whether it counts its own bytes.
     counted: bool = False
+    #: Whether its bytes are in the interface's statistics instead, as on a switchdev uplink.
+    in_statistics: bool = False
+    #: Its counters that are full, or that are no number.
+    stuck_counters: list[str] = []
+    #: The same on cards of one model.
+    board: str | None = None
     gids: list[Gid] = []
     #: For InfiniBand: its address, its subnet's prefix and manager, and its coding's share of the
     #: nominal rate.
     lid: int | None = None
     fabric: str | None = None
     coding: float = 1.0
+    #: What an InfiniBand link trained to, such as 4 and NDR.
+    lanes: int | None = None
+    generation: str | None = None
+
+    @property
+    def is_visible(self) -> bool:
+        """Whether any counter sees its traffic. Soft-RoCE's packets are the interface's own."""
+        return self.counted or self.software or self.in_statistics
 
     def gid_for(self, address: str) -> int | None:
         if self.link_layer == "infiniband":
@@ -91,16 +120,24 @@ class Interface(Struct, kw_only=True):
     #: The negotiated line rate, known only for a card.
     bits_per_s: float | None = None
     best_bits_per_s: float | None = None
+    #: Whether the card could negotiate its rate, and has been told not to.
+    rate_forced: bool = False
+    #: Whether a cloud's allowance sets its rate, whatever speed it claims.
+    metered: bool = False
+    #: How far its byte counters may lag, if its driver refreshes them only now and then.
+    counter_lag_seconds: float = 0.0
     driver: str | None = None
     firmware: str | None = None
     pcie: Pcie | None = None
+    #: For a USB adapter, the bus's signalling rate.
+    usb_bits_per_s: float | None = None
     #: The NUMA node.
     node: int | None = None
     rdma_device: str | None = None
     rdma: Rdma | None = None
     #: Interfaces with the same one are twins: they share a physical port.
     port_id: str | None = None
-    #: The bond or bridge that this belongs to.
+    #: The bond, bridge, VRF or datapath that this belongs to.
     master: str | None = None
     #: The interfaces that a bond, bridge or VLAN is built on.
     lower: list[str] = []
@@ -108,6 +145,9 @@ class Interface(Struct, kw_only=True):
     internal: bool = False
     bond_mode: str | None = None
     bond_hash: str | None = None
+    #: Whether its bond keeps it in reserve.
+    standby: bool = False
+    role: Role | None = None
 
     def __post_init__(self) -> None:
         # Released programs read the device's name here.
@@ -170,6 +210,9 @@ class Host(Struct, kw_only=True):
     processor: str = ""
     #: The firmware's name for the machine.
     product: str = ""
+    product_family: str = ""
+    #: The cloud that the firmware names, if any.
+    cloud: str | None = None
     #: Whether it is a virtual machine, whose speed depends on its neighbours.
     virtual: bool = False
     cores: list[Core] = []
@@ -178,6 +221,10 @@ class Host(Struct, kw_only=True):
     shm_available: int | None = None
     #: Null if there is no limit.
     memlock: int | None = None
+    #: Whether the kernel has set memory aside for kexec handover, which RDMA cannot pin.
+    handover_memory: bool = False
+    #: Whether NVIDIA's driver lists a GPU. `gpus` is filled only by the commands that use them.
+    has_gpu: bool = False
     interfaces: list[Interface] = []
     shell: str = ""
     python: str = ""
@@ -202,6 +249,11 @@ class Host(Struct, kw_only=True):
     def is_mac(self) -> bool:
         return self.system == "Darwin"
 
+    @property
+    def is_spark(self) -> bool:
+        """Other makers' GB10 machines share only the family's name with NVIDIA's."""
+        return "dgx spark" in f"{self.product} {self.product_family}".lower().replace("_", " ")
+
     def interface(self, name: str) -> Interface:
         return next(interface for interface in self.interfaces if interface.name == name)
 
@@ -214,9 +266,37 @@ class Host(Struct, kw_only=True):
         same = (other for other in self.interfaces if other.port_id == interface.port_id)
         return [other for other in same if other is not interface] if interface.port_id else []
 
+    def beneath(self, interface: Interface) -> list[Interface]:
+        names = set(interface.lower)
+        return [other for other in self.interfaces if other.name in names] if names else []
+
     def cards_under(self, interface: Interface) -> list[Interface]:
         """The card that an interface is, or those that it is built on."""
         if interface.is_card:
             return [interface]
-        lower = [other for other in self.interfaces if other.name in interface.lower]
-        return [card for other in lower for card in self.cards_under(other)]
+        return [card for other in self.beneath(interface) for card in self.cards_under(other)]
+
+    def members_in_use(self, interface: Interface) -> list[Interface]:
+        """A bond or a bridge goes round a member that is down. A VLAN has only the one."""
+        members = self.beneath(interface)
+        if interface.kind in ("bond", "bridge"):
+            return [member for member in members if member.carrier and not member.standby]
+        return members
+
+    def cards_in_use(self, interface: Interface) -> list[Interface]:
+        """Those of `cards_under` that can carry its traffic now."""
+        if interface.is_card:
+            return [interface]
+        return [card for one in self.members_in_use(interface) for card in self.cards_in_use(one)]
+
+    def bonds_under(self, interface: Interface) -> list[Interface]:
+        """The bond that an interface is, or those that it is built on."""
+        if interface.kind == "bond":
+            return [interface]
+        return [bond for other in self.beneath(interface) for bond in self.bonds_under(other)]
+
+    def width_of(self, interface: Interface) -> int:
+        """How many cards are meant to add up to its rate."""
+        spreading = (b for b in self.bonds_under(interface) if b.bond_mode in SPREADING_MODES)
+        ports = ({one.port_id or one.name for one in self.beneath(bond)} for bond in spreading)
+        return max([1, *map(len, ports)])

@@ -10,7 +10,8 @@ from . import ethtool, rdma, read, read_int
 from .interfaces import NET
 
 GENERIC = ("statistics/rx_crc_errors", "statistics/rx_missed_errors", "carrier_changes")
-MLX5 = (
+DRIVERS = (
+    # mlx5's.
     "rx_crc_errors_phy",
     "rx_symbol_err_phy",
     "link_down_events_phy",
@@ -18,12 +19,14 @@ MLX5 = (
     "tx_pause_ctrl_phy",
     "rx_discards_phy",
     "rx_out_of_buffer",
+    *(f"{way}_prio{priority}_pause" for way in ("rx", "tx") for priority in range(8)),
+    # EC2's.
+    "bw_in_allowance_exceeded",
+    "bw_out_allowance_exceeded",
+    "pps_allowance_exceeded",
 )
+PORT = ("symbol_error", "port_rcv_errors", "link_downed", "port_xmit_wait")
 RDMA = (
-    "counters/symbol_error",
-    "counters/port_rcv_errors",
-    "counters/link_downed",
-    "counters/port_xmit_wait",
     "hw_counters/packet_seq_err",
     "hw_counters/out_of_sequence",
     "hw_counters/local_ack_timeout_err",
@@ -50,22 +53,27 @@ def traffic(rdma_ports: Mapping[str, Any] | None = None) -> dict[str, tuple[int,
     for name, port in (_rdma_ports() if rdma_ports is None else rdma_ports).items():
         if port["counted"]:
             # A card's RDMA bypasses the interface's statistics. Its own are in units of four bytes.
-            folder = f"{rdma.folder_of(NET, port)}/counters"
-            received, sent = (
-                4 * (read_int(f"{folder}/port_{way}_data") or 0) for way in ("rcv", "xmit")
-            )
+            folder = rdma.folder_of(NET, port)
+            received, sent = (rdma.counter(folder, f"port_{way}_data") for way in ("rcv", "xmit"))
+            if received is None or sent is None:
+                # One of 32 bits can fill within seconds, and from then on nothing is known.
+                totals.pop(name, None)
+                continue
             # An InfiniBand port's counters already hold the IP traffic that runs over it.
             by_ip = totals.get(name, (0, 0)) if port["link_layer"] == "ethernet" else (0, 0)
-            totals[name] = by_ip[0] + received, by_ip[1] + sent
+            totals[name] = by_ip[0] + 4 * received, by_ip[1] + 4 * sent
     return totals
 
 
 def faults(interface: str) -> dict[str, int]:
     """The counters that stand still on a healthy link."""
     paths = [f"{NET}/{interface}/{path}" for path in GENERIC]
+    found: dict[str, int | None] = {}
     if port := _rdma_ports().get(interface):
-        paths += [f"{rdma.folder_of(NET, port)}/{path}" for path in RDMA]
-    in_sysfs = {path.rpartition("/")[2]: read_int(path) for path in paths}
+        folder = rdma.folder_of(NET, port)
+        paths += [f"{folder}/{path}" for path in RDMA]
+        found.update({name: rdma.counter(folder, name) for name in PORT})
+    found.update({path.rpartition("/")[2]: read_int(path) for path in paths})
     drivers = ethtool.statistics(interface)
-    found = {**in_sysfs, **{name: drivers.get(name) for name in MLX5}}
+    found.update({name: drivers.get(name) for name in DRIVERS})
     return {name: count for name, count in found.items() if count is not None}

@@ -16,8 +16,15 @@ GDRVINFO, GSTRINGS, GSTATS, GSSET_INFO, GLINKSETTINGS = 0x03, 0x1B, 0x1D, 0x37, 
 STATISTIC_NAMES, LINK_MODE_NAMES = 1, 9
 NAME_LENGTH = 32
 LINK_SETTINGS_LENGTH = 48
+# Where the settings say whether negotiation is on, and the mode that says whether it can be.
+AUTONEG_OFFSET, AUTONEG_BIT = 11, 6
 # The kernel writes as many entries as it has now, which may be more than it had a moment ago.
 SPARE_ENTRIES = 4096
+
+
+def driver(interface: str) -> str | None:
+    reply = _ask(interface, struct.pack("I", GDRVINFO), 196)
+    return _text(reply[4:36]) if reply else None
 
 
 def firmware(interface: str) -> str | None:
@@ -35,15 +42,17 @@ def statistics(interface: str) -> dict[str, int]:
     return dict(zip(names, struct.unpack_from(f"{len(names)}Q", reply, 8)))
 
 
+def is_rate_forced(interface: str) -> bool:
+    reply, _ = _link_settings(interface)
+    if not reply:
+        return False
+    (first_modes,) = struct.unpack_from("I", reply, LINK_SETTINGS_LENGTH)
+    return bool(first_modes >> AUTONEG_BIT & 1) and not reply[AUTONEG_OFFSET]
+
+
 def best_speed(interface: str) -> float | None:
     """The fastest mode that the port supports, in bits a second."""
-    # Asked with no room for the masks, the kernel answers with minus their length in words.
-    sizing = _ask(interface, struct.pack("I", GLINKSETTINGS), LINK_SETTINGS_LENGTH)
-    words = -struct.unpack_from("b", sizing, 15)[0] if sizing else 0
-    if words <= 0:
-        return None
-    request = struct.pack("I11xb", GLINKSETTINGS, words)
-    reply = _ask(interface, request, LINK_SETTINGS_LENGTH + 3 * 4 * words)
+    reply, words = _link_settings(interface)
     if not reply:
         return None
     supported = struct.unpack_from(f"{words}I", reply, LINK_SETTINGS_LENGTH)
@@ -54,6 +63,17 @@ def best_speed(interface: str) -> float | None:
         if supported[bit // 32] >> bit % 32 & 1 and name.endswith("/Full")
     ]
     return max(speeds, default=None)
+
+
+def _link_settings(interface: str) -> tuple[memoryview | None, int]:
+    """With the length, in words, of each of the masks of modes that follow them."""
+    # Asked with no room for the masks, the kernel answers with minus their length.
+    sizing = _ask(interface, struct.pack("I", GLINKSETTINGS), LINK_SETTINGS_LENGTH)
+    words = -struct.unpack_from("b", sizing, 15)[0] if sizing else 0
+    if words <= 0:
+        return None, 0
+    request = struct.pack("I11xb", GLINKSETTINGS, words)
+    return _ask(interface, request, LINK_SETTINGS_LENGTH + 3 * 4 * words), words
 
 
 def _names(interface: str, string_set: int) -> list[str]:

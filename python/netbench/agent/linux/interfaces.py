@@ -8,11 +8,11 @@ from typing import Any
 
 from netbench import _core
 
-from . import ethtool, link_name, listing, rdma, read, read_int, read_table
+from . import buses, ethtool, link_name, listing, rdma, read, read_int, read_table, switching
 
 NET = "/sys/class/net"
 
-IFF_UP = 1
+IFF_UP, IFF_NOARP, IFF_MASTER = 0x1, 0x80, 0x400
 ARPHRD_ETHER, ARPHRD_INFINIBAND, ARPHRD_LOOPBACK = 1, 32, 772
 KINDS_BY_DEVTYPE = {
     "wlan": "wifi",
@@ -23,6 +23,12 @@ KINDS_BY_DEVTYPE = {
     "vxlan": "tunnel",
     "geneve": "tunnel",
 }
+# Azure's and EC2's. The machine's size sets the limit, whatever hardware is beneath.
+METERED_DRIVERS = ("hv_netvsc", "ena")
+# The longest that each takes to refresh its statistics, in seconds.
+COUNTER_LAGS = {"bnxt_en": 1.0, "atlantic": 2.0}
+# A switchdev uplink's statistics are those that the reading before asked the card for.
+UPLINK_LAG = 1.0
 
 
 def collect(net: str = NET) -> list[dict[str, Any]]:
@@ -41,6 +47,11 @@ def collect(net: str = NET) -> list[dict[str, Any]]:
             found[name].update(rdma=port, port_id=_port_id(f"{net}/{name}", port["system_image"]))
             # IP over InfiniBand may be switched off, and then gives no speed.
             found[name]["bits_per_s"] = port.get("bits_per_s") or found[name].get("bits_per_s")
+            if port["in_statistics"]:
+                found[name]["counter_lag_seconds"] = UPLINK_LAG
+            if port["link_layer"] == "infiniband":
+                found[name]["internal"] = buses.leads_to_nvswitches(_device_of(net, port))
+    switching.join_ovs_bridges(found)
     for one in found.values():
         # VLANs on twins are twins themselves.
         beneath = [found.get(name, {}).get("port_id") for name in one.get("lower", [])]
@@ -49,17 +60,25 @@ def collect(net: str = NET) -> list[dict[str, Any]]:
     return list(found.values())
 
 
+def _device_of(net: str, port: dict[str, Any]) -> str:
+    return os.path.realpath(f"{rdma.folder_of(net, port)}/../../device")
+
+
 def _without_ip(net: str, name: str, port: dict[str, Any]) -> dict[str, Any]:
-    device = os.path.realpath(f"{rdma.folder_of(net, port)}/../../device")
-    return {"name": name, "kind": "infiniband", "carrier": port["active"], **_card(device)}
+    card = _card(_device_of(net, port))
+    return {"name": name, "kind": "infiniband", "carrier": port["active"], **card}
 
 
 def _card(device: str) -> dict[str, Any]:
-    node = read_int(f"{device}/numa_node")
+    node, driver = read_int(f"{device}/numa_node"), link_name(f"{device}/driver")
+    card = {"driver": driver, "node": node if node is not None and node >= 0 else None}
+    if driver in METERED_DRIVERS:
+        return {**card, "metered": True, "bits_per_s": None, "best_bits_per_s": None}
     return {
-        "driver": link_name(f"{device}/driver"),
-        "pcie": _pcie(device),
-        "node": node if node is not None and node >= 0 else None,
+        **card,
+        "pcie": buses.pcie(device, driver),
+        "usb_bits_per_s": buses.usb_rate(device),
+        "counter_lag_seconds": COUNTER_LAGS.get(driver or "", 0.0),
     }
 
 
@@ -73,8 +92,9 @@ def _describe(net: str, name: str) -> dict[str, Any]:
     folder = f"{net}/{name}"
     if not os.path.isdir(folder):
         return {"name": name, "kind": "loopback" if name in ("lo", "lo0") else "virtual"}
-    is_card = os.path.exists(f"{folder}/device")
-    up = bool((read_int(f"{folder}/flags") or 0) & IFF_UP)
+    flags = read_int(f"{folder}/flags") or 0
+    up, role = bool(flags & IFF_UP), _role(folder, flags)
+    is_card = os.path.exists(f"{folder}/device") and not role
     # Only a card's speed is real: a veth always claims 10 Gb/s.
     megabits = read_int(f"{folder}/speed") if is_card else None
     return {
@@ -86,6 +106,7 @@ def _describe(net: str, name: str) -> dict[str, Any]:
         "mac": read(f"{folder}/address"),
         "bits_per_s": megabits * 1e6 if megabits and 0 < megabits < 0xFFFFFFFF else None,
         "best_bits_per_s": ethtool.best_speed(name) if is_card else None,
+        "rate_forced": is_card and ethtool.is_rate_forced(name),
         "firmware": ethtool.firmware(name) if is_card else None,
         **(_card(os.path.realpath(f"{folder}/device")) if is_card else {}),
         "port_id": _port_id(folder),
@@ -93,7 +114,28 @@ def _describe(net: str, name: str) -> dict[str, Any]:
         "lower": [entry[len("lower_") :] for entry in listing(folder) if entry[:6] == "lower_"],
         "bond_mode": _first_word(f"{folder}/bonding/mode"),
         "bond_hash": _first_word(f"{folder}/bonding/xmit_hash_policy"),
+        "standby": _is_standby(folder),
+        "role": role,
     }
+
+
+def _role(folder: str, flags: int) -> str | None:
+    if os.path.basename(folder) == switching.DATAPATH:
+        return "datapath"
+    if switching.is_representor(folder):
+        return "representor"
+    # A bond is a master too, and may have ARP turned off.
+    is_vrf = flags & IFF_MASTER and flags & IFF_NOARP and not os.path.isdir(f"{folder}/bonding")
+    return "vrf" if is_vrf else None
+
+
+def _is_standby(folder: str) -> bool:
+    """In 802.3ad, a member is a backup while it is outside the aggregator in use."""
+    mode = _first_word(f"{folder}/master/bonding/mode")
+    if mode == "active-backup":
+        active = read(f"{folder}/master/bonding/active_slave")
+        return bool(active) and active != os.path.basename(folder)
+    return mode == "802.3ad" and read(f"{folder}/bonding_slave/state") == "backup"
 
 
 def _kind(folder: str, is_card: bool) -> str:
@@ -110,28 +152,6 @@ def _kind(folder: str, is_card: bool) -> str:
     if hardware_type != ARPHRD_ETHER or os.path.exists(f"{folder}/tun_flags"):
         return "tunnel"
     return "ethernet" if is_card else "virtual"
-
-
-def _pcie(device: str) -> dict[str, Any] | None:
-    trained, card = _pcie_link(device, "current"), _pcie_link(device, "max")
-    if not trained or not card:
-        return None
-    return {
-        "address": os.path.basename(device),
-        "trained": trained,
-        "card": card,
-        "slot": _pcie_link(os.path.dirname(device), "max"),
-    }
-
-
-def _pcie_link(device: str, which: str) -> dict[str, Any] | None:
-    lanes = read_int(f"{device}/{which}_link_width")
-    try:
-        transfers = float(_first_word(f"{device}/{which}_link_speed") or "") * 1e9
-    except ValueError:
-        return None
-    # A virtual function reports no lanes, or 255.
-    return {"transfers_per_s": transfers, "lanes": lanes} if lanes and lanes <= 32 else None
 
 
 def _first_word(path: str) -> str | None:

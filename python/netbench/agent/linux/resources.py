@@ -10,7 +10,7 @@ from typing import Any
 
 from . import listing, read, read_int, read_table
 
-CPUS = "/sys/devices/system/cpu"
+CPUS, NODES = "/sys/devices/system/cpu", "/sys/devices/system/node"
 HYPERVISORS = ("QEMU", "KVM", "Virtual", "VMware", "Amazon EC2", "Google Compute")
 CGROUPS = "/sys/fs/cgroup"
 CAP_IPC_LOCK = 14
@@ -47,16 +47,26 @@ def cores() -> list[dict[str, Any]]:
         allowed = os.sched_getaffinity(0)
     else:
         allowed = set(range(os.cpu_count() or 1))
+    nodes = _nodes()
     by_core: dict[str, dict[str, Any]] = {}
     for cpu in sorted(allowed):
         folder = f"{CPUS}/cpu{cpu}"
-        nodes = [int(name[4:]) for name in listing(folder) if name[:4] == "node"]
         speed = read_int(f"{folder}/cpu_capacity"), read_int(f"{folder}/cpufreq/cpuinfo_max_freq")
         by_core.setdefault(
             read(f"{folder}/topology/thread_siblings_list") or str(cpu),
-            {"cpu": cpu, "node": min(nodes, default=None), "capacity": speed[0], "khz": speed[1]},
+            {"cpu": cpu, "node": nodes.get(cpu), "capacity": speed[0], "khz": speed[1]},
         )
     return list(by_core.values())
+
+
+def _nodes() -> dict[int, int]:
+    """Each processor's NUMA node."""
+    found = {}
+    for node in (name for name in listing(NODES) if name[4:].isdecimal()):
+        for span in filter(None, (read(f"{NODES}/{node}/cpulist") or "").split(",")):
+            first, _, last = span.partition("-")
+            found.update(dict.fromkeys(range(int(first), int(last or first) + 1), int(node[4:])))
+    return found
 
 
 def cpu_quota() -> float | None:
