@@ -1,7 +1,8 @@
 import pytest
 
 from netbench.analysis import verdicts
-from netbench.analysis.ceilings import pcie_bits_per_s, tcp_ceiling
+from netbench.analysis.buses import pcie_bits_per_s
+from netbench.analysis.ceilings import tcp_ceiling
 from netbench.model.evidence import EndLoad, Fault
 from netbench.model.inventory import PcieLink
 from netbench.model.run import Ceiling, Link

@@ -63,6 +63,7 @@ class FaultDetail(Code):
     NO_DEVICE_FILES = "no-device-files"
     DEVICE_NOT_LISTED = "device-not-listed"
     NO_GID = "no-gid"
+    CANNOT_PIN = "cannot-pin"
 
 
 class AgentError(Exception):

@@ -48,6 +48,9 @@ class RdmaPort(TypedDict):
     gid_index: int | None
     software: bool
     counted: bool
+    traffic_class: int
+    service_level: int
+    ack_timeout: int
 
 
 class Rail(TypedDict):

@@ -1,14 +1,17 @@
 """The payload rate that healthy hardware would deliver."""
 
+import math
 from collections.abc import Sequence
 
 from ..grouping import grouped
-from ..model.inventory import Host, Interface, PcieLink
+from ..model.inventory import SPREADING_MODES, Host, Interface
 from ..model.run import Ceiling, Series
 from ..model.targets import Expectations
 from ..model.topology import PortPair
 from ..plan.selection import stated_rate
 from ..plan.workload import Workload
+from .buses import USB_LEAST_SHARE, pcie_bound, usb_bound
+from .carriers import is_ambiguous
 
 # Ethernet's preamble, header, checksum and gap. IP over InfiniBand comes to the same.
 FRAMING = 38
@@ -19,17 +22,9 @@ IPV4_HEADERS, IPV6_HEADERS = 52, 72
 ROCE_OVERHEAD, INFINIBAND_OVERHEAD = 82, 26
 # What the kernel keeps of an interface's MTU for RoCE's headers, and the largest path MTU.
 ROCE_RESERVE, LARGEST_PATH_MTU = 96, 4096
-# A 256-byte PCIe packet takes about 280 on the bus.
-PCIE_PAYLOAD_SHARE = 256 / 280
 
 # Each host, with the interfaces that it uses.
 Ends = Sequence[tuple[Host, Sequence[Interface]]]
-
-
-def pcie_bits_per_s(link: PcieLink) -> float:
-    transfers = link.transfers_per_s
-    coding = 8 / 10 if transfers <= 5e9 else 128 / 130 if transfers <= 32e9 else 242 / 256
-    return transfers * link.lanes * coding * PCIE_PAYLOAD_SHARE
 
 
 def tcp_ceiling(
@@ -62,7 +57,7 @@ def rdma_ceiling(
         fitting = 1 << max(256, _mtu(hosts, way) - ROCE_RESERVE).bit_length() - 1
         payload = path_mtu or min(fitting, LARGEST_PATH_MTU)
         overhead = ROCE_OVERHEAD + _tag(ends) + _headers(way) - IPV4_HEADERS
-    return _ceiling(ends, expectations, payload / (payload + overhead), streams)
+    return _ceiling(ends, expectations, payload / (payload + overhead), streams, any_hash=True)
 
 
 def series_ceiling(plan: Workload, series: Series, expectations: Expectations) -> Ceiling | None:
@@ -102,28 +97,55 @@ def _tag(ends: Ends) -> int:
 
 
 def _ceiling(
-    ends: Ends, expectations: Expectations, payload_share: float, streams: int | None
+    ends: Ends,
+    expectations: Expectations,
+    payload_share: float,
+    streams: int | None,
+    any_hash: bool = False,
 ) -> Ceiling | None:
     """Each port and each PCIe link counts once, however many interfaces share it."""
     if len(ends) < 2:
         return None
-    stated = stated_rate([(host, port) for host, ports in ends for port in ports], expectations)
+    ports = [(host, port) for host, own in ends for port in own]
+    stated = stated_rate(ports, expectations)
+    if not stated and any(is_ambiguous(*port) for port in ports):
+        return None
 
-    def line_of(host: Host, ports: Sequence[Interface]) -> float:
+    def line_of(side: int) -> float:
+        host, own = ends[side]
         rates: dict[str, float] = {}
-        for port in ports:
+        for port in own:
+            # The switch, and not a receiver's own hash, chooses the member that a flow arrives on.
+            rate = stated or line_rate(host, port, streams, any_hash or side > 0) or 0
             key = port.port_id or port.name
-            rates[key] = max(rates.get(key, 0), stated or line_rate(host, port, streams) or 0)
+            rates[key] = max(rates.get(key, 0), rate)
         return sum(rates.values())
 
-    line = min(line_of(*end) for end in ends)
+    line = min(map(line_of, range(len(ends))))
     if not line:
         return None
-    coding = min((port.rdma.coding for _, ports in ends for port in ports if port.rdma), default=1)
-    wire, pcie = line * coding * payload_share, min(pcie_bound(*end) for end in ends)
-    if pcie < wire:
-        return Ceiling(pcie, "pcie", line)
-    return Ceiling(wire, "stated" if stated else "wire", line)
+    cards = [[card for port in own for card in host.cards_in_use(port)] for host, own in ends]
+    coding = min((card.rdma.coding for own in cards for card in own if card.rdma), default=1)
+    wire = line * coding * payload_share
+    pcie, usb = min(map(pcie_bound, cards)), min(map(usb_bound, cards))
+    most = min(wire, pcie, usb)
+    one_member = min(_of_one_member(*port, stated, coding * payload_share) for port in ports)
+    least = min(one_member, USB_LEAST_SHARE * usb if usb < wire else math.inf)
+    return Ceiling(
+        most,
+        "pcie" if pcie == most else "usb" if usb == most else "stated" if stated else "wire",
+        line,
+        least if least < most else None,
+    )
+
+
+def _of_one_member(host: Host, port: Interface, stated: float | None, share: float) -> float:
+    """All that is sure of a bond, since a switch may hash two hosts' flows to the same member."""
+    width, cards = host.width_of(port), host.cards_in_use(port)
+    if width == 1 or not cards:
+        return math.inf
+    line = max((stated or 0) / width, *(card.bits_per_s or 0 for card in cards))
+    return min(line * share or math.inf, max(pcie_bound([card]) for card in cards))
 
 
 def slowest_line_rate(ends: Sequence[tuple[Host, Interface]], streams: int | None = None) -> float:
@@ -131,28 +153,24 @@ def slowest_line_rate(ends: Sequence[tuple[Host, Interface]], streams: int | Non
     return min(line_rate(host, interface, streams) or 0 for host, interface in ends)
 
 
-def line_rate(host: Host, interface: Interface, streams: int | None = None) -> float | None:
-    """A card's own rate, or that of the cards beneath a VLAN, bridge or bond."""
+def line_rate(
+    host: Host, interface: Interface, streams: int | None = None, any_hash: bool = False
+) -> float | None:
+    """A card's own rate, or that of the cards beneath a VLAN, bridge or bond.
+
+    `any_hash` is for traffic that the bond's own hash does not govern.
+    """
     if interface.is_card:
         return interface.bits_per_s
-    lower = [other for other in host.interfaces if other.name in interface.lower and other.carrier]
-    by_port = {other.port_id or other.name: line_rate(host, other, streams) for other in lower}
+    members = [member for member in host.members_in_use(interface) if member.carrier]
+    by_port = {one.port_id or one.name: line_rate(host, one, streams, any_hash) for one in members}
     rates = sorted(filter(None, by_port.values()), reverse=True)
-    return sum(rates[: _members_used(interface, len(rates), streams)]) or None
+    return sum(rates[: _members_used(interface, len(rates), streams, any_hash)]) or None
 
 
-def _members_used(interface: Interface, members: int, streams: int | None) -> int:
+def _members_used(interface: Interface, members: int, streams: int | None, any_hash: bool) -> int:
     if interface.bond_mode == "balance-rr":
         return members
     # Only a hash that takes in the ports can spread the traffic between two hosts.
-    is_hashed = interface.bond_mode in ("802.3ad", "balance-xor")
-    return (streams or members) if is_hashed and "3+4" in (interface.bond_hash or "") else 1
-
-
-def pcie_bound(host: Host, interfaces: Sequence[Interface]) -> float:
-    """From what the card and slot can do, not what they trained to: a bad slot must not pass."""
-    cards = [card for interface in interfaces for card in host.cards_under(interface)]
-    if not cards or not all(card.pcie for card in cards):
-        return float("inf")
-    links = {card.pcie.link: card.pcie.capable for card in cards if card.pcie}
-    return sum(map(pcie_bits_per_s, links.values()))
+    by_ports = any_hash or "3+4" in (interface.bond_hash or "")
+    return (streams or members) if interface.bond_mode in SPREADING_MODES and by_ports else 1

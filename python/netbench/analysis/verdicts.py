@@ -114,7 +114,7 @@ def may_be_noise(link: Link) -> bool:
 
 def is_busy(link: Link, trial: Trial) -> bool:
     """Whether the link was full, but in good part with other traffic."""
-    ceiling, other = link.ceiling.bits_per_s if link.ceiling else 0, other_traffic(trial)
+    ceiling, other = link.ceiling.due if link.ceiling else 0, other_traffic(trial)
     return 0 < BUSY * ceiling <= other and trial.bits_per_s + other >= FULL * ceiling
 
 
@@ -122,7 +122,7 @@ def is_slow_both_ways(link: Link, pass_mark: float) -> bool:
     together = best_both_ways(link)
     if not together or not link.ceiling:
         return False
-    return _mean_of_both_ways(together) < BOTH_WAYS_ALLOWANCE * pass_mark * link.ceiling.bits_per_s
+    return _mean_of_both_ways(together) < BOTH_WAYS_ALLOWANCE * pass_mark * link.ceiling.due
 
 
 def flapped_hosts(link: Link) -> list[str]:
@@ -161,11 +161,11 @@ def _verdict(link: Link, pass_mark: float) -> tuple[Verdict, Reason | None]:
     soak = link.soak if link.soak and not link.soak.alongside else None
     if soak and _has_slowed(link, soak) and not is_cpu_bound(soak):
         return _shortfall(link, [soak], Reason.SLOWED)
-    if share is None:
+    if share is None or link.ceiling is None:
         return "unknown", Reason.NO_CEILING
     if share > IMPOSSIBLE:
         return "unknown", Reason.ABOVE_CEILING
-    if share < pass_mark:
+    if best.bits_per_s / link.ceiling.due < pass_mark:
         # If more streams left the processors idle and gained nothing, the limit lies elsewhere.
         widest = max(trials_alone(link), key=lambda trial: trial.streams)
         return _shortfall(link, [best, widest], Reason.SLOW)
@@ -202,5 +202,5 @@ def congested_rate(link: Link, pass_mark: float) -> float | None:
     alongside = link.trials[0].alongside
     among_others = [one for one in link.trials if one.alongside == alongside and not one.both_ways]
     best = max(among_others, key=lambda trial: trial.bits_per_s)
-    is_slow_there = best.bits_per_s < pass_mark * link.ceiling.bits_per_s
+    is_slow_there = best.bits_per_s < pass_mark * link.ceiling.due
     return best.bits_per_s if is_slow_there and not is_cpu_bound(best) else None

@@ -1,4 +1,4 @@
-"""Testing the links, for `sweep` and for `verify`: by RDMA where it works, and otherwise by TCP."""
+"""Testing the links, for `sweep` and for `verify`: by RDMA where a job would use it, or by TCP."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,13 +7,15 @@ from .. import units
 from ..agent.faults import FaultKind
 from ..analysis import labels, verdicts
 from ..cluster.cluster import Cluster
+from ..grouping import grouped
 from ..measure import parallel
 from ..measure.load.link_test import LinkTest, read_modules, run_both_ways
 from ..measure.load.rounds import Rounds
-from ..model.catalogue import RDMA, TCP
+from ..model.catalogue import RDMA, TCP, Transport
+from ..model.codes import Reason
 from ..model.index import indexed
 from ..model.topology import PortPair
-from ..plan import pairs
+from ..plan import pairs, rdma_use
 from ..plan.availability import rdma_obstacle
 from ..progress import Progress
 from ..report.views import phrases
@@ -30,12 +32,15 @@ class LinkTests:
         self._recording, self._cluster, self._progress = recording, cluster, progress
         self._only_rdma = recording.options.transport == (RDMA,)
         self._reaches = indexed(recording.run).reaches_from
+        #: The links on which RDMA works, and nothing shows that it is meant to be used.
+        self._unasked: list[Both] = []
         self.links = list(filter(None, map(self._choose, ports)))
         rounds = pairs.in_rounds(self.links, lambda both: both[0].way.hosts)
         self._in_rounds = len(rounds) < len(self.links)
         #: Enough links to take in every port once. The slower tests are kept to these.
         self.sample = _covering(self.links) if self._in_rounds else self.links
         self.steps = 2 * len(rounds)
+        recording.run.not_checked += _stuck_counters(cluster, ports)
         if ports and not self.links:
             recording.problem("rdma was asked for, and no link has an RDMA device at each end.")
 
@@ -54,6 +59,7 @@ class LinkTests:
                 self._recording.save()
                 self._progress.done(f"{title}: {phrases.link_outcome(test.link)}")
         self._add_tcp_beside_rdma()
+        self._add_rdma_beside_tcp()
 
     def run_both_ways(self) -> None:
         """After a failure the answer is clear, and a slow direction would drag the other down."""
@@ -91,23 +97,65 @@ class LinkTests:
         fault = next(filter(None, (rdma_obstacle(hosts, rail, own) for rail in pair.rails)), None)
         if self._only_rdma and fault and fault.kind == FaultKind.NO_RDMA:
             return None
-        by_rdma = self._only_rdma or pair.rails[0].rdma_only or all(reach.rdma for reach in own)
-        transport = RDMA if by_rdma else TCP
-        return [LinkTest(self._cluster, way, options, transport) for way in (pair, pair.reversed())]
+        works = self._only_rdma or pair.rails[0].rdma_only or all(reach.rdma for reach in own)
+        is_meant = rdma_use.is_meant(pair.rails[0].cards(hosts), self._recording.run.rdma_asked_for)
+        transport = RDMA if works and is_meant else TCP
+        both = [LinkTest(self._cluster, way, options, transport) for way in (pair, pair.reversed())]
+        if works and not is_meant:
+            self._unasked.append(both)
+        return both
 
     def _add_tcp_beside_rdma(self) -> None:
         sample = [] if self._only_rdma else self.sample
         by_rdma = (test for both in sample for test in both if test.link.by_rdma)
         tests = [test for test in by_rdma if not test.way.rails[0].rdma_only]
-
-        def add(test: LinkTest) -> None:
-            beside = LinkTest(self._cluster, test.way, self._recording.options, TCP)
-            beside.screen(None, parallel.Lockstep(1))
+        for test, beside in self._beside(tests, TCP, "TCP beside RDMA").items():
             test.link.tcp = beside.link
 
-        if tests:
-            self._progress.begin("TCP beside RDMA")
-            parallel.in_rounds(add, tests, lambda test: test.way.hosts)
+    def _add_rdma_beside_tcp(self) -> None:
+        """Where only the processor keeps TCP from a pass, RDMA may yet clear the link."""
+        sampled = {both[0] for both in self.sample}
+        chosen = [both for both in self._unasked if both[0] in sampled or _needs_rdma(both)]
+        beside = self._beside([test for both in chosen for test in both], RDMA, "RDMA beside TCP")
+        links = self._recording.run.links
+        places = {id(link): place for place, link in enumerate(links)}
+        for both in chosen:
+            clears = _needs_rdma(both) and all(beside[t].link.verdict == "pass" for t in both)
+            for side, test in enumerate(both):
+                if clears:
+                    both[side], beside[test].link.tcp = beside[test], test.link
+                    links[places[id(test.link)]] = beside[test].link
+                else:
+                    test.link.rdma = beside[test].link
+
+    def _beside(self, tests: list[LinkTest], by: Transport, title: str) -> dict[LinkTest, LinkTest]:
+        def measure(test: LinkTest) -> LinkTest:
+            beside = LinkTest(self._cluster, test.way, self._recording.options, by)
+            beside.screen(None, parallel.Lockstep(1))
+            return beside
+
+        if not tests:
+            return {}
+        self._progress.begin(title)
+        return parallel.in_rounds(measure, tests, lambda test: test.way.hosts)
+
+
+def _needs_rdma(both: Both) -> bool:
+    return {test.link.reason_code for test in both} - {None} == {Reason.CPU_BOUND}
+
+
+def _stuck_counters(cluster: Cluster, tested: Sequence[PortPair]) -> list[str]:
+    ports = dict.fromkeys(port for pair in tested for port in pair.ports)
+    devices = ((host, cluster.host(host).interface(name).rdma) for host, name in ports)
+    stuck = grouped(
+        (", ".join(rdma.stuck_counters), f"{host}'s {rdma.device}")
+        for host, rdma in devices
+        if rdma and rdma.stuck_counters
+    )
+    return [
+        f"what {counters} would count on {labels.host_list(own)}: full, or not a number"
+        for counters, own in stuck.items()
+    ]
 
 
 def _is_sound(test: LinkTest) -> bool:

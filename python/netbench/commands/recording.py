@@ -30,6 +30,7 @@ class Recording:
             version=_core.VERSION,
             options=dict(options.given),
             pass_mark=options.min,
+            rdma_asked_for=any(transport.verbs for transport in options.transport),
         )
         #: Where the run is stored, from the first time that there is something to store.
         self.path: Path | None = None

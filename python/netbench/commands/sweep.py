@@ -115,7 +115,12 @@ def _measure(recording: Recording, cluster: Cluster, plan: Workload, progress: P
     options, interfaces, name = recording.options, plan.interfaces, plan.transport.name
     title = f"{labels.place(plan.names, interfaces)} {name} {plan.pattern.name}"
     links = [link for link in recording.run.links if _is_used(link, interfaces)]
-    alike = (one for link in links for one in (link, link.tcp) if one and one.transport == name)
+    alike = (
+        one
+        for link in links
+        for one in (link, link.tcp, link.rdma)
+        if one and one.transport == name
+    )
     plan = with_streams(options, plan, next(map(verdicts.streams_needed, alike), 1))
     if any(link.reason_code == Reason.NO_TRAFFIC for link in links):
         why = f"{Reason.NO_TRAFFIC.text} this link"

@@ -10,21 +10,33 @@ from ..cluster.agent import RemoteError
 from ..cluster.cluster import Cluster
 from ..cluster.replies import gather
 from ..model.evidence import Fault
+from ..model.inventory import Host
 from ..plan.workload import Workload
 
 RECEIVED, SENT = 0, 1
 # Some drivers refresh their counters only every two seconds.
 RETRY_DELAYS = (0.0, 0.3, 1.0, 1.2)
 ENOUGH = 0.9
+# The share of a port's bytes from which a card is taken to carry them: in a bond, and on a bridge.
+SOME, MOST = 0.05, 0.5
+# A whole number of refreshes, for each driver whose counters move in steps.
+IDLE_SECONDS = 4.0
 
 
 Counters = dict[str, dict[str, tuple[int, int]]]
 
 
+def counter_lag(work: Workload, host: Host) -> float:
+    """How far the byte counters of its end may be behind."""
+    ports = map(host.interface, work.interfaces[host.name])
+    cards = (card for port in ports for card in host.cards_under(port))
+    return max((card.counter_lag_seconds for card in cards), default=0.0)
+
+
 class TrafficCheck:
     def __init__(self, cluster: Cluster, work: Workload) -> None:
         self._cluster, self._work = cluster, work
-        self._before = self._read()
+        self._before = self._after = self._read()
 
     def confirm(self, payload: float) -> bool | None:
         """That so many bytes of its pattern took the path. None if the counters cannot tell."""
@@ -35,24 +47,61 @@ class TrafficCheck:
         sent = received = dict.fromkeys(work.names, payload / 2)
         if work.pattern.streaming or work.pattern.one_way:
             sent, received = {work.names[0]: payload}, {work.names[-1]: payload}
-        if not self._is_counted():
+        if not self._is_counted(self._before):
             return None
         for delay in RETRY_DELAYS:
             time.sleep(delay)
-            after = self._read()
+            after = self._after = self._read()
+            if not self._is_counted(after):
+                return None
             fault = self._shortfall(after, SENT, sent) or self._shortfall(after, RECEIVED, received)
             if not fault:
                 return True
         assert fault
         raise RemoteError(fault)
 
-    def _is_counted(self) -> bool:
+    def carriers(self) -> dict[str, list[str]]:
+        """Of one-way traffic that has been confirmed: by host, which of several cards it took."""
+        work, found = self._work, {}
+        # One RDMA device counts for all the members of its bond.
+        ends = () if work.transport.verbs else work.rails[0].cards(work.hosts)
+        for (host, port), column in zip(ends, (SENT, RECEIVED), strict=False):
+            cards, moved = host.cards_under(port), self._moved(self._after, host.name, column)
+            least = (SOME if host.bonds_under(port) else MOST) * moved.get(port.name, 0)
+            if cards[1:] and (own := [c.name for c in cards if moved.get(c.name, 0) > least > 0]):
+                found[host.name] = own
+        return found
+
+    def idle_rates(self, lag: float) -> list[float | None]:
+        """What the first host sends and the second receives, in bits a second, with no load on."""
+
+        def read_afresh() -> tuple[float, Counters]:
+            # Some counters show what the reading before asked for.
+            self._read()
+            time.sleep(0.05)
+            return time.monotonic(), self._read()
+
+        time.sleep(lag)
+        start, self._before = read_afresh()
+        time.sleep(IDLE_SECONDS)
+        end, after = read_afresh()
+        rates: list[float | None] = []
+        for host, column in zip(self._work.names, (SENT, RECEIVED), strict=True):
+            moved = self._moved(after, host, column)
+            own = [moved[name] for name in self._work.interfaces[host] if name in moved]
+            rates.append(sum(own) * 8 / (end - start) if own else None)
+        return rates
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether the traffic may pass no counter. Within one host, RDMA never leaves the card."""
         work, devices = self._work, [card.rdma for card in self._work.cards if card.rdma]
-        # Within one host, RDMA never leaves the card. Soft-RoCE's packets are the interface's own.
-        is_hidden = len(work.hosts) == 1 or any(not (d.counted or d.software) for d in devices)
-        if work.transport.may_use_rdma and is_hidden:
-            return False
-        return all(self._before[host].keys() >= set(own) for host, own in work.interfaces.items())
+        is_unseen = len(work.hosts) == 1 or not all(device.is_visible for device in devices)
+        return work.transport.may_use_rdma and is_unseen
+
+    def _is_counted(self, counters: Counters) -> bool:
+        ends = self._work.interfaces.items()
+        return not self.is_hidden and all(counters[host].keys() >= set(own) for host, own in ends)
 
     def _stayed_within_host(self, payload: float) -> bool | None:
         """A library finds its own way. If a card sent as much, that may have been other traffic."""

@@ -122,6 +122,8 @@ class Trial(Struct, kw_only=True):
     receiver: EndLoad = field(default_factory=EndLoad)
     #: Whether both interfaces' counters saw the bytes; null where there are no counters.
     path_confirmed: bool | None = None
+    #: By host, the cards that carried the bytes, where a bond or bridge has several.
+    carriers: dict[str, list[str]] = {}
     #: The earliest of them, if there were very many.
     events: list[Event] = []
     events_left_out: int = 0

@@ -29,8 +29,15 @@ class Ceiling(Struct, frozen=True):
     """The payload rate that healthy hardware would deliver, and what sets it."""
 
     bits_per_s: float
-    limit: Literal["wire", "pcie", "stated"]
+    limit: Literal["wire", "pcie", "usb", "stated"]
     line_bits_per_s: float | None = None
+    #: Where healthy hardware may deliver less, the least: one member of a bond, or a slow USB host.
+    least_bits_per_s: float | None = None
+
+    @property
+    def due(self) -> float:
+        """The rate that the pass mark is a share of."""
+        return self.least_bits_per_s or self.bits_per_s
 
 
 class Seconds(Struct, kw_only=True):
@@ -122,6 +129,11 @@ class Link(Direction, kw_only=True):
     verdict: Verdict = "unknown"
     #: Beside a verdict by RDMA, what TCP made of the same link.
     tcp: Link | None = None
+    #: Beside a verdict by TCP, what RoCE that nobody asked for made of it.
+    rdma: Link | None = None
+    #: What the sender marked its RDMA packets with.
+    traffic_class: int | None = None
+    service_level: int | None = None
     #: By host, the port's other interfaces, which it needs for its rate and could not use.
     idle_twins: dict[str, list[str]] = {}
     #: A host that proved slow with others, so that this direction was not retested alone.
@@ -186,6 +198,8 @@ class Run(Struct, kw_only=True):
     options: dict[str, Any] = {}
     #: The share of its ceiling that a link had to reach.
     pass_mark: float = 0.9
+    #: Whether `--transport` named RDMA.
+    rdma_asked_for: bool = False
     #: What was asked for and could not be done.
     problems: list[str] = []
     hosts: list[Host] = []

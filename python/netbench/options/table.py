@@ -96,7 +96,7 @@ class Options:
         f"{', '.join(TRANSPORTS)}. Default: all that can run, except {_OPTIONAL}.",
         ("sweep", "verify", "compare"),
         help_in={
-            "verify": "rdma or tcp. Default: rdma where it works, with tcp beside it.",
+            "verify": "rdma or tcp. Default: rdma where a job would use it, with tcp beside it.",
             "compare": "Compare only these transports.",
         },
     )

@@ -8,7 +8,7 @@ from ..agent.messages import Rail, RdmaPort, Settings, Setup
 from ..model.catalogue import Library
 from ..model.inventory import Core, Host
 from ..model.topology import End
-from . import steering
+from . import rdma_use, steering
 from .workload import Workload
 
 # A native transport gives up on a peer that moves nothing for this long.
@@ -36,7 +36,7 @@ def _place_ranks(work: Workload, taken: Counter[str]) -> Iterator[Placement]:
     addresses = [end.address for rail in work.rails[:1] for end in rail.ends]
     library, mpirun_flags, sleeps = work.transport.library, steering.for_mpirun(work), _sleeps(work)
     for side, host in enumerate(work.hosts):
-        rails = [_rail(host, rail.ends[side]) for rail in work.rails]
+        rails = [_rail(host, rail.ends[side], work.patient) for rail in work.rails]
         taken[host.name] += threads
         near = rails[0]["interface"] if rails else None
         cpus = choose_cpus(host, near, taken[host.name], turns[host.name])[-threads:]
@@ -82,7 +82,7 @@ def choose_cpus(host: Host, interface: str | None, threads: int, turn: int) -> l
     """
     if not host.cores or host.is_mac:
         return [None] * threads
-    card_nodes = {c.node for c in host.cards_under(host.interface(interface))} if interface else ()
+    card_nodes = {c.node for c in host.cards_in_use(host.interface(interface))} if interface else ()
     nodes = {node for node in card_nodes if node is not None}
     top_capacity = max(core.capacity or 0 for core in host.cores)
     top_khz = max(core.khz or 0 for core in host.cores)
@@ -112,7 +112,7 @@ def _sleeps(work: Workload) -> bool:
     return work.steady or work.streams > 1
 
 
-def _rail(host: Host, end: End) -> Rail:
+def _rail(host: Host, end: End, patient: bool) -> Rail:
     rail = Rail(interface=end.interface, address=end.address, rdma=None)
     if rdma := host.interface(end.interface).rdma:
         rail["rdma"] = RdmaPort(
@@ -122,5 +122,8 @@ def _rail(host: Host, end: End) -> Rail:
             gid_index=rdma.gid_for(end.address),
             software=rdma.software,
             counted=rdma.counted,
+            traffic_class=rdma_use.traffic_class(host),
+            service_level=rdma_use.service_level(host),
+            ack_timeout=rdma_use.ack_timeout(host, patient),
         )
     return rail

@@ -29,18 +29,29 @@ def _capability(host: Host, interface: Interface) -> float:
 
 def lacks_its_card(host: Host) -> bool:
     """A DGX Spark takes its ConnectX card off the PCI bus while no cable is plugged in."""
-    is_spark = "dgx spark" in host.product.lower().replace("_", " ")
-    return is_spark and not any(port.driver == "mlx5_core" for port in host.interfaces)
+    return host.is_spark and not any(port.driver == "mlx5_core" for port in host.interfaces)
+
+
+def is_port(interface: Interface) -> bool:
+    """Whether it could lead to another host at all."""
+    return not (interface.internal or interface.role)
+
+
+def _is_spoken_for(host: Host, interface: Interface) -> bool:
+    """By its bond or bridge, or by a VLAN that it only carries. A VRF speaks for nothing."""
+    others = host.interfaces if interface.master else []
+    master = next((other for other in others if other.name == interface.master), None)
+    if set(interface.configured_ips) - set(master.ips if master else ()):
+        return False
+    if interface.master and not (master and master.role == "vrf"):
+        return True
+    above = (other for other in host.interfaces if interface.name in other.lower)
+    return any(other.configured_ips and is_port(other) for other in above)
 
 
 def is_wired(host: Host, interface: Interface) -> bool:
-    """Wi-Fi, VPNs and container bridges are not, and a bond or bridge speaks for its members."""
-    if interface.master:
-        return False
-    # A card that is there only to carry a VLAN is spoken for by that.
-    if not interface.configured_ips and any(
-        interface.name in other.lower and other.configured_ips for other in host.interfaces
-    ):
+    """Wi-Fi, VPNs and container bridges are not."""
+    if not is_port(interface) or _is_spoken_for(host, interface):
         return False
     if interface.kind == "bridge":
         return bool(host.cards_under(interface))
@@ -51,7 +62,9 @@ def selected(host: Host, selectors: Sequence[Selector]) -> list[Interface]:
     own = [selector for selector in selectors if selector.applies_to(host.name)]
     if not own:
         return [interface for interface in host.interfaces if is_wired(host, interface)]
-    return [i for i in host.interfaces if any(matches(selector, host, i) for selector in own)]
+    # What is no port takes its very name, and a pattern that happens to fit it is not enough.
+    ports = (i for i in host.interfaces if is_port(i) or any(s.glob == i.name for s in own))
+    return [port for port in ports if any(matches(selector, host, port) for selector in own)]
 
 
 def usable_addresses(
@@ -83,10 +96,22 @@ def rdma_devices(host: Host, selectors: Sequence[Selector]) -> Iterator[Path]:
 
 
 def stated_rate(ends: Sequence[tuple[Host, Interface]], expectations: Expectations) -> float | None:
-    """The line rate that `--expect` gives a link. One that names an interface wins."""
+    """The line rate that `--expect` gives a link.
+
+    One that names an interface wins. Next is one that names a card beneath it, which in a bond
+    stands for each member.
+    """
     named = [rate for at, rate in expectations if at and any(matches(at, *end) for end in ends)]
+    # A link has the rate of its narrower end, and the last rate in a list is the one that counts.
+    widest_first = sorted(ends, key=lambda end: -end[0].width_of(end[1])) if expectations else []
+    by_card = [
+        rate * host.width_of(port)
+        for at, rate in expectations
+        for host, port in widest_first
+        if at and any(matches(at, host, card) for card in host.cards_under(port))
+    ]
     general = [rate for where, rate in expectations if where is None]
-    return next(reversed(named or general), None)
+    return next(reversed(named or by_card or general), None)
 
 
 def check_selectors(flag: str, selectors: Sequence[Selector], hosts: Sequence[Host]) -> None:

@@ -31,6 +31,8 @@ class Workload:
     mpi_args: tuple[str, ...] = ()
     #: Whether it flows from the first host until it is ended, and not in rounds.
     steady: bool = False
+    #: Whether RDMA waits out an outage for as long as a job would.
+    patient: bool = False
 
     @property
     def ranks(self) -> int:

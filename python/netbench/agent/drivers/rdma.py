@@ -41,6 +41,8 @@ class RdmaRank(Rank):
 
     def evidence(self) -> Evidence:
         details = {"device": self._port["device"], "GID": str(self._port["gid_index"])}
+        marks = {"TC": self._port["traffic_class"], "SL": self._port["service_level"]}
+        details.update({name: str(mark) for name, mark in marks.items() if mark})
         if self._port["software"]:
             details["caveat"] = "software RDMA"
         return {"details": {**details, "mtu": str(self._mtu)}, "path_mtu": self._mtu}

@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 
 from ... import units
-from ...agent.faults import FaultKind
+from ...agent.faults import FaultDetail, FaultKind
 from ...model.catalogue import transport_of
+from ...model.evidence import Fault
 from ...model.index import IndexedRun
 from ...model.inventory import Host
+from ...plan import rdma_use
 from .entry import Diagnosis, finding, warning
+from .wording import on
 
 ONLY_RDMA = "This matters only with RDMA"
 ENOUGH_SHM = 256 << 20
@@ -20,6 +23,10 @@ SHM_FIX = (
 MEMLOCK_FIX = (
     "Start the container with --ulimit memlock=-1, or else run this and log in again: "
     "echo '* - memlock unlimited' | sudo tee /etc/security/limits.d/memlock.conf"
+)
+HANDOVER_OFF = (
+    """echo 'GRUB_CMDLINE_LINUX="$GRUB_CMDLINE_LINUX kho=off"' """
+    "| sudo tee /etc/default/grub.d/zz-kho.cfg"
 )
 
 
@@ -76,18 +83,17 @@ def shm_small(run: IndexedRun) -> Iterator[Diagnosis]:
 
 @finding("memlock-low", fix="`memlock unlimited`")
 def memlock_low(run: IndexedRun) -> Iterator[Diagnosis]:
-    """A launched process may lock under 1 GiB, where RDMA is used. In `doctor`, under 8 MiB with no
-    RDMA is a note.
+    """A launched process may lock under 1 GiB, where RDMA is meant to be used. In `doctor`, under
+    8 MiB anywhere else is a note.
     """
-    faults = [reach.rdma_fault for reach in run.reachability]
-    faults += [link.fault for link in run.links] + [series.fault for series in run.series]
-    refused = {fault.host for fault in faults if fault and fault.kind == FaultKind.MEMLOCK_LOW}
+    refused = {fault.host for fault in _faults(run) if fault.kind == FaultKind.MEMLOCK_LOW}
     affected = refused | {reach.sender for reach in run.reachability if reach.rdma}
     affected.update(
         h for s in run.series if transport_of(s.transport).verbs and s.points for h in s.hosts
     )
     for host in (h for h in run.hosts if run.kind == "doctor" or h.name in affected):
-        has_rdma = any(interface.rdma for interface in host.interfaces)
+        devices = [(host, port) for port in host.interfaces if port.rdma]
+        has_rdma = bool(devices) and rdma_use.is_meant(devices, run.rdma_asked_for)
         enough = ENOUGH_FOR_RDMA if has_rdma else USUAL_MEMLOCK
         if host.memlock is not None and (host.memlock < enough or host.name in refused):
             effect = "and failed for that" if host.name in refused else "so large ones fail"
@@ -98,3 +104,31 @@ def memlock_low(run: IndexedRun) -> Iterator[Diagnosis]:
                 f"{units.size(host.memlock)} of memory. {matter if has_rdma else ONLY_RDMA}.",
                 fix=MEMLOCK_FIX,
             ).at(host)
+
+
+@finding("memory-unpinnable", fix="Boot with `kho=off`")
+def memory_unpinnable(run: IndexedRun) -> Iterator[Diagnosis]:
+    """Kexec handover holds memory that RDMA cannot pin. A warning if that failed here, and in
+    `doctor` otherwise a note.
+    """
+    refused = {fault.host for fault in _faults(run) if fault.detail == FaultDetail.CANNOT_PIN}
+    for host in run.hosts:
+        failed = host.name in refused
+        may_fail = run.kind == "doctor" and any(port.rdma for port in host.interfaces)
+        if host.handover_memory and (failed or may_fail):
+            effect = "has just failed" if failed else "fails once memory is nearly full"
+            yield Diagnosis(
+                severity="warning" if failed else "note",
+                certainty="suspected",
+                evidence=f"{host.name}'s kernel ({host.kernel}) has set memory aside for kexec "
+                "handover: CmaFree is above CmaTotal. RDMA cannot pin that memory, so registering "
+                f"a buffer {effect}, whatever ulimit -l allows.",
+                fix="Boot kernel 6.17, or turn handover off and then reboot. "
+                + on(host, HANDOVER_OFF, "sudo update-grub"),
+            ).at(host)
+
+
+def _faults(run: IndexedRun) -> list[Fault]:
+    faults = [reach.rdma_fault for reach in run.reachability]
+    faults += [link.fault for link in run.links] + [series.fault for series in run.series]
+    return list(filter(None, faults))

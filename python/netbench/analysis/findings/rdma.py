@@ -1,12 +1,16 @@
 """RDMA hardware that is there, and does not work or is not set up to."""
 
+from collections import Counter
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from ...agent.faults import FaultDetail, FaultKind
-from ...model.evidence import Fault, Reach
+from ...model.evidence import Direction, Fault, Reach
 from ...model.index import IndexedRun
 from ...model.inventory import Host, Interface
 from ...model.run import Link
+from ...plan import rdma_use
 from .entry import Diagnosis, error, finding, warning
 from .paths import cut_off_host
 from .wording import between, direction, first_interface, of_ceiling, on, severity_of, word
@@ -25,7 +29,15 @@ REMEDIES: dict[FaultDetail | None, str] = {
     "/dev/infiniband)",
     FaultDetail.DEVICE_NOT_LISTED: "sudo apt install ibverbs-providers && ibv_devices",
     FaultDetail.NO_GID: "ibv_devinfo -v | grep GID (a container needs the host's network)",
+    FaultDetail.CANNOT_PIN: "free -h (stop what fills the memory)",
 }
+# As a stock system is, on which nobody has set RDMA up.
+NOT_SET_UP = (FaultDetail.NO_LIBIBVERBS, FaultDetail.DEVICE_NOT_LISTED)
+PRIORITY_PAUSES = {f"{way}_prio{n}_pause": n for way in ("rx", "tx") for n in range(8)}
+
+
+def is_meant(run: IndexedRun, way: Direction) -> bool:
+    return rdma_use.is_meant(run.ends(way), run.rdma_asked_for)
 
 
 def _broke_later(run: IndexedRun, link: Link) -> Diagnosis | None:
@@ -42,15 +54,21 @@ def _broke_later(run: IndexedRun, link: Link) -> Diagnosis | None:
 @finding("rdma-unusable", fix="libibverbs; `/dev/infiniband`; UDP port 4791", on_link=_broke_later)
 def rdma_unusable(run: IndexedRun) -> Iterator[Diagnosis]:
     """The device cannot be opened (a warning), or opens and nothing gets through (an error), even
-    if TCP passes.
+    if TCP passes. Where nothing shows that RoCE is [meant](hardware.md#roce-that-nobody-asked-for)
+    to be used, its trouble is a warning, and a missing library a note.
     """
+    yield from _fails_beside_tcp(run)
     for reach in run.reachability:
         fault = reach.rdma_fault
         if fault and fault.kind in BETWEEN_THE_HOSTS:
             yield _does_not_get_through(run, reach, fault)
         elif fault and fault.kind != FaultKind.MEMLOCK_LOW:
             name = str(fault.host) if fault.host in reach.interfaces else reach.sender
-            yield _does_not_open(*run.port(name, reach.interface_of(name)), fault)
+            if fault.detail == FaultDetail.CANNOT_PIN and run.host(name).handover_memory:
+                continue
+            found = _does_not_open(*run.port(name, reach.interface_of(name)), fault)
+            is_stock = fault.detail in NOT_SET_UP and not is_meant(run, reach)
+            yield replace(found, severity="note") if is_stock else found
     for series in run.series:
         fault = series.fault
         if fault and fault.kind == FaultKind.RDMA_UNUSABLE and len(series.hosts) == 1:
@@ -58,10 +76,27 @@ def rdma_unusable(run: IndexedRun) -> Iterator[Diagnosis]:
             yield _does_not_open(*run.port(name, series.interfaces[name][0]), fault)
 
 
+def _fails_beside_tcp(run: IndexedRun) -> Iterator[Diagnosis]:
+    """If TCP fails too, the fault is the link's, and is reported as that."""
+    for link in run.links:
+        beside = link.rdma
+        if beside and beside.verdict == "fail" and link.verdict != "fail":
+            rate = of_ceiling(beside, beside.bits_per_s) if beside.bits_per_s else "nothing"
+            yield warning(
+                host=run.in_order(link)[0],
+                interface=first_interface(run, link),
+                evidence=f"RoCE carried {rate} {direction(link)}. Nothing shows that it is meant "
+                "to be used, so the link was judged by TCP.",
+                fix="If a job is to use RDMA here, find the cause with: netbench verify "
+                f"--transport rdma --hosts {word(','.join(run.in_order(link)))}",
+            )
+
+
 def _does_not_get_through(run: IndexedRun, reach: Reach, fault: Fault) -> Diagnosis:
     host = cut_off_host(run, reach, lambda other: not other.rdma)
     who = f"{host}'s {reach.interface_of(host)} and its partners" if host else between(run, reach)
-    return error(
+    return Diagnosis(
+        severity="error" if is_meant(run, reach) else "warning",
         host=host,
         interface=reach.interface_of(host) if host else first_interface(run, reach),
         evidence=f"{who} have RDMA devices, and RDMA does not get through "
@@ -122,11 +157,33 @@ def packet_loss(run: IndexedRun, link: Link) -> Diagnosis | None:
     if among_others or not link.bits_per_s or max(rises.values(), default=0) < enough:
         return None
     receiver, port = run.ends(link)[1]
+    is_roce = port.kind != "infiniband"
     counts = ", ".join(f"{name} by {rise:,}" for name, rise in rises.items())
     return Diagnosis(
         severity=severity_of(link),
         evidence=f"RDMA lost packets {direction(link)}: the test raised {counts}, and the link "
-        f"carried {of_ceiling(link, link.bits_per_s)}.",
-        fix="RoCE needs a path that drops nothing. Turn on flow control or ECN in the switch, and "
-        f"see whether the card has it. {on(receiver, f'ethtool -a {word(port)}')}",
+        f"carried {of_ceiling(link, link.bits_per_s)}."
+        + (_queue_taken(link) if is_roce else "")
+        + describe_priority_pauses(link),
+        fix="RoCE needs a path that drops nothing. Set NCCL_IB_TC to the class that the switch "
+        "keeps lossless (often 106), or turn on flow control or ECN there, and see whether the "
+        f"card has it. {on(receiver, f'ethtool -a {word(port)}')}"
+        if is_roce
+        else "InfiniBand drops packets only when they are damaged or stuck. Find the port at "
+        f"fault. {on(receiver, 'sudo ibqueryerrors')}",
     ).at(receiver, port)
+
+
+def _queue_taken(link: Link) -> str:
+    mark = link.traffic_class
+    return "" if mark is None else f" It was sent in traffic class {mark} (DSCP {mark >> 2})."
+
+
+def describe_priority_pauses(link: Link) -> str:
+    """A sentence on the pauses that either end sent or received, if there were any."""
+    counts = Counter[int]()
+    for rises in link.counters.values():
+        for name, priority in PRIORITY_PAUSES.items():
+            counts[priority] += rises.get(name, 0)
+    paused = ", ".join(f"{count:,} on priority {n}" for n, count in sorted(counts.items()) if count)
+    return f" Pause frames: {paused}." if paused else ""

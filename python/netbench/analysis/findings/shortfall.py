@@ -7,7 +7,7 @@ from ...model.index import IndexedRun
 from ...model.inventory import Host
 from ...model.run import Link
 from .. import verdicts
-from . import rdma
+from . import clouds, rdma
 from .entry import Diagnosis, link_finding, warning
 from .wording import between, direction, first_interface, of_ceiling, on, severity_of, word
 
@@ -81,16 +81,19 @@ def link_busy(run: IndexedRun, link: Link) -> Diagnosis | None:
     elif not (
         trial
         and link.ceiling
-        and trial.bits_per_s < (1 - verdicts.BUSY / 2) * link.ceiling.bits_per_s
+        and trial.bits_per_s < (1 - verdicts.BUSY / 2) * link.ceiling.due
         and verdicts.other_traffic(trial) >= verdicts.BUSY * link.ceiling.bits_per_s
     ):
         return None
     other = verdicts.other_traffic(trial)
     is_sender = (trial.sender.other_bits_per_s or 0) >= 0.9 * other
     host, port = run.ends(link)[0 if is_sender else 1]
+    # Counters that move in steps are read between the trials, unless those are long.
+    was_idle = not trial.timeline and any(c.counter_lag_seconds for c in host.cards_under(port))
+    when = "while netbench was idle" if was_idle else "during the test"
     return warning(
         evidence=f"{host.name}'s {port.name} {'sent' if is_sender else 'received'} "
-        f"{units.bit_rate(other)} of other traffic during the test, which left netbench "
+        f"{units.bit_rate(other)} of other traffic {when}, which left netbench "
         f"{of_ceiling(link, trial.bits_per_s)}.",
         fix="Stop it, and test again. To see what it is: "
         f"{on(host, 'sudo ss -tup state established')}",
@@ -105,7 +108,7 @@ def window_limited(run: IndexedRun, link: Link) -> Diagnosis | None:
     single = max(singles, key=lambda trial: trial.bits_per_s, default=None)
     if not (single and single.bits_per_s and link.ceiling) or link.by_rdma:
         return None
-    if not link.bits_per_s or single.bits_per_s >= run.pass_mark * link.ceiling.bits_per_s:
+    if not link.bits_per_s or single.bits_per_s >= run.pass_mark * link.ceiling.due:
         return None
     sender, receiver = (host for host, _ in run.ends(link))
     needed = max(TINY_BUFFER, 2 * link.ceiling.bits_per_s / 8 * (single.tcp.min_rtt_seconds or 0))
@@ -114,7 +117,9 @@ def window_limited(run: IndexedRun, link: Link) -> Diagnosis | None:
         (sender, "net.ipv4.tcp_wmem", single.tcp.send_buffer_limited_seconds),
     ):
         limit, share = _buffer_limit(host, setting), (waited or 0) / (single.tcp.busy_seconds or 1)
-        is_the_cause = share >= 0.5 and not verdicts.is_cpu_bound(single)
+        # A cloud's limit on one flow fills the window just as a slow link does.
+        is_held_back = verdicts.is_cpu_bound(single) or clouds.is_metered(run, link)
+        is_the_cause = share >= 0.5 and not is_held_back
         if limit and limit < needed and (is_the_cause or limit < TINY_BUFFER):
             wanted = max(32 << 20, 1 << int(2 * needed).bit_length())
             return Diagnosis(

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from ... import units
+from ...grouping import grouped
 from ...model.index import IndexedRun
 from ...model.inventory import Host, Interface
 from ...model.run import Link
-from ..ceilings import pcie_bound
+from ..buses import contested_links, pcie_bound
 from .entry import Diagnosis, error, finding, link_finding, note
 from .ports import free_address
 from .wording import of_ceiling, on, word
@@ -54,10 +55,10 @@ def shared_pcie(run: IndexedRun) -> Iterator[Diagnosis]:
     reported = set()
     for host in run.hosts:
         cards = [card for port in run.linked_interfaces(host) for card in host.cards_under(port)]
-        for link in {card.pcie.link for card in cards if card.pcie}:
-            own = [card for card in cards if card.pcie and card.pcie.link == link]
+        below = grouped((link, card) for card in cards for link in contested_links(host, card))
+        for own in below.values():
             rates = {card.port_id or card.name: card.bits_per_s or 0 for card in own}
-            bound = pcie_bound(host, [*own, *(twin for c in own for twin in host.twins_of(c))])
+            bound = pcie_bound([*own, *(twin for c in own for twin in host.twins_of(c))])
             if len(rates) > 1 and bound < sum(rates.values()) and bound not in reported:
                 reported.add(bound)
                 yield note(
@@ -67,7 +68,7 @@ def shared_pcie(run: IndexedRun) -> Iterator[Diagnosis]:
                     f"Each was tested alone; together they carry at most {units.bit_rate(bound)}, "
                     f"and not {units.line_rate(sum(rates.values()))}.",
                     fix="Nothing is wrong. A second cable is for reaching another host, not for "
-                    "speed.",
+                    "speed to the host's memory.",
                 )
 
 

@@ -119,9 +119,11 @@ SIGNATURES = (
     Signature(
         host_limits.memlock_low,
         ("ibv_reg_mr",),
-        r"(?i)ibv_reg_mr.*fail|fail.*ibv_reg_mr",
+        # Those two errors are about the buffer, and no limit gives them.
+        r"(?i)(?:ibv_reg_mr.*fail|fail.*ibv_reg_mr)(?!.*(?:Bad address|Invalid argument))",
         "Memory could not be registered for RDMA, most often because of the limit on locked "
-        "memory.",
+        "memory. If that is unlimited, and /proc/meminfo has CmaFree above CmaTotal, boot with "
+        "kho=off.",
         host_limits.MEMLOCK_FIX,
         certainty="suspected",
     ),

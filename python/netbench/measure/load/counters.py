@@ -18,12 +18,12 @@ class FaultCounters:
         self._at_start = self._read()
 
     def rises(self) -> Rises:
-        """By host, added up over its interfaces. Twins both show their port's `_phy` counters."""
+        """By host, added up over its interfaces. Twins both show their port's own counters."""
         found: Rises = {}
         for (host, _), start, now in zip(self._ports, self._at_start, self._read(), strict=True):
             own = found.setdefault(host, {})
             for name in (name for name in now if name in start):
-                join = max if name.endswith("_phy") else sum
+                join = max if name.endswith(("_phy", "_pause")) else sum
                 own[name] = join([own.get(name, 0), now[name] - start[name]])
         for host, own in found.items():
             for name in own:

@@ -14,13 +14,15 @@ from ...plan.workload import Workload
 from .. import tcp_stats
 from ..parallel import Lockstep
 from ..runner import RankGroup, running
-from ..traffic import RECEIVED, SENT
+from ..traffic import RECEIVED, SENT, counter_lag
 from .timeline import TimelineRecorder
 
 # The most that an interface counts around a packet's payload: Ethernet, a tag, IPv6, TCP or RoCE.
 HEADERS = 94
 # An interface counts in lumps, and before netbench does.
 IN_TRANSIT = 256 << 10
+# Counters that move in steps say nothing of other traffic over fewer of them than this.
+FEWEST_REFRESHES = 8
 WARM_UP_SECONDS = 0.1
 # TCP needs some tens of round trips to reach its rate, which matters only far from home.
 WARM_UP_ROUND_TRIPS = 30
@@ -59,6 +61,13 @@ class Flow:
         # What that came to on the wire each second, at most: with headers, and with repeats.
         overhead = (1 + HEADERS / (path_mtu or tcp.mss or 1448)) / max(0.1, 1 - tcp.loss)
         own = received / elapsed * overhead
+        work, is_hidden = self.group.work, self.group.traffic.is_hidden
+        others = [
+            None if is_hidden else other_traffic(before, after, way, own, counter_lag(work, host))
+            for host, before, after, way in zip(
+                work.hosts, first, last, (SENT, RECEIVED), strict=True
+            )
+        ]
         rails = zip(first[1]["by_rail"], last[1]["by_rail"], strict=True)
         by_rail = [(after - before) * 8 / elapsed for before, after in rails]
         events, left_out = self.recorder.events()
@@ -70,8 +79,8 @@ class Flow:
             path_mtu=path_mtu,
             both_ways=self._both_ways,
             tcp=tcp,
-            sender=_end_load(first[0], last[0], SENT, own),
-            receiver=_end_load(first[1], last[1], RECEIVED, own),
+            sender=_end_load(first[0], last[0], others[0]),
+            receiver=_end_load(first[1], last[1], others[1]),
             events=events,
             events_left_out=left_out,
         )
@@ -81,6 +90,7 @@ class Flow:
 
     def confirm_path(self, trial: Trial) -> None:
         trial.path_confirmed = self.group.traffic.confirm(trial.bits_per_s * trial.seconds / 8)
+        trial.carriers = self.group.traffic.carriers()
 
 
 @contextlib.contextmanager
@@ -117,7 +127,19 @@ def run_trials(
     return list(trials.values())
 
 
-def _end_load(before: Reading, after: Reading, direction: int, own_bytes_per_s: float) -> EndLoad:
+def other_traffic(
+    before: Reading, after: Reading, direction: int, own_bytes_per_s: float, lag: float
+) -> float | None:
+    """The least that the interface moved beyond the flow's own packets, in bits a second."""
+    elapsed = after["seconds"] - before["seconds"]
+    if not (before["traffic"] and after["traffic"]) or elapsed < FEWEST_REFRESHES * lag:
+        return None
+    # The counters may cover that much more time than lies between the readings.
+    moved, covered = after["traffic"][direction] - before["traffic"][direction], elapsed + lag
+    return max(0, moved - own_bytes_per_s * covered - IN_TRANSIT) * 8 / covered
+
+
+def _end_load(before: Reading, after: Reading, other: float | None) -> EndLoad:
     elapsed = after["seconds"] - before["seconds"]
 
     def shares(table: Literal["threads", "cores"], key: str) -> dict[str, float]:
@@ -128,10 +150,6 @@ def _end_load(before: Reading, after: Reading, direction: int, own_bytes_per_s: 
     demand = grouped((after["threads"][thread]["cpu"], share) for thread, share in threads.items())
     # A core that is busy with other work holds netbench back only if netbench wants much of it.
     contested = [1 - idle[cpu] for cpu, own in demand.items() if sum(own) >= 0.5 and cpu in idle]
-    other = None
-    if before["traffic"] and after["traffic"]:
-        moved = after["traffic"][direction] - before["traffic"][direction]
-        other = max(0, moved - own_bytes_per_s * elapsed - IN_TRANSIT) * 8 / elapsed
     return EndLoad(
         thread_share=max(threads.values(), default=None),
         core_share=max(contested, default=None),

@@ -7,20 +7,23 @@ from dataclasses import replace
 from ... import units
 from ...agent.faults import FaultKind
 from ...agent.messages import SurveyCalls
-from ...analysis import verdicts
-from ...analysis.ceilings import line_rate, rdma_ceiling, tcp_ceiling
+from ...analysis import carriers, verdicts
+from ...analysis.ceilings import rdma_ceiling, tcp_ceiling
 from ...cluster.agent import RemoteError
 from ...cluster.cluster import Cluster
 from ...cluster.replies import settle
 from ...grouping import grouped
 from ...model.catalogue import STREAM, Transport
+from ...model.codes import Reason
 from ...model.evidence import Fault, Trial
 from ...model.run import Ceiling, Link
 from ...model.topology import PortPair
 from ...options.table import Options
+from ...plan import rdma_use
 from ...plan.workload import LOCKED_BY_A_CONNECTION, Workload
 from ...progress import Progress
 from ..parallel import Lockstep
+from ..traffic import TrafficCheck, counter_lag
 from .counters import FaultCounters
 from .flows import run_trials
 
@@ -53,6 +56,9 @@ class LinkTest:
             transport=by.name,
             mode=by.mode_for(options.mode),
         )
+        if by.verbs:
+            self.link.traffic_class = rdma_use.traffic_class(self._hosts[0])
+            self.link.service_level = rdma_use.service_level(self._hosts[0])
         whole, usable = self._ceiling(way), self._ceiling(replace(way, idle=()))
         if whole and usable and usable.bits_per_s < options.min * whole.bits_per_s:
             self.link.idle_twins = grouped(way.idle)
@@ -79,6 +85,7 @@ class LinkTest:
                     self._try(streams or 1, RETEST_SECONDS, progress)
                     if not verdicts.may_be_noise(self.link):
                         break
+            self.listen_while_idle(progress)
         except RemoteError as error:
             self.fail(error.fault)
 
@@ -111,6 +118,20 @@ class LinkTest:
             self._transport, STREAM, self._hosts, rails, (size,), streams, link.mode, steady=True
         )
 
+    def listen_while_idle(self, progress: Progress) -> None:
+        """Before a link is called slow, if its counters step too coarsely for a short trial."""
+        work = self.load(1)
+        lag = max(counter_lag(work, host) for host in self._hosts)
+        if not lag or self.link.reason_code not in (Reason.SLOW, Reason.SLOW_BOTH_WAYS):
+            return
+        progress.detail("looking for other traffic")
+        rates = TrafficCheck(self.cluster, work).idle_rates(lag)
+        for trial in self.link.trials:
+            for end, rate in zip((trial.sender, trial.receiver), rates, strict=True):
+                if end.other_bits_per_s is None:
+                    end.other_bits_per_s = rate
+        self._judge()
+
     def resume(self) -> None:
         """Leaves out of its counters what its ports have been through with other partners."""
         if any(trial.alongside for trial in self.link.trials):
@@ -140,7 +161,7 @@ class LinkTest:
         most = self.load(self._transport.most_streams).streams
         # A bond hashes each stream to a member, so a few may well all land on the same one.
         cards = self.way.rails[0].cards(self._hosts)
-        fewest = most if any(line_rate(*end, streams=1) != line_rate(*end) for end in cards) else 1
+        fewest = most if any(host.width_of(port) > 1 for host, port in cards) else 1
         streams, best = 1, 0.0
         while streams <= most:
             trial = self._try(streams, TRIAL_SECONDS, progress, lockstep)
@@ -167,11 +188,12 @@ class LinkTest:
 
     def _ceiling(self, way: PortPair) -> Ceiling | None:
         trials, expectations = self.link.trials, self.options.expect
+        hosts = [carriers.narrowed(h, carriers.seen([self.link], h.name)) for h in self._hosts]
         if self._transport.verbs:
             path_mtu = max((trial.path_mtu or 0 for trial in trials), default=0)
-            return rdma_ceiling(self._hosts, way, expectations, path_mtu or None)
+            return rdma_ceiling(hosts, way, expectations, path_mtu or None)
         mss = max((trial.tcp.mss or 0 for trial in trials), default=0)
-        return tcp_ceiling(self._hosts, way, expectations, mss or None)
+        return tcp_ceiling(hosts, way, expectations, mss or None)
 
     def _judge(self) -> None:
         self.link.ceiling = self._ceiling(self.way)
@@ -196,6 +218,11 @@ def run_both_ways(tests: Sequence[LinkTest], progress: Progress, alongside: int 
             return
         if not any(verdicts.is_slow_both_ways(test.link, test.options.min) for test in tests):
             return
+    for test in tests:
+        try:
+            test.listen_while_idle(progress)
+        except RemoteError as error:
+            test.fail(error.fault)
 
 
 def read_modules(tests: Sequence[LinkTest]) -> list[str]:

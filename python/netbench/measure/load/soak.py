@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import msgspec
 
 from ... import units
 from ...analysis import verdicts
+from ...analysis.buses import contested_links
 from ...cluster.agent import RemoteError
 from ...cluster.cluster import Cluster
 from ...model.evidence import Fault
@@ -34,7 +36,9 @@ def in_turns(links: Sequence[Sequence[LinkTest]]) -> list[list[LinkTest]]:
 def _needs(cluster: Cluster, name: str, interface: str) -> list[tuple[str, str]]:
     host = cluster.host(name)
     cards = host.cards_under(host.interface(interface))
-    shared = [card.pcie.link if card.pcie else card.port_id or card.name for card in cards]
+    shared = [
+        n for card in cards for n in contested_links(host, card) or [card.port_id or card.name]
+    ]
     return [(name, resource) for resource in shared or [interface]]
 
 
@@ -68,7 +72,7 @@ def soak(
 
     for test in tests:
         test.resume()
-    loads = [test.load(verdicts.streams_needed(test.link)) for test in tests]
+    loads = [replace(test.load(verdicts.streams_needed(test.link)), patient=True) for test in tests]
     with flowing(tests[0].cluster, loads) as flows:
         each(lambda _, flow: flow.begin())
         last_save, end = -SAVE_SECONDS, time.monotonic() + FIRST_SECOND + seconds

@@ -99,7 +99,7 @@ def untested(run: Run) -> str:
     )
 
 
-def limit(link: Link) -> Literal["cpu", "wire", "pcie", "stated"] | None:
+def limit(link: Link) -> Literal["cpu", "wire", "pcie", "usb", "stated"] | None:
     of_ceiling = link.ceiling.limit if link.ceiling else None
     return "cpu" if link.reason_code == Reason.CPU_BOUND else of_ceiling
 

@@ -1,0 +1,51 @@
+"""The real link tests, verdicts and findings, on hosts whose trials are given."""
+
+from types import SimpleNamespace
+from unittest import mock
+
+from netbench.analysis import findings
+from netbench.commands.link_tests import LinkTests
+from netbench.commands.recording import Recording
+from netbench.measure.load import link_test
+from netbench.options.parsing import parse_options
+from netbench.plan.selection import stated_rate
+from netbench.progress import Progress
+
+from .builders import trial
+from .simulation import cabling, verified
+
+
+def verify(hosts, carry, counters=None, **options):
+    """`carry` gives a workload's trial, or only its rate in Gb/s."""
+    recording = Recording("verify", parse_options(options))
+    recording.save = lambda: None
+    run, by_name = recording.run, {host.name: host for host in hosts}
+    run.hosts, run.reachability = hosts, verified(hosts, kind="doctor").reachability
+    for reach in run.reachability:
+        ends = [(by_name[h], by_name[h].interface(reach.interface_of(h))) for h in reach.hosts]
+        reach.rdma = all(port.rdma for _, port in ends) or None
+        if stated := stated_rate(ends, recording.options.expect):
+            run.expected.setdefault(reach.sender, {})[ends[0][1].name] = stated
+
+    def run_trials(cluster, loads, seconds, lockstep=None):
+        carried = map(carry, loads)
+        return [trial(one) if isinstance(one, int | float) else one for one in carried]
+
+    cluster = SimpleNamespace(host=by_name.get, is_lost=lambda name: False)
+    rises = SimpleNamespace(rises=lambda: counters or {})
+    with mock.patch.multiple(link_test, run_trials=run_trials, FaultCounters=lambda *_: rises):
+        LinkTests(recording, cluster, cabling(hosts)[1], Progress()).run()
+    run.findings = findings.diagnose(run)
+    return run
+
+
+def verdicts(run):
+    return {link.verdict for link in run.links}
+
+
+def found(run):
+    return [(one.code, one.severity, one.host) for one in run.findings]
+
+
+def on_both(code, severity):
+    return [(code, severity, host) for host in "ab"]

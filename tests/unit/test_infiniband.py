@@ -1,0 +1,112 @@
+"""InfiniBand's widths, states and counters, from sysfs to the findings."""
+
+import pytest
+
+from netbench.agent.linux import counters, resources
+from netbench.analysis.findings.hardware import is_damage_cleared
+from netbench.model.index import indexed
+from netbench.plan import placement, selection
+from support.link_tests import found, verdicts, verify
+from support.machines import Machine, alike
+from support.sysfs import write
+
+FULL, HALF = "400 Gb/sec (4X NDR)", "200 Gb/sec (2X NDR)"
+
+
+def at_line_rate(load):
+    return min(card.bits_per_s for card in load.cards) * 0.98e-9
+
+
+@pytest.mark.parametrize(
+    ("rate", "board", "hosts", "severity"),
+    [
+        (HALF, "MT_1", 2, "error"),
+        ("200 Gb/sec (4X HDR)", "MT_1", 2, "error"),
+        ("200 Gb/sec (4X HDR)", "MT_1", 3, "warning"),
+        ("200 Gb/sec (4X HDR)", "another", 2, None),
+        (HALF, "another", 2, "note"),
+        ("25 Gb/sec (1X EDR)", "another", 2, "warning"),
+    ],
+)
+def test_a_rail_that_is_slow_at_every_end(tmp_path, rate, board, hosts, severity):
+    def build(machine):
+        machine.infiniband(1)
+        machine.infiniband(2, rate, board=board)
+
+    run = verify(alike(tmp_path, build, hosts), at_line_rate)
+    expected = [("under-negotiated", severity, name) for name in "abc"[:hosts] if severity]
+    assert found(run) == expected
+    assert all(rate[-8:] in one.evidence and "ibstat mlx5_2" in one.fix for one in run.findings)
+
+
+def test_a_roce_ports_width_is_no_fault(tmp_path):
+    hosts = alike(tmp_path, lambda m: m.rdma(m.card("e", 1, 200), "mlx5_bond_0", rate=HALF))
+    assert found(verify(hosts, lambda _: 195, transport="rdma")) == []
+
+
+@pytest.mark.parametrize(
+    ("state", "physical", "expected"),
+    [("1: DOWN", "2: Polling", ("Polling", None)), ("2: INIT", "5: LinkUp", ("LinkUp", 10e9))],
+)
+def test_a_port_that_is_not_active(tmp_path, state, physical, expected):
+    machine = Machine(tmp_path, 1)
+    machine.infiniband(1, "10 Gb/sec (4X)", state=state, phys_state=physical)
+    (port,) = machine.read().interfaces
+    assert (port.rdma.physical_state, port.bits_per_s) == expected
+    assert not port.rdma.active
+
+
+def test_every_function_of_the_nvswitches_card_is_left_out(tmp_path):
+    machine = Machine(tmp_path, 1)
+    machine.infiniband(1)
+    first = machine.pci(machine.pci())
+    functions = [first.with_suffix(f".{number}") for number in range(4)]
+    for number, function in enumerate(functions):
+        machine.rdma(function, f"mlx5_z{number}", link_layer="InfiniBand", rate=FULL)
+    (functions[1] / "vpd").write_bytes(b"\x82\x10\x00ConnectX-7\x90\xffVA\x20MLX:SMDL=SW_MNG:\x78")
+    host = machine.read()
+    assert sum(port.internal for port in host.interfaces) == 4
+    assert [port.name for port in selection.selected(host, [])] == ["ib1"]
+
+
+@pytest.mark.parametrize("stuck", [0xFFFFFFFF, "N/A (no PMA)"])
+def test_data_counters_that_cannot_count_are_missing(tmp_path, stuck):
+    hosts = alike(tmp_path, lambda m: m.infiniband(1, **{"counters/port_xmit_data": stuck}))
+    assert not hosts[0].interface("ib1").rdma.is_visible
+    run = verify(hosts, at_line_rate)
+    assert verdicts(run) == {"pass"}
+    assert run.not_checked == [
+        "what port_xmit_data would count on a's mlx5_1, b's mlx5_1: full, or not a number"
+    ]
+
+
+def test_a_counter_that_fills_during_a_run_goes_missing(tmp_path, monkeypatch):
+    machine = Machine(tmp_path, 1)
+    port = machine.infiniband(1, **{"counters/link_downed": 255, "counters/port_rcv_errors": 14})
+    monkeypatch.setattr(counters, "NET", str(machine.net))
+    monkeypatch.setattr(counters, "_rdma_ports", counters._rdma_ports.__wrapped__)
+    known = counters._rdma_ports()
+    write(port, {"counters/port_xmit_data": 1 << 40})
+    assert counters.traffic(known)["ib1"] == (0, 4 << 40)
+    write(port, {"counters/port_xmit_data": 0xFFFFFFFF})
+    assert "ib1" not in counters.traffic(known)
+    assert counters.faults("ib1") == {"port_rcv_errors": 14}
+
+
+@pytest.mark.parametrize(("count", "is_cleared"), [(14, True), (0xFFFF, False)])
+def test_a_full_error_counter_rules_nothing_out(tmp_path, count, is_cleared):
+    hosts = alike(tmp_path, lambda m: m.infiniband(1, **{"counters/symbol_error": count}))
+    run = verify(hosts, lambda _: 100, {name: {"rx_crc_errors": 0} for name in "ab"})
+    assert is_damage_cleared(indexed(run), run.links[0]) == is_cleared
+
+
+def test_threads_go_to_the_cards_node_however_its_processors_are_numbered(tmp_path, monkeypatch):
+    write(tmp_path, {"node/node0/cpulist": "0-1,4-5", "node/node1/cpulist": "2,3,6-7"})
+    write(tmp_path, {"node/node2/cpulist": "", "node/online": "0-2"})
+    monkeypatch.setattr(resources, "NODES", str(tmp_path / "node"))
+    monkeypatch.setattr(resources, "CPUS", str(tmp_path / "cpu"))
+    monkeypatch.setattr(resources.os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr(resources.os, "cpu_count", lambda: 8)
+    machine = Machine(tmp_path, 1)
+    write(machine.card("e"), {"numa_node": 1})
+    assert placement.choose_cpus(machine.read(cores=resources.cores()), "e", 4, 0) == [2, 3, 6, 7]

@@ -1,0 +1,165 @@
+"""Bonds, bridges, VLANs, VRFs, Open vSwitch and switchdev, from sysfs to the findings."""
+
+import pytest
+
+from netbench.analysis.ceilings import rdma_ceiling, tcp_ceiling
+from netbench.options.parsing import parse_options
+from netbench.plan import selection
+from support.builders import card, host, trial
+from support.link_tests import found, on_both, verdicts, verify
+from support.machines import alike
+from support.simulation import cabling
+
+
+def chosen(one, iface=None):
+    return [port.name for port in selection.selected(one, parse_options({"iface": iface}).iface)]
+
+
+def over(gigabits, *cards):
+    return lambda _: trial(gigabits, carriers={name: list(cards) for name in "ab"})
+
+
+def bonded(root, mode="802.3ad", second_of_b=None, **bond):
+    def build(machine):
+        machine.card("e0")
+        machine.card("e1", **(second_of_b or {} if machine.name == "b" else {}))
+        machine.bond(mode, ["e0", "e1"], **bond)
+
+    return alike(root, build)
+
+
+@pytest.mark.parametrize("mode", ["802.3ad", "balance-xor", "balance-rr"])
+def test_a_bond_passes_from_one_members_rate_up_to_their_sum(tmp_path, mode):
+    hosts = bonded(tmp_path, mode)
+    both = verify(hosts, over(197, "e0", "e1"))
+    assert (verdicts(both), found(both)) == ({"pass"}, [])
+    one = verify(hosts, over(98, "e1"))
+    assert (verdicts(one), found(one)) == ({"pass"}, [("bond-unspread", "note", "a")])
+    assert "on 1 of a's 2 and 1 of b's 2 members" in one.findings[0].evidence
+    assert verdicts(verify(hosts, over(85, "e1"))) == {"fail"}
+
+
+def test_a_bonds_hash_binds_only_what_it_sends_by_ip(tmp_path):
+    bond = bonded(tmp_path, policy="layer2")[0]
+    single = host("b", card("e", "10.1.0.2/24", gigabits=200))
+    (way,) = cabling([bond, single])[1]
+    lines = [
+        tcp_ceiling([bond, single], way, []),
+        tcp_ceiling([single, bond], way.reversed(), []),
+        rdma_ceiling([bond, single], way, []),
+    ]
+    assert [ceiling.line_bits_per_s for ceiling in lines] == [100e9, 200e9, 200e9]
+
+
+@pytest.mark.parametrize(
+    ("mode", "active", "second", "expected"),
+    [
+        ("802.3ad", "", {"carrier": 0}, [("bond-degraded", "error")]),
+        ("802.3ad", "", {"bonding_slave/state": "backup"}, [("bond-degraded", "warning")]),
+        ("802.3ad", "", {"gigabits": 25}, [("under-negotiated", "error")]),
+        ("active-backup", "e0", {"carrier": 0}, [("bond-degraded", "warning")]),
+        ("active-backup", "e0", {"gigabits": 1}, []),
+        ("active-backup", "e1", {"gigabits": 1}, [("under-negotiated", "error")]),
+    ],
+)
+def test_a_member_that_is_down_or_slow(tmp_path, mode, active, second, expected):
+    hosts = bonded(tmp_path, mode, second, active=active)
+    run = verify(hosts, lambda _: 0.98 if active == "e1" else 98)
+    alarms = [one for one in run.findings if one.severity != "note"]
+    assert [(one.code, one.severity) for one in alarms] == expected
+    assert verdicts(run) == {"pass"}
+    assert all(one.evidence.startswith("b's e1") for one in alarms)
+
+
+def test_a_member_that_is_switched_off_is_to_be_switched_on(tmp_path):
+    run = verify(bonded(tmp_path, second_of_b={"flags": "0x1002"}), over(98, "e0"))
+    assert run.findings[0].fix == "On b, run: sudo ip link set e1 up"
+
+
+@pytest.mark.parametrize("kind", ["bridge", "vlan", "bond"])
+def test_what_is_expected_of_a_card_applies_to_what_is_built_on_it(tmp_path, kind):
+    def build(machine):
+        machine.card("e0")
+        if kind == "bond":
+            machine.card("e1")
+            machine.bond("802.3ad", ["e0", "e1"])
+        else:
+            machine.virtual("top", 1, kind, **{"lower" if kind == "vlan" else "members": ["e0"]})
+
+    hosts = alike(tmp_path, build)
+    met, missed = (verify(hosts, lambda _: 98, expect=f"e0={rate}") for rate in ("100G", "200G"))
+    assert (verdicts(met), met.links[0].ceiling.limit) == ({"pass"}, "stated")
+    assert (verdicts(missed), found(missed)) == ({"fail"}, on_both("under-negotiated", "error"))
+    assert "a's e0 runs at 100 Gb/s, and --expect says 200 Gb/s" in missed.findings[0].evidence
+
+
+@pytest.mark.parametrize(
+    ("fields", "advice"),
+    [
+        ({}, "Set the switch's port to 100 Gb/s"),
+        ({"rate_forced": True}, "sudo ethtool -s e autoneg on"),
+        ({"best_bits_per_s": 50e9}, "lists no mode above 50 Gb/s"),
+    ],
+)
+def test_the_advice_for_a_slow_port_follows_from_what_holds_it(fields, advice):
+    hosts = [host(n, card("e", f"10.0.0.{ord(n)}/24", gigabits=50, **fields)) for n in "ab"]
+    fix = verify(hosts, lambda _: 47, expect="100G").findings[0].fix
+    assert advice in fix
+    assert ("autoneg" in fix) == ("rate_forced" in fields)
+
+
+def test_a_vrfs_ports_are_tested_and_it_is_not(tmp_path):
+    def build(machine):
+        machine.card("e0", 1)
+        machine.card("e1")
+        machine.virtual("blue", 9, members=["e0", "e1"], flags="0x481")
+
+    a, b = alike(tmp_path, build)
+    assert chosen(a) == chosen(a, "*") == ["e0", "e1"]
+    assert [link.interfaces["a"] for link in verify([a, b], lambda _: 98).links] == [["e0"]] * 2
+
+
+def test_a_bridges_member_is_tested_only_if_it_has_an_address_of_its_own(tmp_path):
+    def build(machine):
+        machine.card("e0", 1)
+        machine.card("e1")
+        machine.virtual("br0", 2, "bridge", ["e0", "e1"])
+
+    assert chosen(alike(tmp_path, build)[0]) == ["br0", "e0"]
+
+
+@pytest.mark.parametrize("switch", ["bridge", "ovs"])
+def test_a_bridges_ceiling_is_that_of_the_card_whose_counters_move(tmp_path, switch):
+    def build(machine):
+        machine.card("fast", address="02:00:00:00:00:aa")
+        machine.card("slow", gigabits=10)
+        if switch == "bridge":
+            machine.virtual("br0", 1, "bridge", ["fast", "slow"])
+        else:
+            machine.virtual("ovs-system", members=["fast", "slow"], flags="0x1002")
+            machine.virtual("br0", 1, address="02:00:00:00:00:aa")
+
+    hosts = alike(tmp_path, build)
+    assert chosen(hosts[0]) == ["br0"]
+    by_slow = verify(hosts, over(9.8, "slow"))
+    assert (verdicts(by_slow), found(by_slow)) == ({"pass"}, [])
+    assert verdicts(verify(hosts, over(9.8, "fast"))) == {"fail"}
+    assert verdicts(verify(hosts, lambda _: 9.8)) == {"unknown"}
+    assert verdicts(verify(hosts, lambda _: 9.8, expect="br0=10G")) == {"pass"}
+
+
+@pytest.mark.parametrize("is_switchdev", [False, True])
+def test_a_switchdev_uplink_counts_its_rdma_once_and_representors_are_no_ports(
+    tmp_path, is_switchdev
+):
+    def build(machine):
+        device = machine.card("e0", 1, phys_port_name="p0", phys_switch_id="ab")
+        machine.rdma(device, "mlx5_0")
+        if is_switchdev:
+            machine.card("e0v1", device=device, phys_port_name="pf0vf1", phys_switch_id="ab")
+
+    a, _ = alike(tmp_path, build)
+    uplink = a.interface("e0")
+    assert chosen(a) == [port.name for port in a.interfaces if port.rdma] == ["e0"]
+    assert (uplink.rdma.counted, uplink.rdma.is_visible) == (not is_switchdev, True)
+    assert bool(uplink.counter_lag_seconds) == is_switchdev
