@@ -22,7 +22,7 @@ impl RdmaConnections {
         let buffer = |user: usize| {
             Buffer::new(if one_way && setup.rank_info.rank != user { 1 } else { setup.capacity })
         };
-        let buffers = |_| Ok(Buffers { source: buffer(0)?, sink: buffer(1)? });
+        let buffers = |&cpu| Ok((Buffers { source: buffer(0)?, sink: buffer(1)? }, cpu));
         let streams = (setup.cpus.iter().map(buffers).collect::<Result<_, _>>())
             .and_then(|buffers| rdma::open(&choice, setup.rank_info, &setup.peers(), buffers));
         Ok(Self { streams: streams.map_err(raise)?, setup })

@@ -19,3 +19,22 @@ pub fn pin(cpu: Option<usize>) -> Result<()> {
 pub fn pin(_cpu: Option<usize>) -> Result<()> {
     Ok(())
 }
+
+/// Runs `job` on that processor, and leaves this thread where it is.
+pub fn run_on<T: Send>(cpu: Option<usize>, job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        scope.spawn(|| pin(cpu).and_then(|()| job())).join().expect("a pinned job panicked")
+    })
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_job_runs_on_its_processor_and_the_caller_stays_free() {
+    use rustix::thread::{CpuSet, sched_getaffinity};
+
+    let allowed = sched_getaffinity(None).unwrap();
+    let last = (0..CpuSet::MAX_CPU).rfind(|&cpu| allowed.is_set(cpu)).unwrap();
+    let seen = run_on(Some(last), || Ok(sched_getaffinity(None).unwrap())).unwrap();
+    assert!(seen.is_set(last) && seen.count() == 1);
+    assert!(sched_getaffinity(None).unwrap() == allowed);
+}

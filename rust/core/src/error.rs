@@ -29,6 +29,8 @@ pub enum Error {
     Rdma(String),
     #[error("cannot {0}: the limit on locked memory (ulimit -l) is too low")]
     Memlock(String),
+    #[error("cannot {0}: the kernel found no memory to pin, though ulimit -l allows it")]
+    CannotPin(String),
     #[error("{call} failed: {reason}")]
     Library { call: &'static str, reason: String },
     #[error("{0}")]
@@ -47,9 +49,10 @@ impl Error {
             Self::Stalled(_) => "stalled",
             Self::Corrupt { .. } => "corrupt",
             Self::CmaDenied { .. } => "cma-denied",
-            Self::RdmaUnusable(_) | Self::NoLibibverbs(_) | Self::DeviceNotListed(_) => {
-                "rdma-unusable"
-            }
+            Self::RdmaUnusable(_)
+            | Self::NoLibibverbs(_)
+            | Self::DeviceNotListed(_)
+            | Self::CannotPin(_) => "rdma-unusable",
             Self::Rdma(_) => "rdma",
             Self::Memlock(_) => "memlock-low",
             Self::Library { .. } => "library",
@@ -63,6 +66,7 @@ impl Error {
         match self {
             Self::NoLibibverbs(_) => Some("no-libibverbs"),
             Self::DeviceNotListed(_) => Some("device-not-listed"),
+            Self::CannotPin(_) => Some("cannot-pin"),
             _ => None,
         }
     }

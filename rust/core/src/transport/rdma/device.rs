@@ -8,16 +8,22 @@ use std::sync::Arc;
 use bytemuck::Zeroable;
 use serde::{Deserialize, Serialize};
 
+use super::locked_memory::{QUEUE_BYTES, would_exceed_limit};
 use super::verbs::{self, AhAttr, Api, Context, Mr, Opaque, PortAttr, Sge};
 use crate::data::{Buffer, Mapping};
 use crate::{Error, Result};
 
-/// Which port to use, and which entry of its table of addresses.
+/// Which port to use, which entry of its table of addresses, and how to send from it.
 #[derive(Deserialize)]
 pub struct PortSelection {
     pub device: String,
     pub port: u8,
     pub gid_index: u8,
+    /// These two choose the queue that packets take in the card and in each switch.
+    pub traffic_class: u8,
+    pub service_level: u8,
+    /// Each try waits 4.096 µs × 2 to this power for its acknowledgement. 0 waits for ever.
+    pub ack_timeout: u8,
 }
 
 /// How a peer reaches a port.
@@ -35,7 +41,10 @@ pub(super) struct Device {
     pub domain: Opaque,
     pub port: u8,
     pub address: PortAddress,
+    pub ack_timeout: u8,
     gid_index: u8,
+    traffic_class: u8,
+    service_level: u8,
     routes_by_gid: bool,
 }
 
@@ -44,15 +53,17 @@ unsafe impl Send for Device {}
 // SAFETY: as above.
 unsafe impl Sync for Device {}
 
-pub(super) fn unusable(action: &str, error: io::Error) -> Error {
+/// Why an action failed that would have locked up to `bytes`.
+fn refusal(action: &str, error: io::Error, bytes: usize) -> Error {
     match error.raw_os_error() {
-        Some(libc::ENOMEM) if locked_memory_is_limited() => Error::Memlock(action.into()),
+        Some(libc::ENOMEM) if would_exceed_limit(bytes) => Error::Memlock(action.into()),
+        Some(libc::ENOMEM) => Error::CannotPin(action.into()),
         _ => Error::RdmaUnusable(format!("cannot {action}: {error}")),
     }
 }
 
-fn locked_memory_is_limited() -> bool {
-    rustix::process::getrlimit(rustix::process::Resource::Memlock).current.is_some()
+fn unusable(action: &str, error: io::Error) -> Error {
+    refusal(action, error, QUEUE_BYTES)
 }
 
 /// The outcome of a call that returns null and sets `errno` when it fails.
@@ -80,7 +91,10 @@ impl Device {
             domain: std::ptr::null_mut(),
             port: selection.port,
             address: PortAddress { gid: [0; 16], lid: 0, mtu: 0 },
+            ack_timeout: selection.ack_timeout,
             gid_index: selection.gid_index,
+            traffic_class: selection.traffic_class,
+            service_level: selection.service_level,
             routes_by_gid: false,
         };
         let (api, context) = (&device.api, device.context);
@@ -112,7 +126,9 @@ impl Device {
             dgid: bytemuck::cast(peer.gid),
             sgid_index: self.gid_index,
             hop_limit: 64,
+            traffic_class: self.traffic_class,
             dlid: peer.lid,
+            sl: self.service_level,
             is_global: self.routes_by_gid.into(),
             port_num: self.port,
             ..AhAttr::zeroed()
@@ -173,7 +189,10 @@ impl MemoryRegion {
         // SAFETY: the range is mapped, and the handle is read only if the call succeeded.
         unsafe {
             let handle = (device.api.ibv_reg_mr_iova2)(device.domain, start, len, address, access);
-            let Mr { lkey, rkey, .. } = *check_pointer(handle, &action)?;
+            if handle.is_null() {
+                return Err(refusal(&action, io::Error::last_os_error(), len));
+            }
+            let Mr { lkey, rkey, .. } = *handle;
             let device = Arc::clone(device);
             Ok(Self { device, handle, mapping, local_key: lkey, remote_key: rkey })
         }

@@ -5,6 +5,7 @@
 
 mod channel;
 mod device;
+mod locked_memory;
 mod one_sided;
 mod queue_pair;
 mod verbs;
@@ -17,7 +18,7 @@ pub use device::PortSelection;
 
 use super::{Communicator, Mesh, Pump, RankInfo, WaitPolicy};
 use crate::data::{Buffers, Side};
-use crate::{Error, Result};
+use crate::{Error, Result, affinity};
 use channel::{RdmaChannel, Regions};
 use device::{Device, MemoryRegion, PortAddress};
 use one_sided::{OneSided, OneSidedPump};
@@ -40,12 +41,12 @@ pub struct Endpoint {
     buffers: Buffers,
 }
 
-/// An endpoint for each stream's buffers, all on one port.
+/// An endpoint for each stream's untouched buffers and its processor, all on one port.
 pub fn open(
     selection: &PortSelection,
     rank_info: RankInfo,
     peers: &[usize],
-    streams: Vec<Buffers>,
+    streams: Vec<(Buffers, Option<usize>)>,
 ) -> Result<Vec<Endpoint>> {
     let device = Device::open(selection)?;
     let writable = verbs::ACCESS_LOCAL_WRITE | verbs::ACCESS_REMOTE_WRITE;
@@ -58,7 +59,8 @@ pub fn open(
         let channels = peers.iter().map(channel).collect::<Result<_>>()?;
         Ok(Endpoint { rank_info, port: device.address, regions, channels, buffers })
     };
-    streams.into_iter().map(endpoint).collect()
+    // Registering faults every page in on the caller's NUMA node, and pins it there for good.
+    streams.into_iter().map(|(buffers, cpu)| affinity::run_on(cpu, || endpoint(buffers))).collect()
 }
 
 impl Endpoint {

@@ -23,8 +23,6 @@ pub(super) const LONGEST_CHAIN: usize = 32;
 const SIGNAL_EVERY: u64 = 16;
 /// What is asked for first is what fits four of a ConnectX's work-queue blocks.
 const INLINE_SIZES: [u32; 3] = [220, 64, 0];
-/// 4.096 µs × 2^17 for each try, so that a dead peer shows in about four seconds.
-const ACK_TIMEOUT: u8 = 17;
 const RETRIES: u8 = 6;
 const RNR_RETRY_FOR_EVER: u8 = 7;
 
@@ -115,7 +113,7 @@ impl QueuePair {
             max_rd_atomic: 1,
             max_dest_rd_atomic: 1,
             min_rnr_timer: 1,
-            timeout: ACK_TIMEOUT,
+            timeout: self.device.ack_timeout,
             retry_cnt: RETRIES,
             rnr_retry: RNR_RETRY_FOR_EVER,
             ..Zeroable::zeroed()

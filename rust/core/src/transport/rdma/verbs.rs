@@ -140,9 +140,11 @@ pub(super) struct AhAttr {
     pub flow_label: u32,
     pub sgid_index: u8,
     pub hop_limit: u8,
-    pub traffic_class_and_padding: [u8; 2],
+    pub traffic_class: u8,
+    pub padding: u8,
     pub dlid: u16,
-    pub level_path_and_rate: [u8; 3],
+    pub sl: u8,
+    pub path_and_rate: [u8; 2],
     pub is_global: u8,
     pub port_num: u8,
 }
