@@ -8,6 +8,8 @@ from netbench.analysis import findings
 from netbench.analysis.outcome import exit_status
 from netbench.model.inventory import Rdma
 from netbench.model.network import Route
+from netbench.model.targets import Selector
+from netbench.plan.selection import selected
 from netbench.report.views.phrases import conclusion
 from support.builders import card, host
 from support.simulation import alarms, verified
@@ -162,3 +164,14 @@ def test_no_address_that_is_offered_is_taken_or_offered_twice():
         forget_address(one)
     offered = [finding.fix.split()[-3] for finding in verified(hosts).findings]
     assert offered == ["10.1.0.9/24", "10.1.0.10/24"]
+
+
+def test_a_bridge_that_has_lost_its_card():
+    hosts = cluster(3)
+    for one in hosts:
+        own = one.interfaces[1]
+        one.interfaces.append(card("br0", *own.addresses, kind="bridge", lower=["cx0"]))
+        own.addresses, own.master = [], "br0"
+    assert [one.name for one in selected(hosts[0], [Selector(glob="cx0")])] == ["br0"]
+    remove(hosts[2])
+    assert alarms(verified(hosts)) == [("link-missing", "c")]

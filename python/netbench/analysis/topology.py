@@ -145,7 +145,7 @@ class Layout:
         for network in (one for one in self.networks if 2 * len(one.hosts) >= len(self._run.hosts)):
             model = network.ports[0]
             for host in (one for one in self._run.hosts if one.name not in network.hosts):
-                others = (Port(host, one) for one in host.interfaces)
+                others = (Port(host, one) for one in with_hardware(host))
                 has_one = any(_sign(one, model) in (Sign.SUBNET, Sign.NAME) for one in others)
                 if not has_one and (host.name, network) not in meant:
                     yield host, network
@@ -185,6 +185,11 @@ class Layout:
     def _is_free_for(self, host: Host, far: Port) -> bool:
         network = self.network_of.get(far.key)
         return host.name not in network.hosts if network else far.key in self._loose
+
+
+def with_hardware(host: Host) -> Iterator[Interface]:
+    """Its interfaces, but for a bridge that has lost its card and kept its address."""
+    return (one for one in host.interfaces if one.kind != "bridge" or host.cards_under(one))
 
 
 def _sign(near: Port, far: Port) -> Sign | None:

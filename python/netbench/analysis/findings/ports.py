@@ -9,7 +9,7 @@ from ...model.inventory import Host, Interface
 from ...model.run import Severity
 from ...plan.selection import lacks_its_card
 from ..free_addresses import AddressBook
-from ..topology import Gap, Layout, Network, Port, Sign
+from ..topology import Gap, Layout, Network, Port, Sign, with_hardware
 from .entry import Diagnosis, finding
 from .wording import on, word
 
@@ -164,7 +164,7 @@ def _absent_from_networks(run: IndexedRun) -> Iterator[Diagnosis]:
     for host, network in layout.absences():
         model, best = network.ports[0], layout.best_speed(host)
         # A VLAN or a container's port that only some hosts have is a matter of taste.
-        is_hardware = model.interface.is_card or model.interface.kind == "bond"
+        is_hardware = model.interface.is_card or model.interface.kind in ("bond", "bridge")
         matters = network.speed > best or (network.speed == best and is_hardware)
         is_wanted = layout.is_expected_on(network, host) and (matters or layout.is_named(model))
         if (matters or is_wanted) and not lacks_its_card(host):
@@ -191,7 +191,7 @@ def _lacking(layout: Layout, port: Port) -> list[Host]:
     """The peers of a port with no partner, but for those whose own is in use or left out."""
     names = {one.name for one in (port.interface, *port.host.cards_under(port.interface))}
     peers = layout.peers.get(port.host.name, [])
-    return [peer for peer in peers if names.isdisjoint(one.name for one in peer.interfaces)]
+    return [peer for peer in peers if names.isdisjoint(one.name for one in with_hardware(peer))]
 
 
 @finding("link-missing", "Find the card, or correct the addresses", _absent_from_networks)

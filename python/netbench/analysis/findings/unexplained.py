@@ -4,15 +4,16 @@ from ... import units
 from ...agent.faults import FaultKind
 from ...model.codes import Reason
 from ...model.index import IndexedRun
-from ...model.inventory import Pcie
+from ...model.inventory import Host, Interface
 from ...model.run import Link
 from .. import shaping, verdicts
-from ..ceilings import line_rate, pcie_bits_per_s
+from ..ceilings import line_rate
 from . import twins
+from .buses import is_pcie_cleared
 from .entry import Diagnosis, error, link_finding
-from .hardware import DAMAGE_COUNTERS, describe_modules
+from .hardware import describe_modules, is_damage_cleared
 from .paths import carries_whole_frames
-from .rdma import lost_packets
+from .rdma import describe_priority_pauses, lost_packets
 from .shortfall import SOME_LOSS
 from .wording import between, first_interface, occasions, of_ceiling, on, word
 
@@ -71,14 +72,15 @@ def _shortfall(run: IndexedRun, link: Link) -> str:
     return of_ceiling(link, link.bits_per_s) if link.bits_per_s else "nothing"
 
 
-def _is_fully_trained(pcie: Pcie) -> bool:
-    return pcie_bits_per_s(pcie.trained) >= pcie_bits_per_s(pcie.capable)
+def _has_full_speed(host: Host, port: Interface, line: float) -> bool:
+    is_narrow = any(card.rdma and (card.rdma.lanes or 4) < 4 for card in host.cards_under(port))
+    return not is_narrow and (line_rate(host, port) or -1) >= line
 
 
 def ruled_out(run: IndexedRun, link: Link) -> str:
     """Only what was looked at, and was clean."""
     ends, best = run.ends(link), verdicts.best_trial(link)
-    cards = [card for host, port in ends for card in host.cards_under(port) or [port]]
+
     is_lossless = best and best.tcp.segments_sent and best.tcp.loss < SOME_LOSS
     has_mac = any(host.is_mac for host, _ in ends)
     moved = best is not None and best.bits_per_s > 0
@@ -88,11 +90,10 @@ def ruled_out(run: IndexedRun, link: Link) -> str:
     others = [load.other_bits_per_s for load in loads]
     shapers = (one.bits_per_s for end in ends for one in shaping.shapers_on(*end))
     checked = {
-        "the ports' speed": all((line_rate(*end) or -1) >= line / link.rails for end in ends),
-        "PCIe": all(card.pcie and _is_fully_trained(card.pcie) for card in cards),
+        "the ports' speed": all(_has_full_speed(*end, line / link.rails) for end in ends),
+        "PCIe": is_pcie_cleared(run, link),
         "the MTU": all(carries_whole_frames(run, reach) for reach in run.reaches_of(link)),
-        "damaged frames": bool(link.counters)
-        and all(rises.keys() & DAMAGE_COUNTERS for rises in link.counters.values()),
+        "damaged frames": is_damage_cleared(run, link),
         "lost packets": moved and (is_lossless or lost_packets(link) == {}),
         "the processors": best
         and not (has_mac or verdicts.is_cpu_bound(best))
@@ -104,7 +105,7 @@ def ruled_out(run: IndexedRun, link: Link) -> str:
     }
     pauses = sum(rises.get("rx_pause_ctrl_phy", 0) for rises in link.counters.values())
     waits = link.counters.get(link.sender, {}).get("port_xmit_wait", 0)
-    pushback = ""
+    pushback = describe_priority_pauses(link)
     if pauses:
         pushback += f" The network pushed back with {units.count(pauses, 'pause frame')}."
     if waits:

@@ -25,7 +25,7 @@ SEVERITY_STYLES = {"error": "bold red", "warning": "yellow", "note": "cyan"}
 OUTCOMES_ON_A_SCREEN = 6
 ALIKE_ON_A_SCREEN = 3
 ROWS_ON_A_SCREEN = 16
-LIMIT_NOTES = {"cpu": " (cpu)", "pcie": " (a PCIe ceiling)"}
+LIMIT_NOTES = {"cpu": " (cpu)", "pcie": " (a PCIe ceiling)", "usb": " (a USB ceiling)"}
 
 
 def plain(text: str, style: str = "") -> Text:
