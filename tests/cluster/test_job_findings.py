@@ -47,7 +47,7 @@ def test_names(make_lab):
     lab["d"].sh("ip addr add fd00:18::4/64 dev mgmt0 nodad")
     (lab["d"].folder / "hosts").write_text(known.replace("198.18.0.4 d", "fd00:18::4 d"))
     lab["e"].sh("hostname a")
-    assert set(doctor(lab, "--hosts", "a,b,c,d,e").alarms()) >= {
+    assert set(doctor(lab, "--hosts", "c,d,e").alarms()) >= {
         ("name-wrong-address", "b"),
         ("name-unresolved", "c"),
         ("name-is-ipv6", "d"),

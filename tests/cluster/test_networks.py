@@ -131,7 +131,7 @@ def test_a_firewall_that_lets_in_only_ssh(lab):
             0,
         ),
     ],
-    ids=lambda value: value if isinstance(value, str) and " " not in value else "",
+    ids=["mac", "static-arp", "rp-filter", "rule", "subnet", "address", "shaper"],
 )
 def test_the_printed_fix_works(lab, on_a, on_b, code, host, status):
     lab["a"].sh(on_a)

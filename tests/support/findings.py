@@ -41,6 +41,6 @@ def run_fix(lab, finding):
 
 def assert_cured(lab, outcome, code):
     run_fix(lab, outcome.finding(code))
-    after = doctor(lab, "--hosts", ",".join(host["name"] for host in outcome.run["hosts"]))
+    after = doctor(lab)
     assert (after.alarms(), after.status) == ([], 0), after.stderr
     return after
