@@ -5,15 +5,14 @@ import pytest
 
 from support import needs
 from support.lab import Lab
+from support.scenes import QSFP
+
+pytest_plugins = ["support.sharing", "support.skips"]
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
-    report = yield
-    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("gpu"):
-        report.outcome = "failed"
-        report.longrepr = f"CI must run every test, and this one was skipped: {report.longrepr[-1]}"
-    return report
+def pytest_addoption(parser):
+    parser.addoption("--record", action="store_true", help="stage tests/recorded, and store it")
+    parser.addoption("--every-fault", action="store_true", help="stage each on every transport")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -21,9 +20,14 @@ def _private_agent_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
-@pytest.fixture
-def make_lab():
+@pytest.fixture(scope="session")
+def namespaces():
+    """A test that depends on this gets the marker `lab`."""
     needs.namespaces()
+
+
+@pytest.fixture
+def make_lab(namespaces):
     with contextlib.ExitStack() as labs:
         yield lambda *links, **options: labs.enter_context(Lab(*links, **options))
 
@@ -32,7 +36,7 @@ def make_lab():
 def lab(make_lab, request):
     """Two hosts, with a fast link beside the management link."""
     user = "ordinary" if request.node.get_closest_marker("ordinary") else "root"
-    return make_lab("qsfp0,speed=2500,mtu=9000", user=user)
+    return make_lab(QSFP, user=user)
 
 
 @pytest.fixture(scope="session")

@@ -29,6 +29,7 @@ def pair(make_lab):
     return make_lab()
 
 
+@pytest.mark.parallel
 def test_a_chatty_zsh_with_a_bare_path_and_a_python_with_no_packages(make_lab):
     lab = make_lab(shell=needs.program("zsh"), user="ordinary")
     (lab["b"].home / ".zshenv").write_text(
@@ -40,25 +41,27 @@ def test_a_chatty_zsh_with_a_bare_path_and_a_python_with_no_packages(make_lab):
     assert (outcome.status, outcome.run["hosts"][0]["python"]) == (0, "/usr/bin/python3")
 
 
+@pytest.mark.parallel
 def test_conda_is_found_though_it_is_not_on_the_path(pair):
     conda = pair["b"].home / "miniconda3/bin/python"
     conda.parent.mkdir(parents=True)
     conda.symlink_to(Path(sys.executable).resolve())
-    hide_pythons(pair["b"])
+    hide_pythons(pair["b"], but=conda.resolve())
     assert cli.in_lab(pair, *ON_B).run["hosts"][0]["python"] == str(conda)
 
 
-def hide_pythons(host):
+def hide_pythons(host, but=None):
     tools = host.home / "tools"
     tools.mkdir()
     (tools / "sh").symlink_to("/bin/sh")
     (host.home / ".bashrc").write_text(f"PATH={tools}")
     host.sh(f"mount -t tmpfs none {sys.prefix}")
     for python in ("/usr/bin/python3", "/usr/local/bin/python3", "/opt/conda/bin/python"):
-        if Path(python).exists() and Path(python).resolve() != Path(sys.executable).resolve():
+        if Path(python).exists() and Path(python).resolve() != but:
             host.sh(f"mount --bind /bin/false {python}")
 
 
+@pytest.mark.parallel
 def test_shell_init_chooses_the_environment(pair):
     outcome = cli.in_lab(pair, *ON_B, "--shell-init", 'source /dev/null; export NCCL_DEBUG="it\'s"')
     assert outcome.run["hosts"][0]["variables"]["NCCL_DEBUG"] == "it's"
@@ -67,6 +70,7 @@ def test_shell_init_chooses_the_environment(pair):
     assert "conda: command not found" in failed.finding("ssh-failed")["evidence"]
 
 
+@pytest.mark.parallel
 def test_no_host_needs_ssh_to_itself(pair):
     (pair["a"].home / ".ssh/authorized_keys").unlink()
     assert cli.in_lab(pair, *BOTH, *cli.SMALL).status == 0
@@ -81,6 +85,7 @@ def test_the_controller_can_be_a_third_machine(make_lab):
     assert (outcome.status, [link["verdict"] for link in outcome.run["links"]]) == (0, ["pass"] * 2)
 
 
+@pytest.mark.parallel
 def test_the_cache_is_private_and_repaired(pair):
     assert cli.in_lab(pair, *ON_B).status == 0
     cache = pair["b"].home / ".cache/netbench/agent"
@@ -90,6 +95,7 @@ def test_the_cache_is_private_and_repaired(pair):
     assert cli.in_lab(pair, *ON_B).status == 0
 
 
+@pytest.mark.parallel
 def test_a_read_only_home_is_no_obstacle(pair):
     home, spare = pair["b"].home, pair["b"].folder / "spare"
     (home / ".bashrc").write_text(f"export TMPDIR={spare}")
@@ -117,6 +123,7 @@ SSH_FAULTS = {
 }
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize("cause", SSH_FAULTS)
 def test_a_host_that_cannot_be_used_is_named_with_the_cause(pair, cause):
     SSH_FAULTS[cause](pair)
@@ -134,6 +141,7 @@ def busy_rank(host):
     return cli.wait_until(lambda: len(found := cli.agent_processes(host)) >= 4 and max(found))
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize("victim", ["controller", "agent"])
 def test_nothing_outlives_a_killed_controller_or_agent(pair, victim):
     process = cli.start_in(pair, "sweep", "--hosts", "b", "--transport", "shm", "--time", "5s")
@@ -162,6 +170,7 @@ def test_hosts_that_are_dead_or_die_while_starting_do_not_stop_the_rest(make_lab
     assert "Cannot use c: while taking its inventory" in outcome.text
 
 
+@pytest.mark.parallel
 def test_buffers_over_half_of_a_containers_memory_are_refused(pair):
     pair["b"].sh("""
         mount -t tmpfs limits /sys/fs/cgroup; mkdir /sys/fs/cgroup/memory

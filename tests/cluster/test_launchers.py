@@ -34,6 +34,7 @@ def names(outcome):
     return [host["hostname"] for host in outcome.run["hosts"]]
 
 
+@pytest.mark.parallel
 def test_a_sweep_inside_an_allocation_is_one_step_on_its_nodes(cluster):
     noted = ("--shell-init", f"echo $SLURM_JOB_ID.$SLURM_STEP_ID >> {cluster['a'].home}/steps")
     flags = ("--launcher", "slurm", *noted, *TCP)
@@ -48,6 +49,7 @@ def test_a_sweep_inside_an_allocation_is_one_step_on_its_nodes(cluster):
     slurm.assert_nothing_left(cluster)
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize("environment", ["system-mpi", "openmpi5"])
 def test_mpi_on_nodes_that_are_allocated_for_the_run(cluster, environment):
     flags = ("--launcher", "slurm", "--hosts", "d,b", *needs.python(environment), *MPI)
@@ -57,6 +59,7 @@ def test_mpi_on_nodes_that_are_allocated_for_the_run(cluster, environment):
     slurm.assert_nothing_left(cluster)
 
 
+@pytest.mark.parallel
 def test_nodes_that_cannot_be_used_do_not_stop_the_rest(cluster):
     def sweep(*flags, **options):
         outcome = cli.in_lab(cluster, "sweep", "--launcher", "slurm", *SHM, *flags, **options)
@@ -89,6 +92,7 @@ def test_a_killed_agent_or_controller_leaves_no_job_behind(cluster):
     slurm.assert_nothing_left(cluster)
 
 
+@pytest.mark.parallel
 def test_a_node_that_is_cut_off_does_not_keep_the_job_running(cluster):
     long = ("--transport", "shm", "--pattern", "pingpong", "--sizes", "8", "--time", "60s")
     process = cli.start_in(cluster, "sweep", "--launcher", "slurm", "--hosts", "b,c", *long)
@@ -115,6 +119,7 @@ def containers(make_lab, tmp_path):
     return lab, f"'{program}'"
 
 
+@pytest.mark.parallel
 def test_a_command_of_the_users_reaches_the_hosts_for_tcp_and_mpi(containers, tmp_path):
     lab, program = containers
     flags = ("--hosts", "a,b", "--launcher", f"{program} -i pod/{{host}}")
@@ -127,6 +132,7 @@ def test_a_command_of_the_users_reaches_the_hosts_for_tcp_and_mpi(containers, tm
     cli.assert_nothing_left(lab)
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize(
     ("launcher", "host", "words"),
     [

@@ -9,6 +9,7 @@ import pytest
 import netbench
 from netbench.plan.availability import SHARE_GPU
 from netbench.plan.catalogue import PATTERNS
+from support.needs import missing
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(600)]
 BRIEF = {"sizes": "96,3M", "time": "10ms"}
@@ -18,7 +19,7 @@ BRIEF = {"sizes": "96,3M", "time": "10ms"}
 def host():
     (found,) = netbench.doctor().hosts
     if not found.gpus:
-        pytest.skip(f"needs an NVIDIA GPU: {found.missing.get('gpus')}")
+        missing("an NVIDIA GPU", "make test-gpu on a machine with one")
     return found
 
 
@@ -29,7 +30,7 @@ def _shared_gpu(host, monkeypatch):
 
 def needs(host, library):
     if library in host.missing:
-        pytest.skip(host.missing[library])
+        missing(f"{library} ({host.missing[library]})", "make test-gpu GPU_PYTHON=one-that-has-it")
 
 
 def measured(**options):

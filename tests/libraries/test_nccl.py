@@ -28,6 +28,7 @@ def alone(make_lab):
     return make_lab(hosts=1)
 
 
+@pytest.mark.parallel
 def test_the_real_library_has_every_symbol_its_version_and_an_id():
     wheels = nccl_double.wheels()
     script = (
@@ -42,6 +43,7 @@ def test_the_real_library_has_every_symbol_its_version_and_an_id():
     assert (len(first), first != second, "7f000001" in first) == (256, True, True)
 
 
+@pytest.mark.parallel
 def test_pips_library_is_found_and_no_gpu_is_a_skip(alone, gpus):
     outcome = cli.in_lab(
         alone,
@@ -56,6 +58,7 @@ def test_pips_library_is_found_and_no_gpu_is_a_skip(alone, gpus):
     assert (outcome.status, "no NVIDIA GPU" in outcome.text) == (3, True)
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize(("ranks", "dtype"), [(2, "float32"), (3, "float16"), (4, "bfloat16")])
 def test_every_pattern_with_a_gpu_for_each_rank(alone, gpus, ranks, dtype):
     flags = ("--pattern", ",".join(PATTERNS), "--ranks", ranks, "--dtype", dtype)
@@ -77,6 +80,7 @@ def test_each_link_gets_its_own_processes_and_unused_rdma_is_found(lab, gpus):
     assert outcome.alarms() == [("nccl-on-sockets", "b")]
 
 
+@pytest.mark.parallel
 def test_one_gpu_on_each_of_two_hosts_is_enough(make_lab, gpus):
     outcome = cli.in_lab(
         make_lab(), *NCCL, *gpus("DOUBLE_GPUS=1"), "--hosts", "a,b", "--pattern", "stream"
@@ -85,6 +89,7 @@ def test_one_gpu_on_each_of_two_hosts_is_enough(make_lab, gpus):
     assert outcome.status == 0
 
 
+@pytest.mark.parallel
 def test_one_gpu_is_shared_only_when_asked_and_then_says_so(alone, gpus):
     command = (*NCCL, *gpus("DOUBLE_GPUS=1"), "--pattern", "allreduce")
     assert "2 ranks need a GPU each" in cli.in_lab(alone, *command).text
@@ -92,6 +97,7 @@ def test_one_gpu_is_shared_only_when_asked_and_then_says_so(alone, gpus):
     assert (shared.status, "the times mean nothing" in shared.text) == (0, True)
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize(
     ("fault", "words", "alarms"),
     [
@@ -115,6 +121,7 @@ def test_a_rank_that_goes_wrong_costs_one_series(alone, gpus, fault, words, alar
     cli.assert_nothing_left(alone)
 
 
+@pytest.mark.parallel
 def test_gpu_buffers_are_kept_from_an_mpi_that_would_crash_on_them(alone, gpus):
     flags = ("--transport", "vader,shm", "--device", "cuda", "--pattern", "stream")
     outcome = cli.in_lab(alone, "sweep", *needs.python("openmpi5"), *gpus(), *flags, *BRIEF)
@@ -122,6 +129,7 @@ def test_gpu_buffers_are_kept_from_an_mpi_that_would_crash_on_them(alone, gpus):
     assert (outcome.alarms(), outcome.status) == ([("mpi-not-cuda-aware", "a")], 3)
 
 
+@pytest.mark.parallel
 def test_doctor_finds_different_versions_a_preload_and_rdma_turned_off(lab, gpus):
     lab["b"].sh("""
         echo export DOUBLE_NCCL=22707 DOUBLE_CUDA=12080 LD_PRELOAD=libm.so.6 > .bashrc
@@ -137,6 +145,7 @@ def test_doctor_finds_different_versions_a_preload_and_rdma_turned_off(lab, gpus
     assert (outcome.status, "2.27.7 on b" in outcome.text) == (1, True)
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize(
     ("channel", "via"),
     [

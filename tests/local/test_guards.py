@@ -198,6 +198,7 @@ def test_which_launcher_and_hosts_are_meant(monkeypatch, flags, nodes, expected)
         assert (options.launcher[0], [host.name for host in options.hosts]) == expected
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize(
     "flags",
     [
@@ -223,6 +224,7 @@ def cap_memory():
     resource.setrlimit(resource.RLIMIT_DATA, (256 << 20, 256 << 20))
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize(
     ("args", "words"),
     [
@@ -272,6 +274,7 @@ def test_two_runs_at_once_keep_their_own_files_and_say_that_they_met(tmp_path):
     ]
 
 
+@pytest.mark.parallel
 def test_the_cache_is_not_used_if_shared_and_its_compiled_files_are_checked(tmp_path):
     shared = tmp_path / "cache/netbench/agent"
     shared.mkdir(parents=True)

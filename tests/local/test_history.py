@@ -15,6 +15,8 @@ import netbench
 from netbench.results import store
 from support import cli
 
+pytestmark = pytest.mark.parallel
+
 ROOT = Path(__file__).parents[2]
 STORED = sorted(ROOT.glob("tests/formats/*/*.json")) + sorted(ROOT.glob("results/examples/*.json"))
 SWEEP = ROOT / "tests/formats/1/sweep.json"

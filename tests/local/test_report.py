@@ -1,10 +1,13 @@
 import json
 
+import pytest
+
 from support import cli
 
 HOSTILE = "<img src=x onerror=alert(1)></script>[bold]\x1b[31m&amp;"
 
 
+@pytest.mark.parallel
 def test_names_stay_text_in_the_page_and_the_terminal(tmp_path, open_report):
     command = ("sweep", "--transport", "shm", "--pattern", "stream", "--name", HOSTILE, "--json")
     run = cli.here(tmp_path, *command, *cli.SMALL).run

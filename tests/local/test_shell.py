@@ -9,6 +9,7 @@ import pytest
 from support import cli, needs
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize("command", [(), ("sweep",)])
 def test_help_loads_nothing_slow(tmp_path, command):
     traced = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
@@ -18,6 +19,7 @@ def test_help_loads_nothing_slow(tmp_path, command):
     assert not loaded & {"ClusterShell", "jinja2", "msgspec", "numpy", "plotly", "rich"}
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize(("typed", "offered"), [("ve", "verify"), ("sweep --tra", "--transport")])
 def test_bash_completes_commands_and_flags_once_told_to(tmp_path, typed, offered):
     script = f"""

@@ -53,6 +53,7 @@ def test_parallel_zerocopy_streams_are_labelled_as_such():
     assert all(series.tcp.segments_sent > 0 for series in run.series)
 
 
+@pytest.mark.parallel
 def test_a_refused_cma_is_skipped_with_its_reason(tmp_path):
     needs.linux()
     command = ("sweep", "--pattern", "stream", "--json", *cli.SMALL)
@@ -68,6 +69,7 @@ def test_a_refused_cma_is_skipped_with_its_reason(tmp_path):
     )
 
 
+@pytest.mark.parallel
 def test_runs_are_stored_side_by_side_and_shown_again(tmp_path):
     first, _ = (cli.here(tmp_path, "sweep", "--transport", "shm", *cli.SMALL) for _ in range(2))
     assert (
@@ -82,6 +84,7 @@ def test_runs_are_stored_side_by_side_and_shown_again(tmp_path):
     assert (again.status, again.stdout.splitlines()) == (0, summary)
 
 
+@pytest.mark.parallel
 def test_an_earlier_run_is_overwritten_only_when_asked(tmp_path):
     (tmp_path / "run.json").write_text("precious")
     command = ("sweep", "--transport", "shm", "--out", "run.json", *cli.SMALL)
@@ -118,6 +121,7 @@ def test_an_interruption_keeps_what_was_finished(tmp_path, stop):
     assert "interrupted" in outcome.stdout
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize(
     ("args", "words"),
     [
@@ -141,6 +145,7 @@ def test_bad_input_gets_one_message_and_leaves_nothing(tmp_path, args, words):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize(
     ("content", "words"),
     [
@@ -155,6 +160,7 @@ def test_a_damaged_or_newer_run_is_refused(tmp_path, content, words):
     assert (outcome.status, words in outcome.text) == (2, True)
 
 
+@pytest.mark.parallel
 def test_only_listed_variables_reach_a_result(tmp_path):
     environment = {**os.environ, "NCCL_DEBUG": "WARN", "NCCL_TOKEN": "hunter2"}
     outcome = cli.here(
@@ -179,6 +185,7 @@ def test_a_terminal_gets_live_progress(tmp_path, monkeypatch):
     assert b"[1/3]" not in b"".join(shown)
 
 
+@pytest.mark.parallel
 def test_no_flags_placeholder_is_its_own_name():
     """Older releases of typer take such a placeholder for the flag's spelling, as in --SIZES."""
     commands = typer.main.get_command(app).commands.values()

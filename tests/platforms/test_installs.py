@@ -14,13 +14,19 @@ from support import cli
 
 ROOT = Path(__file__).parents[2]
 OPTIONAL_LIBRARIES = ("libmpi", "libcuda", "libnccl", "libibverbs")
+# A new clone is always compiled again, and its speed does not matter here.
+UNOPTIMISED = " ".join(
+    f"--config profile.release.package.netbench-{name}.opt-level=0" for name in ("core", "bindings")
+)
 
-pytestmark = pytest.mark.timeout(900)
+# They share an environment and cargo's folder, so one worker takes them all.
+pytestmark = [pytest.mark.parallel, pytest.mark.xdist_group("installs"), pytest.mark.timeout(900)]
 
 
 def run(*command, folder=ROOT):
     # Every build is of the checkout's present source, so they can share what cargo has compiled.
     environment = {**os.environ, "CARGO_TARGET_DIR": str(ROOT / "target")}
+    environment["MATURIN_PEP517_ARGS"] = UNOPTIMISED if "git+" in str(command[-1]) else ""
     return subprocess.check_output(command, cwd=folder, env=environment, text=True)
 
 

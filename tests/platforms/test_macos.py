@@ -76,6 +76,7 @@ def mac():
     return msgspec.convert({"name": "a", "interfaces": ports}, Host)
 
 
+@pytest.mark.parallel
 def test_wifi_vpns_and_the_bridges_of_virtual_machines_are_not_wired(mac):
     wired = [port.name for port in selected(mac, []) if port.carrier]
     assert wired == ["en0", "en6", "bridge0", "vlan0"]
@@ -83,12 +84,14 @@ def test_wifi_vpns_and_the_bridges_of_virtual_machines_are_not_wired(mac):
     assert kinds == ["loopback", "wifi", "tunnel", "virtual"]
 
 
+@pytest.mark.parallel
 def test_a_rate_comes_only_from_the_medium_in_use(mac):
     rates = {port.name: line_rate(mac, port) for port in mac.interfaces}
     known = {name: rate for name, rate in rates.items() if rate}
     assert known == {"en0": 2.5e9, "en6": 100e6, "vlan0": 2.5e9}
 
 
+@pytest.mark.parallel
 def test_a_port_is_described(mac):
     port, bond = mac.interface("en0"), mac.interface("bond0")
     assert (port.mtu, port.mac, port.addresses) == (9000, "02:00:00:00:00:01", ["10.0.0.1/24"])
@@ -96,6 +99,7 @@ def test_a_port_is_described(mac):
     assert (mac.interface("en2").master, bond.up, bond.lower) == ("bridge0", False, [])
 
 
+@pytest.mark.parallel
 def test_a_driver_that_counts_nothing_one_way_has_no_counters(monkeypatch):
     def record(received, sent):
         totals = b"".join(total.to_bytes(8, sys.byteorder) for total in (received, sent))
@@ -107,6 +111,7 @@ def test_a_driver_that_counts_nothing_one_way_has_no_counters(monkeypatch):
     assert counters.traffic() == {"en1": (5 << 32, 6 << 32)}
 
 
+@pytest.mark.parallel
 def test_a_kernel_that_answers_little_still_gives_an_inventory(monkeypatch):
     answers = {"hw.memsize": (16 << 30).to_bytes(8, sys.byteorder)}
     monkeypatch.setattr(kernel, "sysctl", lambda name: answers.get(name, b""))
@@ -141,6 +146,7 @@ def test_verify_judges_a_link_and_says_what_it_could_not_see(on_macs):
     assert "each core's load on a, b: these need Linux" in outcome.text
 
 
+@pytest.mark.parallel
 def test_a_sweep_measures_tcp_and_shm_and_skips_cma(on_macs):
     flags = ("--iface", "en0", "--transport", "tcp,shm,cma", "--pattern", "pingpong", *cli.SMALL)
     outcome = on_macs("en0,speed=1000", "sweep", *flags)

@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[2]
 SWEEP = ("sweep", "--hosts", "a,b", "--transport", "tcp,shm", "--json", *cli.SMALL)
 
 
+@pytest.mark.parallel
 def test_every_module_of_the_agent_loads_in_python_39():
     script = """if True:
         import importlib, pkgutil, netbench.agent as agent
@@ -25,6 +26,7 @@ def test_every_module_of_the_agent_loads_in_python_39():
     assert "netbench.agent.drivers.mpi.rank" in loaded.split()
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize(
     "command", [SWEEP, ("doctor", "--hosts", "a,b", "--json")], ids=["sweep", "doctor"]
 )
@@ -38,6 +40,8 @@ def test_hosts_need_only_python_39(make_lab, command):
 def arm_lab(make_lab):
     """a is this machine. The `python3` that b finds is aarch64's, and has no netbench."""
     real = needs.environment("python39-aarch64") / "bin/python"
+    # It brings the C library that the Python runs on.
+    needs.program("aarch64-linux-gnu-gcc")
     qemu = f"{needs.program('qemu-aarch64')} -L /usr/aarch64-linux-gnu"
     lab = make_lab()
     python = lab["b"].home / "python3"
@@ -52,7 +56,7 @@ def install_for_arm(home):
     """Lays it out as pipx does, and returns the package's folder."""
     extension = ROOT / "target/cross/aarch64-unknown-linux-gnu/debug/lib_core.so"
     if not extension.exists():
-        pytest.skip("needs the aarch64 extension: make test-cross")
+        needs.missing("the aarch64 extension")
     environment = home / ".local/share/pipx/venvs/netbench"
     package = environment / "lib/python3.12/site-packages/netbench"
     shutil.copytree(Path(netbench.__file__).parent, package, ignore=shutil.ignore_patterns("*.so"))
@@ -64,6 +68,7 @@ def install_for_arm(home):
     return package
 
 
+@pytest.mark.parallel
 def test_an_aarch64_host_is_driven_through_its_own_netbench(arm_lab):
     install_for_arm(arm_lab["b"].home)
     outcome = cli.in_lab(arm_lab, *SWEEP)
@@ -71,6 +76,7 @@ def test_an_aarch64_host_is_driven_through_its_own_netbench(arm_lab):
     cli.assert_measured(outcome, 9)
 
 
+@pytest.mark.parallel
 def test_an_aarch64_host_without_netbench_is_told_what_to_install(arm_lab):
     outcome = cli.in_lab(arm_lab, *SWEEP)
     finding = outcome.finding("ssh-failed")
@@ -79,6 +85,7 @@ def test_an_aarch64_host_without_netbench_is_told_what_to_install(arm_lab):
     assert f"Copy {ROOT} to b, and there run: pipx install --force ./{ROOT.name} " in finding["fix"]
 
 
+@pytest.mark.parallel
 def test_an_installed_netbench_of_other_source_is_refused(arm_lab):
     package = install_for_arm(arm_lab["b"].home)
     with (package / "agent/router.py").open("a") as source:
@@ -90,6 +97,7 @@ def test_an_installed_netbench_of_other_source_is_refused(arm_lab):
 GIT = {"vcs_info": {"vcs": "git", "commit_id": "1a2b"}}
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize(
     ("origin", "advice"),
     [

@@ -1,4 +1,4 @@
-"""What a test needs of this machine. In CI a skip is a failure: see `conftest.py`."""
+"""What a test needs of this machine. In CI a skip is a failure: see `skips.py`."""
 
 import functools
 import os
@@ -9,24 +9,34 @@ from pathlib import Path
 
 import pytest
 
+ENVIRONMENTS = Path(__file__).parents[2] / "build/envs"
+EVERYTHING = ".ci/run as root on Debian"
+ONLY_ON_CONDA = ("python39", "python39-aarch64")
+
+
+def missing(need, remedy=EVERYTHING):
+    pytest.skip(f"needs {need}; run {remedy}")
+
 
 def program(name):
     path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
     if not path:
-        pytest.skip(f"needs the program {name}")
+        missing(name)
     return path
 
 
 def linux():
     if sys.platform != "linux":
-        pytest.skip("needs Linux")
+        missing("Linux")
 
 
 def namespaces():
-    for name in ("unshare", "nsenter", "setpriv", "ip", "tc", "ps", "sshd", "ssh"):
-        program(name)
+    linux()
+    program("unshare")
     if not _can_unshare():
-        pytest.skip("needs root, to make network namespaces")
+        missing("root")
+    for name in ("nsenter", "setpriv", "ip", "tc", "ps", "sshd", "ssh"):
+        program(name)
 
 
 @functools.cache
@@ -38,10 +48,14 @@ def _can_unshare():
 
 def environment(name):
     """The folder of one of the environments that `make test-envs` builds."""
-    folder = Path(__file__).parents[2] / "build/envs" / name
-    if not (folder / "bin/python").exists():
-        pytest.skip(f"needs the {name} environment: make test-envs")
-    return folder
+    linux()
+    if name == "system-mpi":
+        program("mpirun.openmpi")
+    if not (ENVIRONMENTS / name / "bin/python").exists():
+        if name in ONLY_ON_CONDA and not shutil.which("micromamba"):
+            missing("micromamba", "make test once it is installed")
+        missing(f"build/envs/{name}", "make test-envs")
+    return ENVIRONMENTS / name
 
 
 def python(name):

@@ -14,7 +14,7 @@ def test_the_stub_matches_the_extension(tmp_path):
     assert checked.returncode == 0, checked.stdout
 
 
-@settings(derandomize=True, database=None)
+@settings(derandomize=True, database=None, deadline=None)
 @given(st.lists(st.dictionaries(st.text(), st.text())), st.integers(1, 40))
 def test_control_messages_survive_being_cut_anywhere(messages, step):
     data, decoder = b"".join(map(encode, messages)), Decoder()

@@ -5,13 +5,12 @@ from support.lab import Lab
 
 
 @pytest.fixture(scope="session")
-def world():
+def world(namespaces):
     """The controller's host and two guests. Booting takes long, so the tests share them."""
-    needs.namespaces()
     for name in ("qemu-system-x86_64", "busybox", "cpio", "modprobe", "ibv_devinfo"):
         needs.program(name)
     if not guests.KERNEL.exists():
-        pytest.skip("needs Debian's kernel: make test-envs")
+        needs.missing("Debian's kernel", "make test-envs")
     links = ("qsfp0,speed=20,mtu=9000", "m1,speed=10", "m2,speed=10")
     with Lab(*links, hosts=1, user="ordinary") as lab:
         yield lab, *guests.boot(lab, 2)

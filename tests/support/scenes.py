@@ -1,0 +1,56 @@
+"""Stagings that the real tests and the recorded ones share."""
+
+from . import cli
+from .findings import FAST, HOSTS
+
+QSFP = "qsfp0,speed=2500,mtu=9000"
+LAN = "lan0,speed=100"
+TWIN = "speed=3600,carries=1800,mtu=9000"
+AS_ONE_PORT = """
+    for card in /sys/class/net/{left,right}; do
+        echo 0a1b > $card/phys_switch_id; echo p0 > $card/phys_port_name
+        echo 2.5 GT/s PCIe | tee $card/device/{current,max}_link_speed
+        echo 1 | tee $card/device/{current,max}_link_width
+    done"""
+
+
+def twin_lab(make_lab):
+    """One 3.6 Gb/s port that shows as two interfaces, each behind a PCIe link of half that."""
+    lab = make_lab(f"left,{TWIN}", f"right,{TWIN}", user="ordinary")
+    for host in lab.hosts:
+        host.sh(AS_ONE_PORT)
+    return lab
+
+
+def named(lab):
+    return "--hosts", ",".join(host.name for host in lab.hosts), "--json"
+
+
+def one_slow_host(make_lab, hosts, slow):
+    """Verifies a network on which one host sends and receives at half the rate."""
+    lab = make_lab(LAN, hosts=hosts)
+    lab["switch"].sh(lab.links[1].shaper(f"l1h{lab.hosts.index(lab[slow]) + 1}", 50))
+    lab[slow].sh(lab.links[1].shaper("lan0", 50))
+    return cli.in_lab(lab, "verify", *named(lab), "--iface", "lan0")
+
+
+def start_soak(lab, seconds):
+    """Returns its process, once the trials before the soak are over."""
+    process = cli.start_in(lab, "verify", *HOSTS, *FAST, "--duration", f"{seconds}s")
+    while "both ways" not in (line := process.stderr.readline()):
+        assert line
+    return process
+
+
+def flap_port(lab):
+    lab["switch"].sh("ip link set l1h2 down; sleep 1; ip link set l1h2 up")
+
+
+def block_port(lab):
+    """As spanning tree does: the carrier stays."""
+    lab["switch"].sh("bridge link set dev l1h2 state 0; sleep 1; bridge link set dev l1h2 state 3")
+
+
+def freeze_ranks(lab):
+    ranks = " ".join(map(str, sorted(cli.agent_processes(lab["b"]))[2:]))
+    lab["b"].sh(f"kill -STOP {ranks}; sleep 1; kill -CONT {ranks}")

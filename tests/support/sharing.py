@@ -1,0 +1,54 @@
+"""A pytest plugin: which tests may share the machine, and the lock that keeps the others alone.
+
+A test has the machine to itself unless it is marked `parallel`, so forgetting the marker costs
+only time. The tests of pure code need none.
+"""
+
+import fcntl
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).parents[1]
+PURE = (TESTS / "unit", TESTS / "recorded")
+LOCK = pytest.StashKey()
+
+
+def is_parallel(item):
+    return item.get_closest_marker("parallel") is not None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "namespaces" in item.fixturenames:
+            item.add_marker("lab")
+        elif any(map(item.path.is_relative_to, PURE)) and not config.getoption("record"):
+            item.add_marker("parallel")
+        # One worker takes each group, so its costly fixtures are made once.
+        if not is_parallel(item):
+            item.add_marker(pytest.mark.xdist_group("alone"))
+        elif "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("browser"))
+    # A group takes long, so it must not be the last of the parallel tests to start.
+    items.sort(key=lambda item: (not is_parallel(item), not item.get_closest_marker("xdist_group")))
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        # The workers' temporary folders have one parent.
+        config.stash[LOCK] = lock = Path(config.option.basetemp).with_name("lock").open("a+")
+        config.add_cleanup(lock.close)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item, nextitem):
+    """Outermost, so that waiting for the lock does not count towards the test's time limit."""
+    if lock := item.config.stash.get(LOCK, None):
+        fcntl.flock(lock, fcntl.LOCK_SH if is_parallel(item) else fcntl.LOCK_EX)
+    try:
+        return (yield)
+    finally:
+        # It is kept between tests, where a fixture may go on working.
+        if lock and nextitem is None:
+            fcntl.flock(lock, fcntl.LOCK_UN)
