@@ -1,4 +1,4 @@
-"""Every fault, staged in the middle of a series of every transport.
+"""Faults, staged in the middle of a series. `--every-fault` stages each on every transport.
 
 Most of the time goes in waiting for deadlines, so the stagings run side by side, each in a lab of
 its own, and each test collects one of them.
@@ -23,6 +23,9 @@ from netbench.results import store
 from support import cli, nccl_double, needs
 from support.lab import Lab
 from support.staging import Sweep, netbench_processes, sleep_until
+
+# One worker collects them all, since its fixture stages them all.
+pytestmark = [pytest.mark.parallel, pytest.mark.xdist_group("faults")]
 
 # By when nothing may remain, after a channel has closed or has fallen silent.
 CLOSED, SILENT = 5, 30
@@ -121,31 +124,54 @@ SEQUENCES = (
     ("read-only-home", "cut-ssh-link"),
     ("killed-rank", "killed-agent"),
 )
-TABLE = [
-    (None if first == "cut-data-link" and name in NO_DATA_LINK else first, last, name)
-    for first, last in SEQUENCES
-    for name in TRANSPORTS
-]
+# Every fault meets a native transport and MPI. The others share most of a driver with one of those,
+# and meet only the sequences that begin with these faults.
+SAMPLED = {
+    "torch-gloo": ("frozen-rank", "full-disk", "killed-rank"),
+    "nccl": ("frozen-rank", "cut-data-link", "killed-rank"),
+    "mpi": ("cut-data-link", "killed-rank"),
+    "mpi-vader": ("full-disk", "killed-rank"),
+    "mpi-cma": ("frozen-rank", "read-only-home"),
+    "shm": ("frozen-rank", "read-only-home", "killed-rank"),
+    "cma": ("frozen-rank", "killed-rank"),
+}
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.function is test_faults_in_mid_series:
+        sampled = {} if metafunc.config.getoption("every_fault") else SAMPLED
+        table = [
+            (None if first == "cut-data-link" and name in NO_DATA_LINK else first, last, name)
+            for first, last in SEQUENCES
+            for name in TRANSPORTS
+            if name not in sampled or first in sampled[name]
+        ]
+        metafunc.parametrize(("first", "last", "transport"), table)
 
 
 class Theatre:
     def __init__(self, tmp_path_factory):
         self._cache = tmp_path_factory.mktemp("agents")
-        self._flags = {name: needs.python(env) if env else () for name, env in TRANSPORTS.items()}
-        self._flags["nccl"] = nccl_double.flags(tmp_path_factory, "DOUBLE_GPUS=1")
+        self._tmp_path_factory = tmp_path_factory
         self._validator = jsonschema.Draft202012Validator(json.loads(store.schema()))
         self._cpus = itertools.cycle(os.sched_getaffinity(0))
         # Until its first fault a sweep needs a processor, and the deadlines must not suffer.
-        self.turns = threading.Semaphore(len(os.sched_getaffinity(0)) + 2)
+        self.turns = threading.Semaphore(len(os.sched_getaffinity(0)))
 
-    def perform(self, first, last, transport):
+    def library_flags(self, transport):
+        """Skips the test if the library is missing."""
+        if transport == "nccl":
+            return nccl_double.flags(self._tmp_path_factory, "DOUBLE_GPUS=1")
+        return needs.python(TRANSPORTS[transport]) if TRANSPORTS[transport] else ()
+
+    def perform(self, library_flags, first, last, transport):
         """Its turn has been taken for it."""
         survivable, fatal = FAULTS.get(first), FAULTS[last]
         on_disk = first in ("full-disk", "read-only-home")
         # On two hosts, mpi would go on within each of them, so it has two only where it must.
         is_between = transport not in (*NO_DATA_LINK, "mpi") or first == "cut-data-link"
         place = ("--hosts", "a,b", "--iface", "data0") if is_between else ("--hosts", "b")
-        flags = (*place, "--transport", transport, *self._flags[transport])
+        flags = (*place, "--transport", transport, *library_flags)
         patterns = ["allgather", *["allreduce" if on_disk else "stream"] * bool(first), "pingpong"]
         with ExitStack() as stack:
             with ExitStack() as turn:
@@ -240,10 +266,8 @@ def saturate_the_management_link():
 
 
 @pytest.fixture(scope="module")
-def performances(request, tmp_path_factory):
+def performances(request, namespaces, tmp_path_factory):
     """Starts what the selected tests need, in their order, and gives each one's future."""
-    needs.namespaces()
-    needs.program("mpirun.openmpi")
     theatre = Theatre(tmp_path_factory)
     tests = [item for item in request.session.items if item.module is request.module]
     with ThreadPoolExecutor(len(tests)) as pool, ThreadPoolExecutor(1) as usher:
@@ -251,8 +275,9 @@ def performances(request, tmp_path_factory):
         def admit(item):
             if item.function is not test_faults_in_mid_series:
                 return pool.submit(saturate_the_management_link)
+            flags = theatre.library_flags(item.callspec.params["transport"])
             theatre.turns.acquire()
-            return pool.submit(theatre.perform, *item.callspec.params.values())
+            return pool.submit(theatre.perform, flags, **item.callspec.params)
 
         yield {item.name: usher.submit(admit, item) for item in tests}
         usher.shutdown(cancel_futures=True)
@@ -269,7 +294,6 @@ def test_a_saturated_management_link_is_not_taken_for_a_dead_host(performance):
     assert min(point["bits_per_s"], point["reverse_bits_per_s"]) > 10e6
 
 
-@pytest.mark.parametrize(("first", "last", "transport"), TABLE)
 def test_faults_in_mid_series(performance, first, last, transport):
     """Raises whatever `Theatre.perform` found wrong."""
     performance.result()

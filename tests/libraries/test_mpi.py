@@ -37,6 +37,7 @@ def sweep(lab, *flags, **options):
     return cli.in_lab(lab, "sweep", *flags, **options)
 
 
+@pytest.mark.parallel
 def test_each_path_within_a_host_is_proved(alone, open_mpi):
     flags = ("--transport", "mpi-tcp,vader,mpi-cma", "--pattern", "pingpong,stream,bidir")
     all_series = cli.assert_measured(sweep(alone, *open_mpi, *flags, *BRIEF), 9)
@@ -52,7 +53,10 @@ def test_each_path_within_a_host_is_proved(alone, open_mpi):
     cli.assert_nothing_left(alone)
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parallel
+@pytest.mark.parametrize(
+    ("open_mpi", "ranks"), [("system-mpi", 3), ("openmpi5", 2)], indirect=["open_mpi"]
+)
 def test_every_collective(alone, open_mpi, ranks):
     flags = ("--transport", "mpi-vader,mpi-cma", "--pattern", COLLECTIVES, "--ranks", ranks)
     all_series = cli.assert_measured(sweep(alone, *open_mpi, *flags, *BRIEF), 10)
@@ -86,6 +90,7 @@ def test_two_hosts_with_one_docker0_address_and_no_ssh_between_them(make_lab, op
     cli.assert_nothing_left(lab)
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize("open_mpi", ["openmpi5"], indirect=True)
 def test_collectives_across_three_hosts(make_lab, open_mpi):
     flags = ("--hosts", "a,b,c", "--transport", "mpi-tcp", "--pattern", COLLECTIVES)
@@ -93,6 +98,7 @@ def test_collectives_across_three_hosts(make_lab, open_mpi):
     assert all(series["path_confirmed"] for series in all_series)
 
 
+@pytest.mark.parallel
 def test_mpich(make_lab, mpich):
     lab = make_lab()
     flags = ("--transport", "mpi", "--pattern", f"pingpong,stream,bidir,{COLLECTIVES}")
@@ -107,14 +113,16 @@ def test_mpich(make_lab, mpich):
     cli.assert_nothing_left(lab)
 
 
+@pytest.mark.parallel
 def test_a_message_over_two_gibibytes(alone):
     flags = ("--transport", "mpi-cma", "--pattern", "stream", "--sizes", (2 << 30) + 5, "--json")
     outcome = sweep(alone, *needs.python("system-mpi"), *flags)
     if outcome.status == 2:
-        pytest.skip("needs 17 GiB of memory")
+        needs.missing("17 GiB of memory", "make test on a larger machine")
     assert cli.assert_measured(outcome, 1)[0]["points"][0]["bytes"] == (2 << 30) + 5
 
 
+@pytest.mark.parallel
 def test_forbidden_cma_gives_no_figure(alone, open_mpi):
     flags = ("--transport", "vader,mpi-cma", "--pattern", "stream")
     outcome = sweep(alone, *open_mpi, *flags, *BRIEF, wrapper=forbid_cma.WRAPPER)
@@ -123,6 +131,7 @@ def test_forbidden_cma_gives_no_figure(alone, open_mpi):
     assert (outcome.alarms(), outcome.status) == ([("cma-denied", "a")], 3)
 
 
+@pytest.mark.parallel
 def test_a_silent_fallback_from_cma_is_caught(alone):
     flags = (
         "--transport",
@@ -144,6 +153,7 @@ def test_a_silent_fallback_from_cma_is_caught(alone):
     assert (series["status"], "fell back" in series["reason"]) == ("skipped", True)
 
 
+@pytest.mark.parallel
 def test_a_type_that_mpi_cannot_sum_is_skipped(alone):
     flags = ("--transport", "vader", "--dtype", "bfloat16", "--pattern", "allreduce,allgather")
     outcome = sweep(alone, *needs.python("system-mpi"), *flags, *BRIEF)
@@ -151,6 +161,7 @@ def test_a_type_that_mpi_cannot_sum_is_skipped(alone):
     assert "cannot sum bfloat16" in outcome.text
 
 
+@pytest.mark.parallel
 def test_a_missing_library_is_a_skip_that_says_what_to_install(alone):
     bare = (*needs.python("nccl"), "--pattern", "pingpong", *BRIEF)
     default, named = sweep(alone, *bare), sweep(alone, *bare, "--transport", "mpi,torch-gloo")
@@ -160,6 +171,7 @@ def test_a_missing_library_is_a_skip_that_says_what_to_install(alone):
     assert "pip install torch" in named.text
 
 
+@pytest.mark.parallel
 def test_a_full_dev_shm_is_named(alone):
     alone["a"].sh("mount -o remount,size=4k /dev/shm; echo > /dev/shm/filler")
     flags = ("--transport", "vader,shm", "--pattern", "stream")
@@ -170,6 +182,7 @@ def test_a_full_dev_shm_is_named(alone):
     )
 
 
+@pytest.mark.parallel
 def test_different_mpis_are_not_mixed(make_lab):
     lab = make_lab()
     for name, environment in {"a": "system-mpi", "b": "openmpi5"}.items():
@@ -181,6 +194,7 @@ def test_different_mpis_are_not_mixed(make_lab):
     assert (outcome.run["series"][0]["status"], outcome.status) == ("skipped", 3)
 
 
+@pytest.mark.parallel
 def test_mpi_in_a_different_place_on_each_host():
     command = "PREFIX=/opt/a; PATH=/opt/a/bin:$PATH /opt/a/bin/prted /opt/ab"
     assert (
