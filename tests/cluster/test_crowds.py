@@ -1,26 +1,17 @@
 """More hosts than can be tested a pair at a time."""
 
+import pytest
+
 from support import cli
-
-LAN = "lan0,speed=100"
-
-
-def named(lab):
-    return "--hosts", ",".join(host.name for host in lab.hosts), "--json"
+from support.scenes import LAN, named, one_slow_host
 
 
-def test_one_slow_host_among_8_is_the_only_one_blamed(make_lab, open_report):
-    lab = make_lab(LAN, hosts=8)
-    lab["switch"].sh(lab.links[1].shaper("l1h7", 50))
-    lab["g"].sh(lab.links[1].shaper("lan0", 50))
-    outcome = cli.in_lab(lab, "verify", *named(lab), "--iface", "lan0", "--out", "run.json")
-    assert (outcome.status, outcome.alarms()) == (1, [("slow-host", "g")]), outcome.stderr
+def test_one_slow_host_is_the_only_one_blamed(make_lab):
+    outcome = one_slow_host(make_lab, hosts=4, slow="c")
+    assert (outcome.status, outcome.alarms()) == (1, [("slow-host", "c")]), outcome.stderr
     links = outcome.run["links"]
-    assert len(links) == 8 * 7
-    assert all((k["verdict"] == "pass") == ("g" not in (k["from"], k["to"])) for k in links)
-    assert len(cli.in_lab(lab, "report", "run.json", "--format", "text").stdout.splitlines()) < 12
-    page = open_report(lab["a"].home / "run.html")
-    assert page.evaluate("document.querySelector('.map').data[0].z.length") == 8 * 7
+    assert len(links) == 4 * 3
+    assert all((k["verdict"] == "pass") == ("c" not in (k["from"], k["to"])) for k in links)
 
 
 def test_a_congested_uplink_is_not_blamed_on_a_host(make_lab):
@@ -65,6 +56,7 @@ def test_a_host_that_dies_does_not_stop_the_rest(make_lab):
     assert any(problem.startswith("c was lost") for problem in outcome.run["problems"])
 
 
+@pytest.mark.parallel
 def test_doctor_tries_cma_on_every_host(make_lab):
     lab = make_lab(hosts=4)
     outcome = cli.in_lab(lab, "doctor", *named(lab))

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from support import cli, forbid_cma, needs
-from support.findings import FAST, assert_only, doctor, firewall, verify
+from support.findings import CARD, FAST, assert_only, doctor, firewall, verify
 from support.lab import DOCKER0, SHOW_RDMA_PORT
 
 pytestmark = pytest.mark.ordinary
@@ -19,6 +19,7 @@ def test_a_healthy_lab_passes_with_no_alarm(lab):
     assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["4", "0", "0"]
 
 
+@pytest.mark.parallel
 def test_doctor_ends_with_settings_that_a_shell_takes(lab):
     outcome = cli.in_lab(lab, "doctor", "--hosts", "a,b")
     assert (outcome.status, "warning" in outcome.text) == (0, False), outcome.text
@@ -31,11 +32,13 @@ def test_doctor_ends_with_settings_that_a_shell_takes(lab):
     assert shown.stdout.split() == ["198.18.1.1", "=qsfp0", "qsfp0", "qsfp0"]
 
 
+@pytest.mark.parallel
 def test_doctor_shows_what_differs_between_the_hosts(lab):
     lab["b"].sh("echo export NCCL_IB_DISABLE=1 > .bashrc")
     assert "NCCL_IB_DISABLE: not set on a; 1 on b" in doctor(lab).text
 
 
+@pytest.mark.parallel
 def test_ssh_failed(lab):
     (lab["a"].home / ".ssh/authorized_keys").write_text("")
     assert "b cannot ssh to a" in assert_only(doctor(lab), "ssh-failed", "a", 0)["evidence"]
@@ -44,6 +47,7 @@ def test_ssh_failed(lab):
     assert_only(verify(lab), "ssh-failed", "b", 3)
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize(("shell", "rc"), [("bash", ".bashrc"), ("zsh", ".zshrc")])
 def test_not_on_path(make_lab, shell, rc):
     lab = make_lab(shell=needs.program(shell), user="ordinary")
@@ -58,6 +62,7 @@ def test_not_on_path(make_lab, shell, rc):
     assert doctor(lab).alarms() == []
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize(
     ("fault", "code", "reason"),
     [
@@ -67,7 +72,7 @@ def test_not_on_path(make_lab, shell, rc):
 )
 def test_a_fast_port_that_cannot_be_used(lab, fault, code, reason):
     lab["b"].sh(fault)
-    outcome = verify(lab)
+    outcome = doctor(lab)
     fix = assert_only(outcome, code, "b", 1)["fix"]
     assert {"host": "b", "interface": "qsfp0", "reason": reason} in outcome.run["untested"]
     lab["b"].sh(fix.partition("sudo ")[2])
@@ -75,20 +80,31 @@ def test_a_fast_port_that_cannot_be_used(lab, fault, code, reason):
     assert doctor(lab).alarms() == []
 
 
+@pytest.mark.parallel
 def test_a_pulled_cable(lab):
     lab["switch"].sh("ip link set l1h2 down")
     assert "no carrier" in assert_only(doctor(lab), "link-down", "b", 1)["evidence"]
 
 
+@pytest.mark.parallel
 def test_an_unused_port_is_only_listed(lab):
     lab["switch"].sh("ip link set l1h1 down; ip link set l1h2 down")
     for host in lab.hosts:
         host.sh("ip addr flush qsfp0")
-    outcome = verify(lab)
+    outcome = doctor(lab)
     assert (outcome.status, outcome.alarms(), len(outcome.run["untested"])) == (0, [], 2)
     assert verify(lab, *FAST).status == 3
 
 
+@pytest.mark.parallel
+def test_a_ci_job_sets_the_pass_mark_and_replaces_its_own_junit_file(lab):
+    lab["b"].sh("ip link set qsfp0 down")
+    for percent in (80, 70):
+        outcome = verify(lab, *FAST, "--min", f"{percent}%", "--junit", "ci.xml")
+        assert (outcome.status, outcome.run["pass_mark"]) == (1, pytest.approx(percent / 100))
+
+
+@pytest.mark.parallel
 def test_blocked_both_ways(lab):
     firewall(lab["b"], "iifname qsfp0 meta nfproto ipv4 drop")
     outcome = verify(lab, *FAST)
@@ -104,11 +120,13 @@ def test_blocked_one_way(lab):
     assert [link["verdict"] for link in outcome.run["links"]] == ["fail", "pass"]
 
 
+@pytest.mark.parallel
 def test_mtu_mismatch(lab):
     lab["b"].sh("ip link set qsfp0 mtu 1500")
     assert_only(doctor(lab), "mtu-mismatch", "b", 0)
 
 
+@pytest.mark.parallel
 def test_mtu_blackhole(lab):
     lab["switch"].sh("ip link set l1h1 mtu 1500; ip link set l1h2 mtu 1500")
     for host in lab.hosts:
@@ -118,6 +136,20 @@ def test_mtu_blackhole(lab):
     assert "mtu 1500" in outcome.finding("mtu-blackhole")["fix"]
 
 
+@pytest.mark.parallel
+def test_under_negotiated(lab):
+    lab["b"].sh(f"echo 1000 > {CARD}/speed")
+    expected = doctor(lab, "--expect", "qsfp0=10G")
+    assert expected.alarms() == [("under-negotiated", "a"), ("under-negotiated", "b")]
+
+
+@pytest.mark.parallel
+def test_pcie_downgraded(lab):
+    lab["b"].sh(f"echo 1 > {CARD}/device/current_link_width")
+    assert_only(doctor(lab), "pcie-downgraded", "b", 0)
+
+
+@pytest.mark.parallel
 def test_shared_subnet(make_lab):
     lab = make_lab("left,speed=500", "right,speed=500", user="ordinary")
     for number, host in enumerate(lab.hosts, 1):
@@ -130,6 +162,7 @@ def test_shared_subnet(make_lab):
     assert "everything by left" in outcome.finding("shared-subnet")["evidence"]
 
 
+@pytest.mark.parallel
 def test_wrong_path(lab):
     lab["a"].sh("ip route add 198.18.1.2 dev mgmt0")
     fix = assert_only(doctor(lab), "wrong-path", "a", 0)["fix"]
@@ -137,27 +170,32 @@ def test_wrong_path(lab):
     assert doctor(lab).alarms() == []
 
 
+@pytest.mark.parallel
 def test_duplicate_address(lab):
     for host in lab.hosts:
         host.sh(DOCKER0)
     assert "docker0" in assert_only(doctor(lab), "duplicate-address", None, 0)["evidence"]
 
 
+@pytest.mark.parallel
 def test_name_is_loopback(lab):
     (lab["b"].folder / "hosts").write_text("127.0.1.1 b\n198.18.0.1 a\n")
     assert_only(doctor(lab), "name-is-loopback", "b", 0)
 
 
+@pytest.mark.parallel
 def test_cma_denied(lab):
     wrapper = forbid_cma.WRAPPER
     assert "seccomp" in assert_only(doctor(lab, wrapper=wrapper), "cma-denied", "a", 0)["evidence"]
 
 
+@pytest.mark.parallel
 def test_shm_small(lab):
     lab["b"].sh("mount -o remount,size=64M /dev/shm")
     assert "64 MiB" in assert_only(doctor(lab), "shm-small", "b", 0)["evidence"]
 
 
+@pytest.mark.parallel
 def test_memlock_low(lab):
     lab["b"].sh("echo ulimit -l 64 > .bashrc")
     without_rdma = doctor(lab)

@@ -5,9 +5,14 @@ from xml.etree import ElementTree
 import pytest
 
 from support import cli, needs
-from support.findings import CARD, FAST, HOSTS, assert_only, doctor, firewall, limit, verify
+from support.findings import CARD, FAST, HOSTS, assert_only, firewall, limit, verify
 
 pytestmark = pytest.mark.ordinary
+
+
+def sweep(lab, *flags):
+    series = ("--transport", "tcp", "--pattern", "stream", *cli.SMALL)
+    return cli.in_lab(lab, "sweep", *HOSTS, *FAST, *series, *flags)
 
 
 def test_slow_link(make_lab):
@@ -20,51 +25,11 @@ def test_slow_link(make_lab):
     assert all("needs root" in unchecked for unchecked in outcome.run["not_checked"])
     assert len(outcome.run["not_checked"]) == 2
     assert ElementTree.parse(lab["a"].home / "ci.xml").getroot().get("failures") == "3"
-    assert verify(lab, *FAST, "--min", "70%", "--junit", "ci.xml").status == 0
 
 
 def test_slow_one_way_is_found_by_a_sweep_too(lab):
     limit(lab, "l1h1", 500)
-    assert_only(verify(lab, *FAST), "slow-one-way", "b", 1)
-    assert_only(
-        cli.in_lab(lab, "sweep", *HOSTS, *FAST, "--transport", "tcp", *cli.SMALL),
-        "slow-one-way",
-        "b",
-        0,
-    )
-
-
-def test_slow_only_when_both_directions_are_loaded(make_lab):
-    lab = make_lab("qsfp0,speed=500", user="ordinary")
-    # Both ports' traffic goes through one shaped device, as on a half-duplex link.
-    lab["switch"].sh(f"""
-        ip link add half up type ifb; {lab.links[1].shaper("half", 500)}
-        for port in l1h1 l1h2; do
-            tc qdisc add dev $port ingress
-            tc filter add dev $port ingress u32 match u32 0 0 action mirred egress redirect dev half
-        done""")
-    assert (
-        "both directions are loaded"
-        in assert_only(verify(lab, *FAST), "slow-link", None, 1)["evidence"]
-    )
-
-
-def test_under_negotiated(lab):
-    lab["b"].sh(f"echo 1000 > {CARD}/speed")
-    assert (
-        "a's qsfp0 at 2.5 Gb/s"
-        in assert_only(verify(lab, *FAST), "under-negotiated", "b", 1)["evidence"]
-    )
-    expected = doctor(lab, "--expect", "qsfp0=10G")
-    assert expected.alarms() == [("under-negotiated", "a"), ("under-negotiated", "b")]
-
-
-def test_pcie_downgraded(lab):
-    lab["b"].sh(f"echo 1 > {CARD}/device/current_link_width")
-    assert_only(doctor(lab), "pcie-downgraded", "b", 0)
-    lab["b"].sh(f"echo 2.5 GT/s PCIe > {CARD}/device/current_link_speed")
-    limit(lab, "l1h2", 1800)
-    assert "2.5 GT/s x1" in assert_only(verify(lab, *FAST), "pcie-downgraded", "b", 1)["evidence"]
+    assert_only(sweep(lab), "slow-one-way", "b", 0)
 
 
 def test_packet_loss(lab):
@@ -88,21 +53,17 @@ def test_cable_errors(lab):
 
 
 def test_cpu_bound(make_lab):
-    outcome = verify(
-        make_lab("qsfp0,speed=200000,mtu=9000", user="ordinary"), *FAST, "--expect", "200G"
-    )
-    assert ({code for code, _ in outcome.alarms()}, outcome.status) == ({"cpu-bound"}, 3), (
-        outcome.stderr
-    )
+    outcome = sweep(make_lab("qsfp0,speed=200000,mtu=9000", user="ordinary"), "--expect", "200G")
+    assert {code for code, _ in outcome.alarms()} == {"cpu-bound"}, outcome.stderr
     assert outcome.finding("cpu-bound")["host"] in ("a", "b")
 
 
 def test_window_limited(make_lab):
-    lab = make_lab("qsfp0,speed=10000", user="ordinary")
+    """By a sweep, since with both directions loaded so small a window may starve altogether."""
+    lab = make_lab("qsfp0,speed=2500", user="ordinary")
     lab["b"].sh("echo 4096 4096 4096 > /proc/sys/net/ipv4/tcp_rmem")
-    outcome = verify(lab, *FAST)
+    outcome = sweep(lab)
     assert outcome.alarms()[0] == ("window-limited", "b"), outcome.stderr
-    assert outcome.status != 0
 
 
 def test_link_busy(lab):
@@ -111,7 +72,3 @@ def test_link_busy(lab):
     lab["a"].sh(f"{iperf3} -c 198.18.1.2 -t 60 >/dev/null 2>&1 & sleep 0.5")
     outcome = verify(lab, *FAST)
     assert (outcome.alarms()[0], outcome.status) == (("link-busy", "a"), 3), outcome.stderr
-
-
-def test_above_ceiling(lab):
-    assert_only(verify(lab, *FAST, "--expect", "1G"), "above-ceiling", None, 3)

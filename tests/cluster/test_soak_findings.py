@@ -1,24 +1,15 @@
-"""Faults staged in the middle of a soak."""
+"""Real soaks. `tests/recorded` has the verdict and the finding for each fault by itself."""
 
 import time
 
 import pytest
 
 from support import cli
-from support.findings import FAST, HOSTS, assert_only, limit
+from support.findings import assert_only, limit
+from support.scenes import block_port, flap_port, freeze_ranks, start_soak
+from support.staging import sleep_until
 
 pytestmark = pytest.mark.ordinary
-
-
-def soak_through(lab, disturbance, seconds=6):
-    """Runs the disturbance two seconds into a soak, and returns when it began."""
-    process = cli.start_in(lab, "verify", *HOSTS, *FAST, "--duration", f"{seconds}s")
-    while "both ways" not in (line := process.stderr.readline()):
-        assert line
-    time.sleep(2)
-    began = time.time()
-    disturbance()
-    return cli.finish(process), began
 
 
 def events(outcome, kind):
@@ -27,7 +18,7 @@ def events(outcome, kind):
 
 
 def test_a_clean_soak_clears_the_network(lab, open_report):
-    outcome, _ = soak_through(lab, lambda: None, seconds=3)
+    outcome = cli.finish(start_soak(lab, seconds=3))
     assert (outcome.status, outcome.alarms()) == (0, [])
     assert "the network was not to blame" in outcome.text
     assert all(
@@ -37,34 +28,24 @@ def test_a_clean_soak_clears_the_network(lab, open_report):
     assert page.locator(".plot .scatterlayer .trace").count() == 2
 
 
-def test_link_flap(lab):
-    outcome, began = soak_through(
-        lab, lambda: lab["switch"].sh("ip link set l1h2 down; sleep 1; ip link set l1h2 up")
-    )
+def test_each_kind_of_event_is_seen_when_it_happens(lab):
+    process, began = start_soak(lab, seconds=16), time.monotonic()
+
+    def at(second, disturb):
+        sleep_until(began + second)
+        moment = time.time()
+        disturb(lab)
+        return pytest.approx(moment, abs=1)
+
+    # The rate that a slow spell is held against comes from the first five seconds.
+    blocked = at(5.5, block_port)
+    frozen = at(8, freeze_ranks)
+    at(9, lambda lab: limit(lab, "l1h1", 500))
+    pulled = at(13, flap_port)
+    outcome = cli.finish(process)
     assert_only(outcome, "link-flap", "b", 1)
+    assert blocked in [stall["at"] for stall in events(outcome, "stall") if stall["seconds"] > 0.8]
+    assert ("b", frozen) in [(pause["host"], pause["at"]) for pause in events(outcome, "pause")]
     flap = events(outcome, "flap")[0]
-    assert (flap["at"], flap["seconds"]) == (pytest.approx(began, abs=1), pytest.approx(1, abs=0.6))
-
-
-def test_stall(lab):
-    outage = "bridge link set dev l1h2 state 0; sleep 1; bridge link set dev l1h2 state 3"
-    outcome, began = soak_through(lab, lambda: lab["switch"].sh(outage))
-    assert_only(outcome, "stall", None, 1)
-    stall = events(outcome, "stall")[0]
-    assert (stall["at"], stall["seconds"] > 0.8) == (pytest.approx(began, abs=1), True)
-
-
-def test_a_frozen_host_is_not_blamed_on_the_network(lab):
-    def freeze():
-        ranks = " ".join(map(str, sorted(cli.agent_processes(lab["b"]))[2:]))
-        lab["b"].sh(f"kill -STOP {ranks}; sleep 1; kill -CONT {ranks}")
-
-    outcome, _ = soak_through(lab, freeze)
-    assert "not the network" in assert_only(outcome, "stall", "b", 0)["evidence"]
-
-
-def test_a_link_that_slows_down_during_the_soak(lab):
-    outcome, _ = soak_through(lab, lambda: (time.sleep(4), limit(lab, "l1h1", 500)), seconds=13)
-    assert outcome.status == 1
-    assert outcome.run["links"][1]["reason"] == "its rate fell during the soak"
+    assert (flap["at"], flap["seconds"]) == (pulled, pytest.approx(1, abs=0.6))
     assert events(outcome, "slow")

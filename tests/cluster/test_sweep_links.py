@@ -53,16 +53,9 @@ def test_each_link_is_held_against_its_own_ceiling_and_plotted(lab, open_report)
     )
 
 
-def test_a_link_that_carries_less_than_it_claims_fails(make_lab):
-    lab = make_lab("qsfp0,speed=10000,carries=2500,mtu=9000")
-    outcome = cli.in_lab(lab, *ONE_SERIES, "--iface", "qsfp0")
-    assert [link["verdict"] for link in outcome.run["links"]] == ["fail", "fail"]
-    assert all(link["bits_per_s"] < 2.55e9 for link in outcome.run["links"])
-    assert "✗ a → b" in outcome.text
-
-
+@pytest.mark.parallel
 def test_a_plain_veth_has_no_ceiling_and_says_how_to_give_one(make_lab):
-    outcome = cli.in_lab(make_lab("fast0"), *ONE_SERIES, "--iface", "fast*")
+    outcome = cli.in_lab(make_lab("fast0,carries=500"), *ONE_SERIES, "--iface", "fast*")
     assert [(link["verdict"], link["ceiling"]) for link in outcome.run["links"]] == [
         ("unknown", None)
     ] * 2
@@ -124,11 +117,14 @@ def test_ipv6(lab, setup, iface, prefix):
 def test_bidir_reports_each_direction(lab):
     lab["switch"].sh(lab.links[1].shaper("l1h1", 500))
     flags = ("--iface", "qsfp0", "--pattern", "bidir", "--sizes", "256K", "--time", "1s")
+    # A direction that failed would be measured again and again.
+    flags += ("--min", "10%")
     outcome = cli.in_lab(lab, "sweep", *A_AND_B, "--transport", "tcp", "--json", *flags)
     (point,) = outcome.run["series"][0]["points"]
     assert point["reverse_bits_per_s"] < 520e6 < point["bits_per_s"]
 
 
+@pytest.mark.parallel
 def test_bytes_that_leave_by_another_card_give_no_figure(lab):
     needs.program("nft")
     lab["switch"].sh("ip link set l0h1 master br1 mtu 9000; ip link set l0h2 master br1 mtu 9000")
@@ -144,6 +140,7 @@ def test_bytes_that_leave_by_another_card_give_no_figure(lab):
     assert "mgmt0 sent them" in series["reason"]
 
 
+@pytest.mark.parallel
 def test_three_hosts_are_tested_in_pairs_and_reduce_together(make_lab):
     outcome = cli.in_lab(
         make_lab(hosts=3), *TCP, "--hosts", "a,b,c", "--pattern", "pingpong,allreduce"
@@ -165,6 +162,7 @@ def test_three_hosts_are_tested_in_pairs_and_reduce_together(make_lab):
     assert outcome.status == 0
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

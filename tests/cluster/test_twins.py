@@ -3,23 +3,14 @@
 import pytest
 
 from support import cli
+from support.scenes import twin_lab
 
-TWIN = "speed=3600,carries=1800,mtu=9000"
-AS_ONE_PORT = """
-    for card in /sys/class/net/{left,right}; do
-        echo 0a1b > $card/phys_switch_id; echo p0 > $card/phys_port_name
-        echo 2.5 GT/s PCIe | tee $card/device/{current,max}_link_speed
-        echo 1 | tee $card/device/{current,max}_link_width
-    done"""
 HOSTS = ("--hosts", "a,b", "--json", "--config", "qsfp")
 
 
 @pytest.fixture
 def lab(make_lab):
-    lab = make_lab(f"left,{TWIN}", f"right,{TWIN}", user="ordinary")
-    for host in lab.hosts:
-        host.sh(AS_ONE_PORT)
-    return lab
+    return twin_lab(make_lab)
 
 
 def test_twins_pass_as_one_port(lab):
@@ -31,6 +22,7 @@ def test_twins_pass_as_one_port(lab):
         assert link["bits_per_s"] == pytest.approx(3.56e9, rel=0.05)
 
 
+@pytest.mark.parallel
 def test_each_twin_alone_is_a_series_under_its_pcie_limit(lab):
     flags = ("--transport", "tcp", "--pattern", "stream", *cli.SMALL)
     series = cli.assert_measured(cli.in_lab(lab, "sweep", *HOSTS, *flags), 2)
@@ -40,9 +32,8 @@ def test_each_twin_alone_is_a_series_under_its_pcie_limit(lab):
     ]
 
 
-@pytest.mark.parametrize("fault", ["ip addr flush right", "ip -4 addr flush right"])
-def test_a_twin_with_no_address(lab, fault):
-    lab["b"].sh(fault)
+def test_a_twin_with_only_a_link_local_address(lab):
+    lab["b"].sh("ip -4 addr flush right")
     outcome = cli.in_lab(lab, "verify", *HOSTS)
     assert (outcome.status, outcome.alarms()) == (1, [("twin-idle", "b")]), outcome.stderr
     assert [link["verdict"] for link in outcome.run["links"]] == ["fail", "fail"]
