@@ -61,7 +61,6 @@ def hide_pythons(host, but=None):
             host.sh(f"mount --bind /bin/false {python}")
 
 
-@pytest.mark.parallel
 def test_shell_init_chooses_the_environment(pair):
     outcome = cli.in_lab(pair, *ON_B, "--shell-init", 'source /dev/null; export NCCL_DEBUG="it\'s"')
     assert outcome.run["hosts"][0]["variables"]["NCCL_DEBUG"] == "it's"

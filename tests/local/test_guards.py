@@ -198,7 +198,6 @@ def test_which_launcher_and_hosts_are_meant(monkeypatch, flags, nodes, expected)
         assert (options.launcher[0], [host.name for host in options.hosts]) == expected
 
 
-@pytest.mark.parallel
 @pytest.mark.parametrize(
     "flags",
     [
