@@ -47,12 +47,15 @@ def test_names(make_lab):
     lab["d"].sh("ip addr add fd00:18::4/64 dev mgmt0 nodad")
     (lab["d"].folder / "hosts").write_text(known.replace("198.18.0.4 d", "fd00:18::4 d"))
     lab["e"].sh("hostname a")
-    assert set(doctor(lab, "--hosts", "c,d,e").alarms()) >= {
+    outcome = doctor(lab, "--hosts", "c,d,e")
+    assert set(outcome.alarms()) >= {
         ("name-wrong-address", "b"),
         ("name-unresolved", "c"),
         ("name-is-ipv6", "d"),
         ("duplicate-hostname", "e"),
     }
+    run_fix(lab, outcome.finding("duplicate-hostname"))
+    assert ("duplicate-hostname", "e") not in found(doctor(lab, "--hosts", "e"))
 
 
 def test_a_default_route_over_wifi_that_isolates_its_clients(make_lab):

@@ -141,6 +141,16 @@ def test_the_printed_fix_works(lab, on_a, on_b, code, host, status):
     assert ("a", "qsfp0") in reached(assert_cured(lab, outcome, code))
 
 
+def test_a_card_that_answers_arp_for_its_neighbour(make_lab):
+    lab = make_lab(*TWO_LINKS)
+    lab["b"].sh("sysctl -qw net.ipv6.conf.all.disable_ipv6=1")
+    other = lab["b"].sh("cat /sys/class/net/right/address").strip()
+    lab["a"].sh(f"ip neigh replace 198.18.1.2 dev left lladdr {other} nud reachable")
+    outcome = doctor(lab)
+    assert "another of b's cards" in assert_only(outcome, "blocked", "b", 1)["evidence"]
+    assert_cured(lab, outcome, "blocked")
+
+
 def test_a_stranger_with_the_address(make_lab):
     lab = make_lab("qsfp0,speed=2500", hosts=3)
     readdress(lab["c"], "qsfp0", "198.18.1.2/24")

@@ -54,6 +54,7 @@ HIDING = {
 
 
 @pytest.mark.parametrize("shell", HIDING)
+@pytest.mark.parallel
 def test_the_fix_and_the_settings_work_in_the_hosts_own_shell(make_lab, shell):
     lab = make_lab("qsfp0,speed=2500", shell=needs.program(shell), user="ordinary")
     b = lab["b"]
@@ -79,6 +80,7 @@ def test_the_fix_and_the_settings_work_in_the_hosts_own_shell(make_lab, shell):
     assert fixed.run["settings"]["b"].items() <= variables.items()
 
 
+@pytest.mark.parallel
 def test_names_that_are_not_utf8(make_lab):
     lab = make_lab()
     for host in lab.hosts:
@@ -91,6 +93,7 @@ def test_names_that_are_not_utf8(make_lab):
         assert (outcome.status, outcome.run["hosts"][-1]["hostname"]) == (0, "caf?")
 
 
+@pytest.mark.parallel
 def test_redaction_hides_what_only_ssh_knew(make_lab):
     lab = make_lab(user="ordinary")
     (lab["a"].home / ".ssh/config").write_text("""

@@ -224,6 +224,7 @@ def cap_memory():
     resource.setrlimit(resource.RLIMIT_DATA, (256 << 20, 256 << 20))
 
 
+@pytest.mark.parallel
 @pytest.mark.parametrize(
     ("args", "words"),
     [
@@ -273,6 +274,7 @@ def test_two_runs_at_once_keep_their_own_files_and_say_that_they_met(tmp_path):
     ]
 
 
+@pytest.mark.parallel
 def test_the_cache_is_not_used_if_shared_and_its_compiled_files_are_checked(tmp_path):
     shared = tmp_path / "cache/netbench/agent"
     shared.mkdir(parents=True)

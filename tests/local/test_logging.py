@@ -4,8 +4,12 @@ import logging
 import os
 import re
 
+import pytest
+
 import netbench
 from support import cli
+
+pytestmark = pytest.mark.parallel
 
 BRIEF = ("sweep", "--transport", "tcp", "--pattern", "pingpong", "--json", *cli.SMALL)
 NOISY = ("--shell-init", "printf 'hello \\033[31mthere\\n' >&2")

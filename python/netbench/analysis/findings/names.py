@@ -42,7 +42,7 @@ def _real_address(run: IndexedRun, host: Host) -> str:
     return ways[0].addresses[host.name] if ways else "its real address"
 
 
-@finding("duplicate-hostname", fix="`hostnamectl set-hostname`")
+@finding("duplicate-hostname", fix="Rename one")
 def duplicate_hostname(run: IndexedRun) -> Iterator[Diagnosis]:
     """Different machines call themselves the same."""
     for name, hosts in grouped((host.hostname, host) for host in _hosts(run)).items():
@@ -54,8 +54,8 @@ def duplicate_hostname(run: IndexedRun) -> Iterator[Diagnosis]:
                 yield warning(
                     evidence=f"{hosts[0].name} and {host.name} both call themselves {name}, so "
                     "mpirun and torchrun take them for one machine.",
-                    fix="Rename it, in /etc/hosts too. "
-                    + on(host, f"sudo hostnamectl set-hostname {new}"),
+                    fix="Rename it, for good in /etc/hostname and /etc/hosts. "
+                    + on(host, f"sudo hostname {new}"),
                 ).at(host)
 
 
