@@ -82,7 +82,7 @@ def test_flow_limited(make_lab):
     lab["switch"].sh("""
         tc qdisc add dev l1h2 root handle 1: htb
         for n in $(seq 256); do
-            echo class add dev l1h2 classid 1:$n htb rate 100mbit burst 128k cburst 128k quantum 60000
+            echo class add dev l1h2 classid 1:$n htb rate 100mbit burst 99k cburst 99k quantum 9100
             echo filter add dev l1h2 prio 1 u32 match ip sport $((2 * n - 2)) 0x1fe flowid 1:$n
         done | tc -batch -""")
     assert_only(sweep(lab), "flow-limited", "a", 0)

@@ -11,6 +11,8 @@ import pytest
 from netbench.cli.streams import PLAIN_SIGNS
 from support import cli
 
+pytestmark = pytest.mark.parallel
+
 ROOT = Path(__file__).parents[2]
 FORMATS = ROOT / "tests/formats/1"
 SWEEP = ("sweep", "--transport", "shm", "--pattern", "pingpong", *cli.SMALL)

@@ -34,7 +34,8 @@ def one_slow_host(make_lab, hosts, slow):
     lab["switch"].sh(f"""
         {shaper(port, 50)}; ip link add half up type ifb; {shaper("half", 50)}
         tc qdisc add dev {port} ingress
-        tc filter add dev {port} ingress u32 match u32 0 0 action mirred egress redirect dev half""")
+        tc filter add dev {port} ingress u32 match u32 0 0 action mirred egress redirect dev half
+    """)
     return cli.in_lab(lab, "verify", *named(lab), "--iface", "lan0")
 
 

@@ -16,6 +16,8 @@ def test_cma_under_yama(lab, g1, scope, status):
     assert outcome.alarms() == [("cma-denied", "g1")] * (scope == 2)
     if scope == 2:
         assert "ptrace_scope is 2" in outcome.finding("cma-denied")["evidence"]
+        g1.sh(outcome.finding("cma-denied")["fix"].partition("sudo ")[2])
+        assert cli.in_lab(lab, "sweep", "--hosts", "g1", *flags, *PYTHON).alarms() == []
 
 
 def test_a_bond_is_held_against_all_its_members(lab, g1, g2):
