@@ -179,5 +179,5 @@ def test_memlock_low(lab):
     lab["b"].sh("echo ulimit -l 64 > .bashrc")
     without_rdma = doctor(lab)
     assert (without_rdma.alarms(), without_rdma.finding("memlock-low")["host"]) == ([], "b")
-    lab["b"].sh(SHOW_RDMA_PORT)
+    lab["b"].sh(f"{SHOW_RDMA_PORT}; echo export NCCL_IB_HCA=mlx5_0 >> .bashrc")
     assert "64 KiB" in assert_only(doctor(lab), "memlock-low", "b", 0)["evidence"]

@@ -144,6 +144,9 @@ def test_the_printed_fix_works(lab, on_a, on_b, code, host, status):
 def test_a_card_that_answers_arp_for_its_neighbour(make_lab):
     lab = make_lab(*TWO_LINKS)
     lab["b"].sh("sysctl -qw net.ipv6.conf.all.disable_ipv6=1")
+    # A question from b would put a's entry right.
+    own = lab["a"].sh("cat /sys/class/net/left/address").strip()
+    lab["b"].sh(f"ip neigh replace 198.18.1.1 dev left lladdr {own}")
     other = lab["b"].sh("cat /sys/class/net/right/address").strip()
     lab["a"].sh(f"ip neigh replace 198.18.1.2 dev left lladdr {other} nud reachable")
     outcome = doctor(lab)
