@@ -121,7 +121,7 @@ def test_a_firewall_that_lets_in_only_ssh(lab):
             "ip -4 addr flush qsfp0; ip addr add 198.18.1.1/24 dev qsfp0",
             "duplicate-address",
             None,
-            0,
+            1,
         ),
         (
             "",
@@ -130,8 +130,29 @@ def test_a_firewall_that_lets_in_only_ssh(lab):
             "b",
             0,
         ),
+        (
+            "",
+            "ip -4 addr flush qsfp0; ip addr add fd00:2::2/64 dev qsfp0",
+            "subnet-mismatch",
+            "b",
+            0,
+        ),
+        (
+            "",
+            "ip route add prohibit 198.18.1.0/24 table 7; ip rule add pref 9 lookup 7",
+            "wrong-path",
+            "b",
+            0,
+        ),
+        (
+            "",
+            "ip route add default dev mgmt0 table 7; ip rule add from 198.18.1.2 lookup 7",
+            "routing-rule",
+            "b",
+            0,
+        ),
     ],
-    ids=["mac", "static-arp", "rp-filter", "rule", "subnet", "address", "shaper"],
+    ids="mac static-arp rp-filter rule subnet address shaper family prohibit by-source".split(),  # noqa: SIM905
 )
 def test_the_printed_fix_works(lab, on_a, on_b, code, host, status):
     lab["a"].sh(on_a)
@@ -152,6 +173,19 @@ def test_a_card_that_answers_arp_for_its_neighbour(make_lab):
     outcome = doctor(lab)
     assert "another of b's cards" in assert_only(outcome, "blocked", "b", 1)["evidence"]
     assert_cured(lab, outcome, "blocked")
+
+
+def test_crossed_cables(make_lab):
+    lab = make_lab(*TWO_LINKS)
+    lab["switch"].sh("ip link set l1h2 master br2; ip link set l2h2 master br1")
+    assert "Swap the two cables" in assert_only(doctor(lab), "blocked", "b", 1)["fix"]
+
+
+def test_default_routes_over_the_fast_link_count_as_meant(lab):
+    route_the_fast_link(lab, forwarding=0)
+    for number, host in enumerate(lab.hosts, 1):
+        host.sh(f"ip route del 198.19.0.0/16; ip route add default via 198.19.{number}.2")
+    assert_only(doctor(lab), "blocked", None, 1)
 
 
 def test_a_stranger_with_the_address(make_lab):

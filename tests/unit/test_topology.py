@@ -112,7 +112,7 @@ def test_a_named_port_that_is_unused_on_every_host():
 def test_a_port_that_serves_another_network_is_left_alone(sign):
     a, b = hosts = cluster(2)
     mistype(a)
-    switch_off(b)
+    remove(b)
     if sign == "neighbours":
         a.network.neighbours = {"cx0": ["10.11.0.200"]}
     else:
@@ -139,7 +139,11 @@ def test_a_cable_between_two_hosts_of_four_is_not_missed_on_the_others():
 
 def test_one_rail_fewer_than_its_peer():
     a, _ = hosts = cluster(2)
-    a.interfaces.append(card("cx1", "10.2.0.1/24", driver="mlx5_core"))
+    a.interfaces.append(card("cx2", "10.3.0.1/24", driver="mlx5_core"))
+    run = verified(hosts)
+    assert (alarms(run), "may be missing" in conclusion(run)) == ([], True)
+    for n, one in enumerate(hosts, 1):
+        one.interfaces.append(card("cx1", f"10.2.0.{n}/24", driver="mlx5_core"))
     assert alarms(verified(hosts)) == [("link-missing", "b")]
 
 
@@ -175,3 +179,10 @@ def test_a_bridge_that_has_lost_its_card():
     assert [one.name for one in selected(hosts[0], [Selector(glob="cx0")])] == ["br0"]
     remove(hosts[2])
     assert alarms(verified(hosts)) == [("link-missing", "c")]
+
+
+def test_strangers_on_a_fast_port_do_not_excuse_its_dead_namesake():
+    a, b = hosts = cluster(2)
+    a.network.neighbours = {"cx0": ["10.1.0.200"]}
+    switch_off(b)
+    assert alarms(verified(hosts)) == [("link-down", "b")]

@@ -4,10 +4,11 @@ import ipaddress
 from collections.abc import Callable
 from enum import Enum, auto
 
+from ..grouping import grouped
 from ..model.evidence import Reach
 from ..model.index import IndexedRun
 from ..model.inventory import Host
-from .topology import Layout, Port, subnet_of
+from .topology import Layout, Network, Port, subnet_of
 
 # Azure's switch answers for every address with this one.
 ANY_HOST_ON_AZURE = "12:34:56:78:9a:bc"
@@ -15,6 +16,7 @@ ANY_HOST_ON_AZURE = "12:34:56:78:9a:bc"
 
 class Cause(Enum):
     SAME_MAC = auto()
+    SAME_ADDRESS = auto()
     NAT = auto()
     REVERSE_PATH = auto()
     #: The caller has another hardware address for the receiver: a stranger's, one that was set by
@@ -37,6 +39,7 @@ def cause_of(run: IndexedRun, reach: Reach) -> tuple[Cause, Reach] | None:
         return None
     tests: tuple[Callable[[Reach], Cause | None], ...] = (
         lambda way: Cause.SAME_MAC if same_mac(run, way) else None,
+        lambda way: Cause.SAME_ADDRESS if _is_contested(run, way) else None,
         lambda way: Cause.NAT if way.seen_as or _is_hidden(run, way) else None,
         lambda way: Cause.REVERSE_PATH if _drops_replies(run, way) else None,
         lambda way: _wrong_neighbour(run, way),
@@ -50,9 +53,9 @@ def same_mac(run: IndexedRun, reach: Reach) -> Port | None:
     own = Port(*run.ends(reach)[0])
     if reach.gateway or not (own.interface.mac or "").strip("0:"):
         return None
-    ports = run.derived(Layout).network_of[own.key].ports
-    earlier = (one for one in ports if run.positions[one.host.name] < run.positions[reach.sender])
-    return next((one for one in earlier if one.interface.mac == own.interface.mac), None)
+    network = run.derived(Layout).network_of[own.key]
+    first = run.derived(_first_with_each_mac)[network, own.interface.mac]
+    return first if first.host is not own.host else None
 
 
 def outer_address(run: IndexedRun, host: Host) -> str | None:
@@ -67,6 +70,24 @@ def outer_address(run: IndexedRun, host: Host) -> str | None:
         if found and not is_near and not ipaddress.ip_address(found[0]).is_loopback
         else None
     )
+
+
+def _is_contested(run: IndexedRun, reach: Reach) -> bool:
+    """Another of the named hosts has the sender's address, on a card."""
+    return len(run.derived(_card_owners).get(reach.addresses[reach.sender], ())) > 1
+
+
+def _card_owners(run: IndexedRun) -> dict[str, list[str]]:
+    cards = ((host, port) for host in run.hosts for port in host.interfaces if port.is_card)
+    return grouped(
+        {(str(own.ip), host.name) for host, card in cards for own in card.configured_ips}
+    )
+
+
+def _first_with_each_mac(run: IndexedRun) -> dict[tuple[Network, str | None], Port]:
+    ports = ((network, port) for network in run.derived(Layout).networks for port in network.ports)
+    last_first = sorted(ports, key=lambda one: -run.positions[one[1].host.name])
+    return {(network, port.interface.mac): port for network, port in last_first}
 
 
 def _is_hidden(run: IndexedRun, reach: Reach) -> bool:

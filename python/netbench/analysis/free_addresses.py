@@ -32,10 +32,15 @@ class AddressBook:
                 if not is_low and not any(map(subnet.overlaps, self._subnets)):
                     yield subnet
 
+    def has_room(self, subnet: Subnet) -> bool:
+        return any(self._free(subnet, 0))
+
     def address_in(self, subnet: Subnet, host: Host) -> str:
         """With its prefix length. While there is room, no two hosts are offered the same."""
+        return f"{next(self._free(subnet, self._run.positions[host.name]))}/{subnet.prefixlen}"
+
+    def _free(self, subnet: Subnet, position: int) -> Iterator[str]:
         last = min(SEARCHED, subnet.num_addresses - 1)
-        own = range(self._run.positions[host.name] + 1, last, len(self._run.hosts))
+        own = range(position + 1, last, len(self._run.hosts))
         numbers = itertools.chain(own, range(1, last) if last > 1 else range(last + 1))
-        free = (str(subnet[n]) for n in numbers if str(subnet[n]) not in self._taken)
-        return f"{next(free, 'FREE_ADDRESS')}/{subnet.prefixlen}"
+        return (str(subnet[n]) for n in numbers if str(subnet[n]) not in self._taken)

@@ -86,7 +86,7 @@ class Agent:
         try:
             if self.is_lost:
                 channel.cut()
-            elif self._shake_hands(channel):
+            elif self._shake_hands(channel, drain_stderr):
                 self._read_replies(channel)
         except OSError as error:
             self.lose(FaultKind.LOST, f"the connection to its agent broke: {error.strerror}")
@@ -153,7 +153,7 @@ class Agent:
         if self._channel:
             self._channel.close()
 
-    def _shake_hands(self, channel: Channel) -> bool:
+    def _shake_hands(self, channel: Channel, drain_stderr: Callable[[], None]) -> bool:
         while line := channel.incoming.readline(1 << 16):
             word, detail = marked(line)
             if word:
@@ -171,6 +171,7 @@ class Agent:
                 return True
             elif word:
                 channel.incoming.read(KEPT_OUTPUT)
+                drain_stderr()
                 self.lose(FaultKind(word), detail)
                 break
         return False

@@ -4,6 +4,7 @@ Addresses only suggest pairs, since several cards may share a subnet. A pair is 
 bound to both cards has got through.
 """
 
+import ipaddress
 import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -225,14 +226,16 @@ def may_be_internal(host: Host, port: Interface) -> bool:
 
 
 def serves_another_network(host: Host, port: Interface, ours: Collection[str]) -> bool:
-    """It leads to the world, or hears strangers. `ours` are the addresses of the named hosts."""
+    """Its routes lead elsewhere, or it hears strangers. `ours` are the named hosts' addresses."""
     routes = [route for route in host.network.routes if route.interface == port.name]
     # The router of a rail is no stranger, and link-local neighbours come unasked.
     gateways = {route.gateway for route in routes}
     heard = (one for one in host.network.neighbours.get(port.name, ()) if one[:5] != "fe80:")
     has_strangers = any(one not in ours and one not in gateways for one in heard)
     is_uplink = any(route.is_default and route.table == MAIN_TABLE for route in routes)
-    return port.carrier and (has_strangers or is_uplink)
+    beyond = [route.subnet for route in routes if not route.is_default]
+    leads_to_us = any(ipaddress.ip_address(one) in subnet for subnet in beyond for one in ours)
+    return port.carrier and (has_strangers or is_uplink or (bool(beyond) and not leads_to_us))
 
 
 def own_addresses(hosts: Iterable[Host]) -> set[str]:

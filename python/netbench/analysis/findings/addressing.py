@@ -30,8 +30,9 @@ def _taken_by_strangers(run: IndexedRun) -> Iterator[Diagnosis]:
 
 def _renumber(run: IndexedRun, port: Port, address: str) -> str:
     subnet, name = subnet_of(port.interface, address), word(port.interface)
-    assert subnet
-    new = AddressBook(run).address_in(subnet, port.host)
+    if not subnet or not (book := AddressBook(run)).has_room(subnet):
+        return ""
+    new = book.address_in(subnet, port.host)
     # Deleting a subnet's first address takes its others along, so that goes first.
     old = f"{address}/{subnet.prefixlen}"
     return on(port.host, f"sudo ip addr del {old} dev {name}", f"sudo ip addr add {new} dev {name}")
@@ -54,12 +55,16 @@ def duplicate_address(run: IndexedRun) -> Iterator[Diagnosis]:
         names = sorted({port.interface.name for port in ports})
         # Each server's management controller has the same address, on a slow port of its own.
         cards = [p for p in ports if p.interface.is_card and not _is_minor(layout, p)]
+        is_broken = any(
+            p.key in layout.network_of or (p.is_cabled and p.speed > layout.best_speed(p.host))
+            for p in cards
+        )
         is_in_the_way = run.kind == "doctor" and any(_has_free_mpi(port.host) for port in ports)
         exclude = shell_syntax.of(ports[0].host.shell).export(
             MPI_CHOICES[1], ",".join(["lo", *names])
         )
         yield Diagnosis(
-            severity="warning" if cards or is_in_the_way else "note",
+            severity="error" if is_broken else "warning" if cards or is_in_the_way else "note",
             interface=names[0],
             evidence=f"{', '.join(list(by_host)[:8])} all have the address {shared}, on "
             f"{'/'.join(names)}. Open MPI calls it, reaches itself, and hangs.",

@@ -53,6 +53,14 @@ def _refused_later(run: IndexedRun, link: Link) -> Diagnosis | None:
     ).at(receiver, port)
 
 
+def _swapped_with(run: IndexedRun, reach: Reach) -> str | None:
+    """The receiver's other port, if this one answers for it in turn."""
+    own = run.ends(reach)[1][1].mac
+    calls = (one for one in run.reaches_to[reach.receiver] if one.sender == reach.sender)
+    crossed = (one for one in calls if one.neighbour and one.neighbour.mac == own)
+    return next((one.interface_of(reach.receiver) for one in crossed), None)
+
+
 def _misdelivered(run: IndexedRun) -> Iterator[Diagnosis]:
     for reach in showing(run, Cause.STATIC_ENTRY, Cause.OTHER_CARD):
         (sender, near), (receiver, far) = run.ends(reach)
@@ -63,6 +71,14 @@ def _misdelivered(run: IndexedRun) -> Iterator[Diagnosis]:
         if heard.static:
             evidence = f"{sends}, and not to {far.mac}: someone has set that ARP entry by hand."
             yield error(evidence=evidence, fix=on(sender, forget)).at(sender, near)
+        elif other := _swapped_with(run, reach):
+            yield error(
+                host=receiver.name,
+                interface=min(far.name, other),
+                evidence=f"{receiver.name}'s {' and '.join(sorted([far.name, other]))} each answer "
+                f"for the other's address, so their cables to {sender.name} are crossed.",
+                fix=f"Swap the two cables at {receiver.name}, or else the two ports' addresses.",
+            )
         else:
             yield error(
                 evidence=f"{sends}, another of {receiver.name}'s cards, which answered ARP for it.",
@@ -112,6 +128,10 @@ def _what_stops(run: IndexedRun, failed: Sequence[Reach], culprit: str | None) -
     firewall += f"ufw, {on_each(ends, 'sudo ufw allow in on {}')}"
     routers = " and ".join(sorted({one.gateway for one in failed if one.gateway}))
     unheard = [one for one in failed if one.neighbour and not one.neighbour.mac]
+    if routers:
+        firewall = f"Look at the access lists of the router, {routers}, first. {firewall}"
+    elif len(failed) == 1:
+        firewall = f"{reach.receiver} lets no call in, or {reach.sender} none out. {firewall}"
     if any(one.ssh_answers for one in failed):
         return "ssh gets through, so the cable is fine.", firewall
     if len(failed) == 1 or any(one.failure == "refused" for one in failed):

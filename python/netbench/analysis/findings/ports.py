@@ -51,8 +51,12 @@ def _severity(layout: Layout, gap: Gap) -> Severity | None:
         return "error"
     if gap.is_sure:
         return "warning" if is_slower else "error"
-    if not partner or any(map(layout.serves_another_network, (port, partner))):
+    if not partner or layout.serves_another_network(port):
         return None
+    if layout.serves_another_network(partner):
+        # Its strangers may be the rest of the cluster.
+        is_its_like = gap.sign != Sign.CARD and not port.is_ready
+        return "warning" if is_its_like and gap.speed > best else None
     if network := layout.network_of.get(partner.key):
         is_expected = layout.is_expected_on(network, port.host)
         return "error" if is_expected and network.speed >= best else "note"
@@ -60,8 +64,8 @@ def _severity(layout: Layout, gap: Gap) -> Severity | None:
         return "error" if partner.interface.configured_ips and gap.speed > best else None
     if gap.speed < best:
         return None
-    # Beside a link that is as fast, two cards of one make need not be meant for each other.
-    return "note" if gap.sign == Sign.CARD and gap.speed == best else "error"
+    # Beside a link that is as fast, neither a make nor two unrelated subnets show much.
+    return "note" if (gap.sign == Sign.CARD or port.is_ready) and gap.speed == best else "error"
 
 
 @finding("link-down", "`ip link set … up`, the cable, or a subnet manager", _spark_without_cable)
@@ -156,7 +160,7 @@ def free_address(
     first = min(partners, key=lambda one: run.positions[one.host.name])
     before = itertools.takewhile(lambda one: one is not first.interface, first.host.interfaces)
     spares = itertools.islice(book.spare_subnets(), sum(map(_is_bare, before)), None)
-    return book.address_in(next(itertools.chain(subnets, spares)), host)
+    return book.address_in(next(itertools.chain(filter(book.has_room, subnets), spares)), host)
 
 
 def _absent_from_networks(run: IndexedRun) -> Iterator[Diagnosis]:
@@ -214,18 +218,14 @@ def link_missing(run: IndexedRun) -> Iterator[Diagnosis]:
 
 
 def _if_alone(layout: Layout, port: Port) -> Severity | None:
-    """A fast port on one host may lead to a file server. One rail more than its peers is odd."""
+    """A fast port on one host may lead to a file server. One more of several rails is odd."""
     best, cards = layout.best_speed(port.host), port.host.cards_under(port.interface)
     is_set_up = port.is_ready or port.interface.configured_ips
     if not (is_set_up and cards) or port.speed < best or layout.serves_another_network(port):
         return None
-    linked = (
-        one for one in port.host.interfaces if (port.host.name, one.name) in layout.network_of
-    )
-    rails = [one for one in linked if one.is_card and one.driver == cards[0].driver]
-    has_another_network = len(layout.networks) > 1
-    is_rail = port.interface.is_card and port.speed == best and rails and has_another_network
-    return "warning" if is_rail else "note"
+    linked = (one for one in port.host.interfaces if Port(port.host, one).key in layout.network_of)
+    alike = (one for one in linked if (one.driver, one.bits_per_s) == (cards[0].driver, port.speed))
+    return "warning" if port.interface.is_card and len(list(alike)) > 1 else "note"
 
 
 def _is_untried(run: IndexedRun, gap: Gap) -> bool:

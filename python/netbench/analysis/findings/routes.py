@@ -7,7 +7,7 @@ from ...agent.faults import FaultKind
 from ...grouping import grouped
 from ...model.evidence import Reach
 from ...model.index import IndexedRun
-from ...model.network import MAIN_TABLE, Rule
+from ...model.network import MAIN_TABLE, Route, Rule
 from ...model.run import Link, Series
 from ..topology import subnet_of
 from .entry import Diagnosis, finding, warning
@@ -21,9 +21,19 @@ MOST_HOST_ROUTES = 8
 def _astray(run: IndexedRun) -> Iterator[list[Reach]]:
     """Port by port, the calls that got through only for being bound to the card."""
     working = (one for one in run.reachability if not (one.error or one.rdma_only))
-    strays = (one for one in working if not (one.is_routed or one.is_routed_by_source))
+    strays = (one for one in working if not (one.is_routed_by_source or _is_plain(one)))
     by_port = grouped(((r.sender, r.interface_of(r.sender)), r) for r in strays if _is_own(run, r))
     return iter(by_port.values())
+
+
+def _is_plain(reach: Reach) -> bool:
+    """Where routes by source cannot be read, the usual one is all there is."""
+    return reach.is_routed and not reach.source_route
+
+
+def _taken(reach: Reach) -> Route | None:
+    """The route that leads astray. Replies, and bound sockets, go by their source address."""
+    return reach.source_route if reach.is_routed else reach.route
 
 
 def _is_own(run: IndexedRun, reach: Reach) -> bool:
@@ -41,18 +51,18 @@ def _is_own(run: IndexedRun, reach: Reach) -> bool:
 def _rule(run: IndexedRun, reach: Reach) -> Rule | None:
     """The one that takes the call before the main table can."""
     target = ipaddress.ip_address(reach.addresses[reach.receiver])
-    table = reach.route.table if reach.route else None
-    rules = (
-        one for one in run.host(reach.sender).network.rules if one.table == table != MAIN_TABLE
-    )
-    return next((one for one in rules if target in ipaddress.ip_network(one.destination)), None)
+    table = route.table if (route := _taken(reach)) else None
+    rules = [k for k in run.host(reach.sender).network.rules if k.table == table != MAIN_TABLE]
+    covering = (one for one in rules if target in ipaddress.ip_network(one.destination))
+    # Some rule led to that table, be it by "not".
+    return next(covering, rules[0] if rules and table else None)
 
 
 def put_right(run: IndexedRun, reaches: Sequence[Reach]) -> list[str]:
     """The commands that make one port's routes lead to these receivers."""
     port, commands = run.ends(reaches[0])[0][1], []
     for reach in reaches:
-        address, route = reach.addresses[reach.receiver], reach.route
+        address, route = reach.addresses[reach.receiver], _taken(reach)
         subnet, ip = subnet_of(port, address), "sudo ip -6" if ":" in address else "sudo ip"
         if rule := _rule(run, reach):
             first = max(0, rule.priority - 1)
@@ -63,6 +73,10 @@ def put_right(run: IndexedRun, reaches: Sequence[Reach]) -> list[str]:
             target = subnet if subnet and len(reaches) > MOST_HOST_ROUTES else address
             via = f" via {reach.gateway}" if reach.gateway else ""
             commands.append(f"{ip} route replace {target}{via} dev {word(port)}")
+            # A look-up that fails does not say in which table.
+            if rules := [] if route else run.host(reach.sender).network.rules:
+                first = max(0, min(one.priority for one in rules) - 1)
+                commands.append(f"{ip} rule add to {subnet or address} lookup main pref {first}")
     return list(dict.fromkeys(commands))
 
 
@@ -80,7 +94,8 @@ def routing_rule(run: IndexedRun) -> Iterator[Diagnosis]:
     """A routing rule, usually a VPN's, outranks the main table and takes the link's addresses."""
     for reaches in _astray(run):
         if rule := _rule(run, reaches[0]):
-            where = f"sends it through {reaches[0].routed_by} (table {rule.table})"
+            route = _taken(reaches[0])
+            where = f"sends it through {route and route.interface} (table {rule.table})"
             why = f"its routing rule {rule.priority} {where if rule.table else 'discards it'}"
             yield _passing_by(run, reaches, why)
 
@@ -89,7 +104,7 @@ def routing_rule(run: IndexedRun) -> Iterator[Diagnosis]:
 def wrong_path(run: IndexedRun) -> Iterator[Diagnosis]:
     """The route leads over another card, or both ends' counters show that the bytes took one."""
     for reaches in (own for own in _astray(run) if not _rule(run, own[0])):
-        other = reaches[0].routed_by
+        other = route.interface if (route := _taken(reaches[0])) else reaches[0].routed_by
         yield _passing_by(
             run, reaches, f"routes it through {other}" if other else "has no route to it"
         )

@@ -46,7 +46,8 @@ def packet_loss(run: IndexedRun, link: Link) -> Diagnosis | None:
         trials = [way.soak] if way.soak and in_soak else verdicts.trials_alone(way)
         least = min(trials, key=lambda trial: trial.tcp.loss, default=None)
         limit = verdicts.MUCH_LOSS if way.verdict != "fail" else SOME_LOSS
-        enough = least and least.bits_per_s and (least.tcp.segments_retransmitted or 0) >= 10
+        resent = sum(trial.tcp.segments_retransmitted or 0 for trial in trials)
+        enough = least and least.bits_per_s and resent >= 10
         return least if least and enough and least.tcp.loss >= limit else None
 
     if link.by_rdma:

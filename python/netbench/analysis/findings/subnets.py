@@ -19,6 +19,8 @@ NARROW_PREFIX = 24
 # In a larger cluster, each finding gives only its own host's commands.
 MOST_HOSTS_IN_A_FIX = 8
 
+OWN_ARP_ONLY = "sudo sysctl -w net.ipv4.conf.all.arp_ignore=1 && sudo ip neigh flush all"
+
 Commands = dict[str, list[str]]
 
 
@@ -105,7 +107,8 @@ def _separate(run: IndexedRun, subnet: Subnet) -> tuple[str, Commands]:
     groups = list(grouped((layout.network_of.get(p.key) or p.key[1], p) for p in members).values())
     blocks = [_narrow_blocks(group, subnet) for group in groups]
     distinct = {block for own in blocks for block in own}
-    commands: Commands = {}
+    # Cards on one wire would go on answering ARP for each other.
+    commands = {p.host.name: [OWN_ARP_ONLY] for p in members if _hears_its_neighbour(run, p)}
     if all(len(own) == 1 for own in blocks) and len(distinct) == len(groups):
         for host, port in members:
             for old in _addresses(port, subnet):
@@ -123,6 +126,12 @@ def _separate(run: IndexedRun, subnet: Subnet) -> tuple[str, Commands]:
             own += _move(port, first, book.address_in(spare, host))
             commands.setdefault(host.name, []).extend(own)
     return "Give each link a subnet of its own", commands
+
+
+def _hears_its_neighbour(run: IndexedRun, port: Port) -> bool:
+    """Only then does link-local IPv6 take the place of a shared subnet."""
+    own = (one for one in run.reaches_from[port.host.name] if port.key in one.ports)
+    return any(reach.addresses[reach.sender].startswith("fe80:") for reach in own)
 
 
 def _addresses(port: Interface, subnet: Subnet) -> list[Address]:
@@ -149,51 +158,53 @@ def _narrow_blocks(group: Sequence[Port], subnet: Subnet) -> set[object]:
     return {int(one) >> 32 - NARROW_PREFIX for one in (*own, *routers) if one in subnet}
 
 
-def _move(port: Interface, old: Address, new: str) -> list[str]:
+def _move(port: Interface, old: Address | None, new: str) -> list[str]:
     """The new address comes first, because a port's routes go with its last one."""
-    return [f"sudo ip addr add {new} dev {word(port)}", f"sudo ip addr del {old} dev {word(port)}"]
+    removal = [f"sudo ip addr del {old} dev {word(port)}"] if old else []
+    return [f"sudo ip addr add {new} dev {word(port)}", *removal]
 
 
 def is_in_another_subnet(run: IndexedRun, reach: Reach) -> bool:
     """The ports are on one wire, since a call bound to the card found its peer with no router."""
-    if (
-        reach.error
-        or reach.rdma_only
-        or reach.is_routed
-        or reach.is_routed_by_source
-        or reach.gateway
-    ):
+    if reach.error or reach.rdma_only or any(one.gateway for one in run.reaches_of(reach)):
         return False
-    return not subnet_of(run.ends(reach)[0][1], reach.addresses[reach.receiver])
+    (_, near), (_, far) = run.ends(reach)
+    if reach.addresses[reach.sender].startswith("fe80:"):
+        both = [(ours, theirs) for ours in near.configured_ips for theirs in far.configured_ips]
+        return bool(both) and not any(theirs.ip in ours.network for ours, theirs in both)
+    is_routed = reach.is_routed or reach.is_routed_by_source
+    return not is_routed and not subnet_of(near, reach.addresses[reach.receiver])
 
 
 @finding("subnet-mismatch", fix="Correct the address")
 def subnet_mismatch(run: IndexedRun) -> Iterator[Diagnosis]:
     """Ports on one wire are in different subnets, with no route. The host is the odd one out."""
-    odd = [reach for reach in run.reachability if is_in_another_subnet(run, reach)]
-    layout = run.derived(Layout)
-    by_network = grouped(
-        (layout.network_of[one.sender, one.interface_of(one.sender)], one) for one in odd
-    )
-    for network, reaches in by_network.items():
-        book, version = (
-            AddressBook(run),
-            ipaddress.ip_address(reaches[0].addresses[reaches[0].sender]).version,
-        )
+    odd = (reach for reach in run.reachability if is_in_another_subnet(run, reach))
+    network_of = run.derived(Layout).network_of
+    for network in dict.fromkeys(network_of[r.sender, r.interface_of(r.sender)] for r in odd):
+        book = AddressBook(run)
         ports = sorted(network.ports, key=lambda port: run.positions[port.host.name])
-        own = [(p, a) for p in ports for a in p.interface.configured_ips if a.version == version]
-        ((usual, _),) = Counter(address.network for _, address in own).most_common(1)
-        model = next(port for port, address in own if address.network == usual)
-        for port, address in own:
-            if not _addresses(port.interface, usual):
-                is_inside = address.ip in usual
-                new = (
-                    f"{address.ip}/{usual.prefixlen}"
-                    if is_inside
-                    else book.address_in(usual, port.host)
-                )
-                yield warning(
-                    evidence=f"{port} has {address}, and {model} on the same wire is in {usual}. "
-                    "netbench binds to the card; other programs will not use this link.",
-                    fix=on(port.host, *_move(port.interface, address, new)),
-                ).at(*port)
+        counts = Counter(a.network for port in ports for a in port.interface.configured_ips)
+        # Jobs prefer IPv4, and dual-stack ports may agree on the other.
+        versions = {a.version for a in ports[0].interface.configured_ips} or {4, 6}
+        usual = max(counts, key=lambda net: (net.version == min(versions), counts[net]))
+        target = usual if book.has_room(usual) else next(book.spare_subnets())
+        model = next(port for port in ports if _addresses(port.interface, usual))
+        wrong = [port for port in ports if port.interface.configured_ips]
+        wrong = [port for port in wrong if not _addresses(port.interface, target)]
+        for port in (one for one in wrong if not _addresses(one.interface, usual)):
+            moved = [port] if target == usual else wrong
+            yield warning(
+                evidence=f"{port} has {', '.join(map(str, port.interface.configured_ips))}, and "
+                f"{model} on the same wire is in {usual}. netbench binds to the card; other "
+                "programs will not use this link.",
+                fix=on_all({one.host.name: _join(book, one, target) for one in moved}),
+            ).at(*port)
+
+
+def _join(book: AddressBook, port: Port, subnet: Subnet) -> list[str]:
+    old = next((a for a in port.interface.configured_ips if a.version == subnet.version), None)
+    # Where only the mask is wrong, the address stays.
+    keeps = old and old.ip in subnet
+    new = f"{old.ip}/{subnet.prefixlen}" if old and keeps else book.address_in(subnet, port.host)
+    return _move(port.interface, old, new)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 
+from ...analysis.ceilings import slowest_line_rate
 from ...cluster.cluster import Cluster
+from ...grouping import grouped
 from ...model.evidence import Fault
 from ...model.inventory import Host
 from ...model.network import MAIN_TABLE
@@ -66,7 +68,7 @@ def _dial_candidates(cluster: Cluster, found: list[Candidate]) -> tuple[list[Can
         # What the routes join is a link, working or not, and no other way may stand in for it.
         routed = [one for one in trying if one.route is Via.ROUTED and _is_routed(one.path, calls)]
         chosen += cabling.match(one for one in routed if _is_open(one.path, calls))
-        meant = [one for one in routed if not _is_by_default(one.path, calls)]
+        meant = _meant(cluster, routed, chosen, calls)
         chosen += cabling.match(cabling.still_open(meant, chosen))
         chosen += cabling.match(
             c for c in cabling.still_open(trying, chosen) if _is_open(c.path, calls)
@@ -78,6 +80,26 @@ def _dial_candidates(cluster: Cluster, found: list[Candidate]) -> tuple[list[Can
     joined = {tuple(one.path.hosts) for one in chosen}
     chosen += cabling.match(one for one in routed if tuple(one.path.hosts) not in joined)
     return [one for one in chosen if not _is_answered_by_parent(cluster, one, calls)], calls
+
+
+def _meant(
+    cluster: Cluster, routed: list[Candidate], chosen: list[Candidate], calls: Calls
+) -> list[Candidate]:
+    """Default routes count if they are the faster way, or share the load with one that works."""
+
+    def speed(one: Candidate) -> float:
+        return slowest_line_rate(one.path.cards(map(cluster.host, one.path.hosts)))
+
+    by_hosts = grouped((tuple(one.path.hosts), one) for one in chosen) if routed else {}
+
+    def is_meant(one: Candidate) -> bool:
+        others = by_hosts.get(tuple(one.path.hosts), [])
+        routes = (other.path for other in others if other.route is Via.ROUTED)
+        is_next_hop = any(_is_by_default(path, calls) for path in routes)
+        is_faster = bool(others) and speed(one) > max(map(speed, others))
+        return is_next_hop or is_faster or not _is_by_default(one.path, calls)
+
+    return list(filter(is_meant, routed))
 
 
 def _try_infiniband(

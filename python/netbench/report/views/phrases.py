@@ -7,6 +7,7 @@ from typing import Literal
 from ... import units
 from ...agent.faults import FaultKind
 from ...analysis import curves, labels, verdicts
+from ...analysis.findings.ports import link_down, link_missing
 from ...analysis.findings.wording import clock_time
 from ...analysis.topology import Layout
 from ...grouping import grouped
@@ -90,6 +91,8 @@ def conclusion(run: Run) -> str:
         return "Not all is well: see above. Only the links that could be tested reach their rate."
     if alarms:
         return "The tested links reach their rate, but jobs may not: see the warnings above."
+    if any(finding.code in (link_down.code, link_missing.code) for finding in run.findings):
+        return "The tested links reach their rate, but one may be missing: see the notes above."
     if soaks := [link.soak.seconds for link in run.links if link.soak]:
         return (
             "Every link passes, and stayed loaded both ways for "
