@@ -93,7 +93,8 @@ def agent_processes(node):
 def assert_measured(outcome, count):
     """That many series ran, which means that their data was checked too."""
     all_series = outcome.run["series"]
-    assert [(series["status"], series["fault"]) for series in all_series] == [("ok", None)] * count
+    endings = [(series["status"], series["fault"]) for series in all_series]
+    assert endings == [("ok", None)] * count, endings
     assert all(series["points"] for series in all_series)
     assert outcome.status == 0
     return all_series
