@@ -160,6 +160,16 @@ def test_a_dead_infiniband_rail(state, words):
     assert (alarms(run), words in run.findings[0].fix) == ([("link-down", "c")], True)
 
 
+def test_infiniband_back_to_back_with_no_subnet_manager():
+    hosts = cluster(2)
+    for one in hosts:
+        rdma = Rdma(device="mlx5_0", link_layer="infiniband", active=False, physical_state="LinkUp")
+        one.interfaces[1] = card("ib0", kind="infiniband", carrier=False, rdma=rdma)
+    run = verified(hosts)
+    assert alarms(run) == [("link-down", "a"), ("link-down", "b")]
+    assert "no subnet manager" in run.findings[0].evidence
+
+
 def test_no_address_that_is_offered_is_taken_or_offered_twice():
     hosts = cluster(5)
     hosts[0].interfaces[1].addresses = ["10.1.0.4/24"]

@@ -49,7 +49,7 @@ class Port(NamedTuple):
         return f"{self.host.name}'s {self.interface.name}"
 
 
-class Sign(IntEnum):
+class Basis(IntEnum):
     """Why two ports are taken for partners, the surest first."""
 
     SUBNET = 0
@@ -79,11 +79,11 @@ class Gap:
 
     port: Port
     partner: Port | None
-    sign: Sign | None
+    basis: Basis | None
 
     @property
     def is_sure(self) -> bool:
-        return self.sign in (Sign.SUBNET, Sign.ROUTE)
+        return self.basis in (Basis.SUBNET, Basis.ROUTE)
 
     @property
     def speed(self) -> float:
@@ -146,7 +146,7 @@ class Layout:
             model = network.ports[0]
             for host in (one for one in self._run.hosts if one.name not in network.hosts):
                 others = (Port(host, one) for one in with_hardware(host))
-                has_one = any(_sign(one, model) in (Sign.SUBNET, Sign.NAME) for one in others)
+                has_one = any(_basis(one, model) in (Basis.SUBNET, Basis.NAME) for one in others)
                 if not has_one and (host.name, network) not in meant:
                     yield host, network
 
@@ -173,14 +173,20 @@ class Layout:
             for far in (Port(peer, one) for one in peer.interfaces)
             if self._is_free_for(port.host, far)
         )
-        found = [Gap(port, far, sign) for far in free if (sign := _sign(port, far)) is not None]
+        found = [Gap(port, far, basis) for far in free if (basis := _basis(port, far)) is not None]
         return min(found, key=self._likelihood, default=Gap(port, None, None))
 
     def _likelihood(self, gap: Gap) -> tuple[object, ...]:
         assert gap.partner
         # Spare ports look alike too, so beyond the name only a port in use is a sign.
         is_spare = not gap.is_sure and not gap.partner.is_ready
-        return not gap.is_sure, gap.sign == Sign.CARD, is_spare, gap.sign, not gap.partner.is_ready
+        return (
+            not gap.is_sure,
+            gap.basis == Basis.CARD,
+            is_spare,
+            gap.basis,
+            not gap.partner.is_ready,
+        )
 
     def _is_free_for(self, host: Host, far: Port) -> bool:
         network = self.network_of.get(far.key)
@@ -192,23 +198,23 @@ def with_hardware(host: Host) -> Iterator[Interface]:
     return (one for one in host.interfaces if one.kind != "bridge" or host.cards_under(one))
 
 
-def _sign(near: Port, far: Port) -> Sign | None:
+def _basis(near: Port, far: Port) -> Basis | None:
     ours, theirs = near.interface, far.interface
     subnets = (a.network == b.network for a in ours.configured_ips for b in theirs.configured_ips)
     if any(subnets):
-        return Sign.SUBNET
+        return Basis.SUBNET
     if _has_route(near, far) or _has_route(far, near):
-        return Sign.ROUTE
+        return Basis.ROUTE
     cards = near.host.cards_under(ours), far.host.cards_under(theirs)
     if not all(cards) or cards[0][0].kind != cards[1][0].kind:
         return None
     if ours.name == theirs.name:
-        return Sign.NAME
+        return Basis.NAME
     one, other = cards[0][0], cards[1][0]
     if one.driver != other.driver or (near.speed and far.speed and not _can_match(one, other)):
         return None
     is_in_the_slot = one.pcie and other.pcie and one.pcie.address == other.pcie.address
-    return Sign.SLOT if is_in_the_slot else Sign.CARD
+    return Basis.SLOT if is_in_the_slot else Basis.CARD
 
 
 def _can_match(one: Interface, other: Interface) -> bool:

@@ -9,7 +9,7 @@ from ...model.inventory import Host, Interface
 from ...model.run import Severity
 from ...plan.selection import lacks_its_card
 from ..free_addresses import AddressBook
-from ..topology import Gap, Layout, Network, Port, Sign, with_hardware
+from ..topology import Basis, Gap, Layout, Network, Port, with_hardware
 from .entry import Diagnosis, finding
 from .wording import on, word
 
@@ -55,7 +55,7 @@ def _severity(layout: Layout, gap: Gap) -> Severity | None:
         return None
     if layout.serves_another_network(partner):
         # Its strangers may be the rest of the cluster.
-        is_its_like = gap.sign != Sign.CARD and not port.is_ready
+        is_its_like = gap.basis != Basis.CARD and not port.is_ready
         return "warning" if is_its_like and gap.speed > best else None
     if network := layout.network_of.get(partner.key):
         is_expected = layout.is_expected_on(network, port.host)
@@ -65,7 +65,7 @@ def _severity(layout: Layout, gap: Gap) -> Severity | None:
     if gap.speed < best:
         return None
     # Beside a link that is as fast, neither a make nor two unrelated subnets show much.
-    return "note" if (gap.sign == Sign.CARD or port.is_ready) and gap.speed == best else "error"
+    return "note" if (gap.basis == Basis.CARD or port.is_ready) and gap.speed == best else "error"
 
 
 @finding("link-down", "`ip link set … up`, the cable, or a subnet manager", _spark_without_cable)
@@ -231,7 +231,7 @@ def _if_alone(layout: Layout, port: Port) -> Severity | None:
 def _is_untried(run: IndexedRun, gap: Gap) -> bool:
     """Ports of one subnet are always called, unless something with its own finding forbids it."""
     by_rdma = "transport" not in run.options or "rdma" in run.options["transport"]
-    return gap.sign == Sign.SUBNET or not (by_rdma or gap.port.interface.configured_ips)
+    return gap.basis == Basis.SUBNET or not (by_rdma or gap.port.interface.configured_ips)
 
 
 def _unconnected(run: IndexedRun, gap: Gap, severity: Severity) -> Diagnosis:
