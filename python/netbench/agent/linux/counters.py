@@ -53,7 +53,7 @@ def traffic(rdma_ports: Mapping[str, Any] | None = None) -> dict[str, tuple[int,
     for name, port in (_rdma_ports() if rdma_ports is None else rdma_ports).items():
         if port["counted"]:
             # A card's RDMA bypasses the interface's statistics. Its own are in units of four bytes.
-            folder = rdma.folder_of(NET, port)
+            folder = rdma.folder_of(NET, port, name)
             received, sent = (rdma.counter(folder, f"port_{way}_data") for way in ("rcv", "xmit"))
             if received is None or sent is None:
                 # One of 32 bits can fill within seconds, and from then on nothing is known.
@@ -70,7 +70,7 @@ def faults(interface: str) -> dict[str, int]:
     paths = [f"{NET}/{interface}/{path}" for path in GENERIC]
     found: dict[str, int | None] = {}
     if port := _rdma_ports().get(interface):
-        folder = rdma.folder_of(NET, port)
+        folder = rdma.folder_of(NET, port, interface)
         paths += [f"{folder}/{path}" for path in RDMA]
         found.update({name: rdma.counter(folder, name) for name in PORT})
     found.update({path.rpartition("/")[2]: read_int(path) for path in paths})

@@ -27,8 +27,11 @@ FULL = {
 }
 
 
-def folder_of(net: str, port: dict[str, Any]) -> str:
-    return f"{os.path.dirname(net)}/infiniband/{port['device']}/ports/{port['port']}"
+def folder_of(net: str, port: dict[str, Any], interface: str = "") -> str:
+    """In either of the places where `_devices` looks."""
+    own = f"infiniband/{port['device']}/ports/{port['port']}"
+    listed = f"{os.path.dirname(net)}/{own}"
+    return listed if os.path.exists(listed) else f"{net}/{interface}/device/{own}"
 
 
 def counter(folder: str, name: str) -> int | None:
