@@ -88,11 +88,11 @@ def conclusion(run: Run) -> str:
     if untried := _untried(run):
         return untried
     if run.problems or any(finding.severity == "error" for finding in alarms):
-        return "Not all is well: see above. Only the links that could be tested reach their rate."
+        return "Something is wrong. Only the links that could be tested reach their rate."
     if alarms:
-        return "The tested links reach their rate, but jobs may not: see the warnings above."
+        return "The tested links reach their rate, but jobs may not: see the warnings."
     if any(finding.code in (link_down.code, link_missing.code) for finding in run.findings):
-        return "The tested links reach their rate, but one may be missing: see the notes above."
+        return "The tested links reach their rate, but one may be missing: see the notes."
     if soaks := [link.soak.seconds for link in run.links if link.soak]:
         return (
             "Every link passes, and stayed loaded both ways for "
