@@ -30,7 +30,7 @@ def _taken_by_strangers(run: IndexedRun) -> Iterator[Diagnosis]:
 
 def _renumber(run: IndexedRun, port: Port, address: str) -> str:
     subnet, name = subnet_of(port.interface, address), word(port.interface)
-    if not subnet or not (book := AddressBook(run)).has_room(subnet):
+    if not subnet or not (book := run.derived(AddressBook)).has_room(subnet):
         return ""
     new = book.address_in(subnet, port.host)
     # Deleting a subnet's first address takes its others along, so that goes first.

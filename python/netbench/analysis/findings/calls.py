@@ -12,16 +12,19 @@ from ..topology import Port, subnet_of
 from .entry import Diagnosis, error, finding, note
 from .paths import cut_off_host
 from .routes import put_right
-from .wording import between, first_interface, on, on_each, word
+from .wording import between, first_interface, on, on_all, on_each, word
 
 FAILURES = {"refused": "refused", "silent": "no answer", "unreachable": "unreachable"}
 
 
 def showing(run: IndexedRun, *causes: Cause) -> Iterator[Reach]:
     """For each link that fails for such a cause, the direction that shows it."""
-    for reach in run.reachability:
-        if (found := cause_of(run, reach)) and found[0] in causes and found[1] is reach:
-            yield reach
+    return (reach for cause, reach in run.derived(_causes) if cause in causes)
+
+
+def _causes(run: IndexedRun) -> list[tuple[Cause, Reach]]:
+    found = ((reach, cause_of(run, reach)) for reach in run.reachability)
+    return [shown for reach, shown in found if shown and shown[1] is reach]
 
 
 def _unexplained(run: IndexedRun) -> Iterator[list[Reach]]:
@@ -80,10 +83,10 @@ def _misdelivered(run: IndexedRun) -> Iterator[Diagnosis]:
                 fix=f"Swap the two cables at {receiver.name}, or else the two ports' addresses.",
             )
         else:
+            ignore = "sudo sysctl -w net.ipv4.conf.all.arp_ignore=1"
             yield error(
                 evidence=f"{sends}, another of {receiver.name}'s cards, which answered ARP for it.",
-                fix=on(receiver, "sudo sysctl -w net.ipv4.conf.all.arp_ignore=1")
-                + f"; on {sender.name}, run: {forget}",
+                fix=on_all({receiver.name: [ignore], sender.name: [forget]}),
             ).at(receiver, far)
 
 

@@ -119,7 +119,6 @@ def no_address(run: IndexedRun) -> Iterator[Diagnosis]:
         if _is_bare(port.interface) and not _has_tested_twin(run, *port)
     ]
     bare += [(g.port, _if_bare(layout, g)) for g in _gaps(run) if _is_bare(g.port.interface)]
-    book = AddressBook(run) if bare else None
     for port, severity in bare:
         consequence = (
             "It was tested over link-local IPv6, which MPI and Gloo cannot use."
@@ -127,7 +126,7 @@ def no_address(run: IndexedRun) -> Iterator[Diagnosis]:
             else "It could not be tested, and no job can use it."
         )
         if severity:
-            address = free_address(run, *port, book)
+            address = free_address(run, *port)
             yield Diagnosis(
                 severity=severity,
                 evidence=f"{port} has a carrier and no address. {consequence}",
@@ -148,11 +147,9 @@ def _if_bare(layout: Layout, gap: Gap) -> Severity | None:
     return "error" if is_faster and not layout.serves_another_network(gap.port) else "note"
 
 
-def free_address(
-    run: IndexedRun, host: Host, port: Interface, book: AddressBook | None = None
-) -> str:
+def free_address(run: IndexedRun, host: Host, port: Interface) -> str:
     """One in its partners' subnet, or else in a spare one that they are offered too."""
-    layout, own, book = run.derived(Layout), Port(host, port), book or AddressBook(run)
+    layout, own, book = run.derived(Layout), Port(host, port), run.derived(AddressBook)
     network = layout.network_of.get(own.key)
     gaps = (gap for gap in layout.gaps if gap.port.key == own.key and gap.partner)
     partners = network.ports if network else [own, *(g.partner for g in gaps if g.partner)]

@@ -101,7 +101,7 @@ def _advice(host: Host, title: str, commands: Commands) -> str:
 
 def _separate(run: IndexedRun, subnet: Subnet) -> tuple[str, Commands]:
     """One plan for all the hosts, so that every link keeps both its ends."""
-    layout, book = run.derived(Layout), AddressBook(run)
+    layout, book = run.derived(Layout), run.derived(AddressBook)
     ports = (Port(h, i) for h in run.hosts for i in h.interfaces if i.carrier and i.kind != "wifi")
     members = [port for port in ports if _addresses(port.interface, subnet)]
     groups = list(grouped((layout.network_of.get(p.key) or p.key[1], p) for p in members).values())
@@ -182,7 +182,7 @@ def subnet_mismatch(run: IndexedRun) -> Iterator[Diagnosis]:
     odd = (reach for reach in run.reachability if is_in_another_subnet(run, reach))
     network_of = run.derived(Layout).network_of
     for network in dict.fromkeys(network_of[r.sender, r.interface_of(r.sender)] for r in odd):
-        book = AddressBook(run)
+        book = run.derived(AddressBook)
         ports = sorted(network.ports, key=lambda port: run.positions[port.host.name])
         counts = Counter(a.network for port in ports for a in port.interface.configured_ips)
         # Jobs prefer IPv4, and dual-stack ports may agree on the other.
