@@ -179,6 +179,7 @@ impl Stream {
         self.pump.fill(self.key());
         while !self.state.abandoned.load(Relaxed) {
             if ![EVERY_STREAM, self.index].contains(&self.state.turn.load(Relaxed)) {
+                self.pump.flush();
                 std::thread::park();
                 continue;
             }

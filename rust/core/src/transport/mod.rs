@@ -108,6 +108,12 @@ pub trait Channel: Send + Sized + 'static {
         false
     }
 
+    /// Until [`Channel::uncork`], messages of this size follow one another with no wait for an
+    /// answer, so the end of one may be held back to travel with the next.
+    fn cork(&mut self, _message: usize) {}
+
+    fn uncork(&mut self) {}
+
     /// Has a channel that keeps to a rate forget the time that it has left unused.
     fn restart_pace(&mut self) {}
 

@@ -11,6 +11,9 @@ pub trait Pump: Send {
     /// Sends some more, and returns how many bytes.
     fn send(&mut self) -> Result<usize>;
 
+    /// Before a pause, lets go of any bytes that were waiting for more.
+    fn flush(&mut self) {}
+
     fn receive(&mut self) -> Result<usize>;
 
     /// Poisons a place where bytes will arrive, and returns after how many more it is filled.

@@ -123,10 +123,14 @@ impl<C: Channel> Communicator for Mesh<C> {
         let mut unsent = outgoing;
         self.duplex(peer, bytes, incoming, &mut unsent)?;
         self.memory.lend(|loan| {
+            if unsent > 1 {
+                self.channels.to(peer).cork(bytes);
+            }
             for _ in 0..unsent {
                 let rest = std::mem::take(&mut self.partly_sent)..bytes;
                 self.channels.send(peer, &loan.source[rest])?;
             }
+            self.channels.to(peer).uncork();
             Ok(())
         })
     }

@@ -27,12 +27,15 @@ use crate::{Error, Result};
 
 /// A paced sender writes this much of its rate at a time.
 const PACED_WRITE: Duration = Duration::from_micros(500);
+/// What the kernel handles as one packet. A smaller message is never held back for the next.
+const GSO_PACKET: usize = 64 << 10;
 
 pub struct TcpChannel {
     socket: Arc<TcpStream>,
     zerocopy: Option<FileRange>,
     /// Whether the last send moved less than was asked for.
     full: bool,
+    corked: bool,
     pacer: Option<Pacer>,
     /// When the send that the pacer last put off may go.
     held_until: Option<Instant>,
@@ -47,7 +50,14 @@ impl TcpChannel {
             .set_linger(Some(Duration::ZERO))
             .context("set SO_LINGER")?;
         let pacer = bits_per_s.map(Pacer::new);
-        Ok(Self { socket: Arc::new(socket), zerocopy: None, full: false, pacer, held_until: None })
+        Ok(Self {
+            socket: Arc::new(socket),
+            zerocopy: None,
+            full: false,
+            corked: false,
+            pacer,
+            held_until: None,
+        })
     }
 
     /// Sends whatever lies in `source` with `sendfile`, which does not copy it.
@@ -75,6 +85,23 @@ impl TcpChannel {
         // Without it, a receiver only wakes more often.
         let _ =
             set_option(&self.socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, bytes.min(room / 8) as _);
+    }
+
+    /// Sends what the cork holds back, and leaves it in: setting `TCP_NODELAY` again does that.
+    fn push(&self) {
+        if self.corked {
+            // Without it, the kernel sends the bytes 200 ms later.
+            let _ = self.socket.set_nodelay(true);
+        }
+    }
+
+    fn set_cork(&mut self, on: bool) {
+        #[cfg(target_os = "linux")]
+        if on != self.corked && rustix::net::sockopt::set_tcp_cork(&self.socket, on).is_ok() {
+            self.corked = on;
+        }
+        #[cfg(not(target_os = "linux"))]
+        let _ = on;
     }
 
     /// Unlike a send that fails, this leaves the socket's lock to the kernel's own work.
@@ -139,6 +166,15 @@ impl Channel for TcpChannel {
         moved(outcome.map(|(count, _)| count).map_err(Into::into), "receive")
     }
 
+    /// While the link keeps up, each write would end in a short packet, as costly as a full one.
+    fn cork(&mut self, message: usize) {
+        self.set_cork(message >= GSO_PACKET && self.pacer.is_none());
+    }
+
+    fn uncork(&mut self) {
+        self.set_cork(false);
+    }
+
     fn restart_pace(&mut self) {
         self.pacer.iter_mut().for_each(Pacer::restart);
     }
@@ -151,11 +187,47 @@ impl Channel for TcpChannel {
             let _ = poll(reader.as_mut_slice(), Some(&left.try_into().unwrap_or_default()));
             return Ok(());
         }
+        // A small send buffer may be full of just what the cork holds back.
+        writer.inspect(|channel| channel.push());
         let writer = writer.map(|channel| PollFd::new(&channel.socket, PollFlags::OUT));
         match (reader, writer) {
             (Some(reader), Some(writer)) => wait_for(&mut [reader, writer]),
             (Some(only), None) | (None, Some(only)) => wait_for(&mut [only]),
             (None, None) => Ok(()),
         }
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    /// Whether a short write is still in the sender's socket after `then`.
+    fn is_held(message: usize, rate: Option<f64>, then: impl Fn(&mut TcpChannel)) -> bool {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let socket = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let mut sender = TcpChannel::new(socket, rate).unwrap();
+        sender.cork(message);
+        assert_eq!(sender.write(b"end").unwrap(), 3);
+        then(&mut sender);
+        let mut unsent: libc::c_int = 0;
+        let fd = std::os::fd::AsRawFd::as_raw_fd(&sender.socket);
+        // SAFETY: the request writes one integer.
+        assert_eq!(unsafe { libc::ioctl(fd, libc::SIOCOUTQNSD as _, &mut unsent) }, 0);
+        unsent > 0
+    }
+
+    #[test]
+    fn only_the_end_of_a_large_unpaced_message_waits_for_the_next() {
+        assert!(is_held(GSO_PACKET, None, |_| ()));
+        assert!(!is_held(GSO_PACKET - 1, None, |_| ()));
+        assert!(!is_held(GSO_PACKET, Some(1e9), |_| ()));
+    }
+
+    #[test]
+    fn nothing_is_held_back_once_a_sender_ends_or_sleeps() {
+        assert!(!is_held(GSO_PACKET, None, TcpChannel::uncork));
+        let sleep = |own: &mut _| TcpChannel::sleep(None, Some(own), Duration::ZERO).unwrap();
+        assert!(!is_held(GSO_PACKET, None, sleep));
     }
 }

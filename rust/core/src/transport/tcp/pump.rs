@@ -64,6 +64,11 @@ impl TcpPump {
 impl Pump for TcpPump {
     fn fill(&mut self, key: Key) {
         payload::fill(&mut self.buffer, key);
+        self.channel.cork(self.buffer.len());
+    }
+
+    fn flush(&mut self) {
+        self.channel.push();
     }
 
     fn send(&mut self) -> Result<usize> {
