@@ -108,6 +108,10 @@ pub trait Channel: Send + Sized + 'static {
         false
     }
 
+    fn peer_memory(&self) -> Option<&dyn PeerMemory> {
+        None
+    }
+
     /// Until [`Channel::uncork`], messages of this size follow one another with no wait for an
     /// answer, so the end of one may be held back to travel with the next.
     fn cork(&mut self, _message: usize) {}
@@ -119,6 +123,15 @@ pub trait Channel: Send + Sized + 'static {
 
     /// Gives up the processor until one of the channels may be ready. It may return early.
     fn sleep(reader: Option<&Self>, writer: Option<&Self>, idle: Duration) -> Result<()>;
+}
+
+/// The memory of a peer on the same host, by its own addresses.
+pub trait PeerMemory {
+    fn read(&self, address: usize, buffer: &mut [u8]) -> Result<()>;
+
+    /// # Safety
+    /// The peer, which may be this process, must have set the range at `address` aside for this.
+    unsafe fn write(&self, data: &[u8], address: usize) -> Result<()>;
 }
 
 pub type Capture<'a> = dyn FnMut(&mut dyn Communicator) -> Result<()> + 'a;

@@ -16,7 +16,7 @@ pub use remote::allow_descendants_of;
 
 use super::shm::{Segment, Shareable, Shared};
 use super::wait::{Waiter, yield_or_nap};
-use super::{Channel, RankInfo, WaitPolicy};
+use super::{Channel, PeerMemory, RankInfo, WaitPolicy};
 use crate::Result;
 use remote::Process;
 
@@ -187,6 +187,10 @@ impl Channel for CmaChannel {
 
     fn is_sending(&self) -> bool {
         self.pending.is_some()
+    }
+
+    fn peer_memory(&self) -> Option<&dyn PeerMemory> {
+        Some(&self.peer)
     }
 
     fn sleep(_: Option<&Self>, _: Option<&Self>, idle: Duration) -> Result<()> {

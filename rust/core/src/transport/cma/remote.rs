@@ -5,6 +5,7 @@ use std::io;
 use libc::{c_ulong, iovec, pid_t, ssize_t};
 use rustix::process::{PTracer, Pid, set_ptracer};
 
+use crate::transport::PeerMemory;
 use crate::{Error, Result};
 
 type Transfer =
@@ -40,18 +41,6 @@ impl Process {
         Ok(process)
     }
 
-    pub fn read(&self, address: usize, buffer: &mut [u8]) -> Result<()> {
-        // SAFETY: only `buffer` is written.
-        unsafe { self.transfer(READ, buffer.as_mut_ptr(), address, buffer.len()) }
-    }
-
-    /// # Safety
-    /// The process, which may be this one, must have set the range at `address` aside for this.
-    pub unsafe fn write(&self, data: &[u8], address: usize) -> Result<()> {
-        // SAFETY: `data` is only read, and the caller vouches for the remote range.
-        unsafe { self.transfer(WRITE, data.as_ptr().cast_mut(), address, data.len()) }
-    }
-
     /// Loops because one call moves under 2 GiB, and may stop sooner.
     ///
     /// # Safety
@@ -78,6 +67,18 @@ impl Process {
             done += count as usize;
         }
         Ok(())
+    }
+}
+
+impl PeerMemory for Process {
+    fn read(&self, address: usize, buffer: &mut [u8]) -> Result<()> {
+        // SAFETY: only `buffer` is written.
+        unsafe { self.transfer(READ, buffer.as_mut_ptr(), address, buffer.len()) }
+    }
+
+    unsafe fn write(&self, data: &[u8], address: usize) -> Result<()> {
+        // SAFETY: `data` is only read, and the caller vouches for the remote range.
+        unsafe { self.transfer(WRITE, data.as_ptr().cast_mut(), address, data.len()) }
     }
 }
 

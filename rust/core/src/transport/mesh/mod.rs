@@ -1,6 +1,7 @@
 //! A communicator made of byte pipes: the native transports' messages and collectives.
 
 mod channels;
+mod direct;
 mod doubling;
 mod loan;
 mod ring;
@@ -181,6 +182,9 @@ impl<C: Channel> Communicator for Mesh<C> {
                 Collective::Allreduce if bytes <= SMALL_ALLREDUCE => {
                     let add = |total: &mut [u8], addend: &[u8]| dtype.add(total, addend);
                     doubling::allreduce(channels, source, sink, &mut scratch[..bytes], add)
+                }
+                Collective::Allreduce if direct::suits(channels, bytes) => {
+                    direct::allreduce(channels, Loan { source, sink, scratch }, dtype)
                 }
                 Collective::Allreduce => ring::allreduce(channels, source, sink, dtype),
                 Collective::Allgather => ring::allgather(channels, source, sink),
