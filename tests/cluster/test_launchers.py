@@ -153,6 +153,7 @@ def test_a_command_of_the_users_reaches_the_hosts_for_tcp_and_mpi(containers, tm
     [
         ("{program} -i {{host}}", "c", "c: its agent did not start: No such container: c"),
         ("{program} {{host}}", "a", "pass its input on"),
+        ("sh -c 'echo Not today' {{host}}", "a", "a: its agent did not start: Not today"),
         ("no-such-program {{host}}", "a", "cannot run no-such-program"),
     ],
 )

@@ -154,8 +154,10 @@ class Agent:
             self._channel.close()
 
     def _shake_hands(self, channel: Channel, drain_stderr: Callable[[], None]) -> bool:
+        last_printed = b""
         while line := channel.incoming.readline(1 << 16):
             word, detail = marked(line)
+            last_printed = b"" if word else line.strip() or last_printed
             if word:
                 log.info("%s says: %s", self.name, self.conceal(f"{word} {detail}".strip()))
             if word == "hello":
@@ -173,7 +175,10 @@ class Agent:
                 channel.incoming.read(KEPT_OUTPUT)
                 drain_stderr()
                 self.lose(FaultKind(word), detail)
-                break
+                return False
+        # Docker and nologin give their reasons on standard output, where banners come too.
+        drain_stderr()
+        self._output = self._output or last_printed[:KEPT_OUTPUT]
         return False
 
     def _read_replies(self, channel: Channel) -> None:

@@ -56,6 +56,26 @@ SSH_FAILURES = {
     ),
 }
 
+# What Docker and kubectl print, and what to do.
+CONTAINER_FAILURES = {
+    r"No such container|pods? \S+ not found": (
+        "Use a name that docker ps or kubectl get pods lists. If the pod is in another namespace, "
+        "add -n to --launcher."
+    ),
+    r"Container \S+ is (not running|paused|restarting)|does not have a host assigned": (
+        "Start {name}, and wait until docker ps or kubectl get pods shows it running."
+    ),
+    r'"sh": executable file not found': "Use an image that has sh and Python 3.9 or later.",
+    r"permission denied while trying to connect to the [Dd]ocker": (
+        "Join the docker group, which has root's powers, and log in again: "
+        "sudo usermod -aG docker $USER"
+    ),
+    r"Cannot connect to the Docker daemon": "Get this to work first: docker ps",
+    r"The connection to the server|Unable to connect to the server|must be logged in": (
+        "Get this to work first: kubectl get pods"
+    ),
+}
+
 # By the word that the launch script or the bootstrap sent.
 START_FAILURES = {
     FaultKind.NO_PYTHON: (
@@ -122,6 +142,10 @@ def _cause(host: Unreached) -> tuple[str, str]:
         for signature, cause in SSH_FAILURES.items():
             if re.search(signature, host.output):
                 return cause
+    if host.launcher not in (SSH, SLURM) and host.kind == FaultKind.LOST:
+        for signature, fix in CONTAINER_FAILURES.items():
+            if re.search(signature, host.output):
+                return OTHERWISE[0], fix
     own = {SSH: {}, SLURM: SLURM_FAILURES}.get(host.launcher, COMMAND_FAILURES)
     return (START_FAILURES | own).get(host.kind, OTHERWISE)
 
@@ -142,7 +166,7 @@ def of_unreached(host: Unreached, known_names: Iterable[str], how_to_install: st
         "copy_id": shlex.join(["ssh-copy-id", *target]),
         "guess": f"Did you mean '{guess}'? " if guess and guess != spec.address else "",
         "detail": host.detail,
-        "last_line": (host.output.splitlines() or ["it said nothing"])[-1].rstrip("."),
+        "last_line": (host.output.splitlines() or ["it said nothing"])[-1].rstrip(".?"),
         "install": how_to_install,
     }
     subject = f"{caller} cannot ssh to {spec.name}" if caller else f"Cannot use {spec.name}"

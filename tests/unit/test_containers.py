@@ -1,0 +1,33 @@
+"""Advice on a container that cannot be entered. Docker 20.10 and kubectl 1.34 printed these."""
+
+import pytest
+
+from netbench.agent.faults import FaultKind
+from netbench.analysis.findings.launch import of_unreached
+from netbench.model.targets import HostSpec, Unreached
+
+DAEMON = "Error response from daemon: Container"
+
+
+@pytest.mark.parametrize(
+    ("printed", "advice"),
+    [
+        ("Error: No such container: left", "Use a name that"),
+        ('Error from server (NotFound): pods "left" not found', "Use a name that"),
+        (f"{DAEMON} 4ecce743140d is not running", "Start left"),
+        (f"{DAEMON} left is paused, unpause the container before exec", "Start left"),
+        ("Error from server (BadRequest): pod left does not have a host assigned", "Start left"),
+        ('exec: "sh": executable file not found in $PATH: unknown', "an image that has sh"),
+        ("permission denied while trying to connect to the Docker daemon socket", "docker group"),
+        ("Cannot connect to the Docker daemon at unix:///run/none.sock.", "first: docker ps"),
+        ("The connection to the server 127.0.0.1:1 was refused", "first: kubectl get pods"),
+        ("error: You must be logged in to the server (Unauthorized)", "first: kubectl get pods"),
+        ("the input device is not a TTY", "with no terminal"),
+        ("", "pass its input on"),
+    ],
+)
+def test_the_advice_fits_what_was_printed(printed, advice):
+    host = Unreached(HostSpec("left"), FaultKind.LOST, "", printed, ("docker", "exec", "{host}"))
+    found = of_unreached(host, [], "")
+    assert advice in found.fix
+    assert printed in found.evidence
