@@ -30,5 +30,5 @@ def test_a_bond_is_held_against_all_its_members(lab, g1, g2):
     outcome = cli.in_lab(lab, "sweep", "--hosts", "g1,g2", *flags, *PYTHON)
     for link in outcome.run["links"]:
         assert link["ceiling"]["line_bits_per_s"] == 20e6
-        assert link["bits_per_s"] > 10e6
+        assert link["verdict"] == "pass"
         assert link["trials"][0]["carriers"] == {"g1": ["m1", "m2"], "g2": ["m1", "m2"]}
