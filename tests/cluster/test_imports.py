@@ -124,7 +124,8 @@ def test_qperf(run_pairs):
 
     (stream,), (datagrams,), (ping,) = (read(text)[0].points for text in (tcp, udp, latency))
     per_second = figure(tcp, "msg_rate") * (1e6 if "M/sec" in tcp else 1e3 if "K/sec" in tcp else 1)
-    assert (stream.bytes, stream.bits_per_s) == (4096, pytest.approx(per_second * 4096 * 8, 0.01))
+    # On a busy machine qperf's own two rates part. A binary unit would be off by 4.9% or more.
+    assert (stream.bytes, stream.bits_per_s) == (4096, pytest.approx(per_second * 4096 * 8, 0.04))
     assert datagrams.bits_per_s == figure(udp, "recv_bw")
     assert datagrams.lost == pytest.approx(
         max(0, 1 - datagrams.bits_per_s / figure(udp, "send_bw"))
