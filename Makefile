@@ -66,9 +66,9 @@ recordings: $(VENV)/tools
 snapshots: $(VENV)/tools
 	$(BIN)/pytest --quiet --snapshots tests/recorded/test_screens.py
 
-# qemu-user has no CMA.
+# qemu-user has no CMA, and does not tell what a socket has yet to send.
 test-cross: arm-extension
-	$(CROSS) cargo test --locked --target $(ARM_LINUX) -- --skip cma_
+	$(CROSS) cargo test --locked --target $(ARM_LINUX) -- --skip cma_ --skip cork_
 	$(CROSS) cargo clippy --locked --target $(MAC) --all-targets -- --deny warnings
 
 # For the tests of aarch64 hosts.

@@ -29,6 +29,8 @@ use crate::{Error, Result};
 const PACED_WRITE: Duration = Duration::from_micros(500);
 /// What the kernel handles as one packet. A smaller message is never held back for the next.
 const GSO_PACKET: usize = 64 << 10;
+/// In a smaller send buffer, the bytes that are held back are missed from the window.
+const SMALLEST_CORKED_BUFFER: usize = 8 * GSO_PACKET;
 
 pub struct TcpChannel {
     socket: Arc<TcpStream>,
@@ -168,7 +170,10 @@ impl Channel for TcpChannel {
 
     /// While the link keeps up, each write would end in a short packet, as costly as a full one.
     fn cork(&mut self, message: usize) {
-        self.set_cork(message >= GSO_PACKET && self.pacer.is_none());
+        if message >= GSO_PACKET && self.pacer.is_none() {
+            let buffer = socket2::SockRef::from(&*self.socket).send_buffer_size().unwrap_or(0);
+            self.set_cork(buffer >= SMALLEST_CORKED_BUFFER);
+        }
     }
 
     fn uncork(&mut self) {
@@ -187,8 +192,6 @@ impl Channel for TcpChannel {
             let _ = poll(reader.as_mut_slice(), Some(&left.try_into().unwrap_or_default()));
             return Ok(());
         }
-        // A small send buffer may be full of just what the cork holds back.
-        writer.inspect(|channel| channel.push());
         let writer = writer.map(|channel| PollFd::new(&channel.socket, PollFlags::OUT));
         match (reader, writer) {
             (Some(reader), Some(writer)) => wait_for(&mut [reader, writer]),
@@ -199,7 +202,7 @@ impl Channel for TcpChannel {
 }
 
 #[cfg(all(test, target_os = "linux"))]
-mod tests {
+mod cork_tests {
     use super::*;
 
     /// Whether a short write is still in the sender's socket after `then`.
@@ -225,9 +228,17 @@ mod tests {
     }
 
     #[test]
-    fn nothing_is_held_back_once_a_sender_ends_or_sleeps() {
+    fn nothing_is_held_back_once_a_sender_ends_or_pauses() {
         assert!(!is_held(GSO_PACKET, None, TcpChannel::uncork));
-        let sleep = |own: &mut _| TcpChannel::sleep(None, Some(own), Duration::ZERO).unwrap();
-        assert!(!is_held(GSO_PACKET, None, sleep));
+        assert!(!is_held(GSO_PACKET, None, |own| own.push()));
+    }
+
+    #[test]
+    fn nothing_is_held_back_in_a_small_send_buffer() {
+        let shrink = |own: &mut TcpChannel| {
+            socket2::SockRef::from(&*own.socket).set_send_buffer_size(GSO_PACKET).unwrap();
+            own.cork(GSO_PACKET);
+        };
+        assert!(!is_held(GSO_PACKET, None, shrink));
     }
 }

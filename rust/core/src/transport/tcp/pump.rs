@@ -64,7 +64,6 @@ impl TcpPump {
 impl Pump for TcpPump {
     fn fill(&mut self, key: Key) {
         payload::fill(&mut self.buffer, key);
-        self.channel.cork(self.buffer.len());
     }
 
     fn flush(&mut self) {
@@ -72,6 +71,10 @@ impl Pump for TcpPump {
     }
 
     fn send(&mut self) -> Result<usize> {
+        if self.at == 0 {
+            // Again and again, since the kernel resizes the send buffer.
+            self.channel.cork(self.buffer.len());
+        }
         // SAFETY: the kernel copies the bytes, or for `sendfile` holds the file's pages itself.
         let count = unsafe { self.channel.try_send(&self.buffer[self.at..]) }?;
         self.advance(count, true)
