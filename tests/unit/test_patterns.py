@@ -37,6 +37,8 @@ def plan(on, **flags):
         ("reduce", {"b": 90, "c": 90}, {"a": 90}),
         ("gather", {"b": 30, "c": 30}, {"a": 60}),
         ("scatter", {"a": 60}, {"b": 30, "c": 30}),
+        ("allgather", dict.fromkeys("abc", 30), dict.fromkeys("abc", 45)),
+        ("reducescatter", dict.fromkeys("abc", 45), dict.fromkeys("abc", 30)),
         ("msgrate", {"a": 90}, {"b": 90}),
     ],
 )

@@ -37,9 +37,10 @@ def least_moved(work: Workload, payload: float) -> tuple[dict[str, float], dict[
     """By host, what it must have sent and what it must have received, by any algorithm."""
     pattern, first, others = work.pattern, work.names[0], work.names[1:] or work.names
     if not (pattern.streaming or pattern.one_way):
-        # Half of a ping-pong goes each way, and in a collective no host moves less than that.
+        # Half of a ping-pong goes each way, and no less of a collective but at a tree's leaves.
         half = dict.fromkeys(work.names, payload / 2)
-        return half, half
+        own = dict.fromkeys(work.names, payload / (len(others) + 1))
+        return own if pattern.sends_a_piece else half, own if pattern.receives_a_piece else half
     # The pieces of the root's own host stay there.
     each = payload / (len(others) + 1) if pattern.in_pieces else payload
     at_root = {first: each * len(others) if pattern.in_pieces else payload}

@@ -52,6 +52,9 @@ class Pattern:
     #: Whether the data travels only from the first host, or else with `to_root` only to it.
     one_way: bool = False
     to_root: bool = False
+    #: Whether an algorithm may have a rank send, or receive, no more than its own piece.
+    sends_a_piece: bool = False
+    receives_a_piece: bool = False
     #: Whether `--ranks` pairs stream at once, and their messages are counted.
     many_pairs: bool = False
     #: Whether a rank has a connection to every other.
@@ -105,8 +108,8 @@ _PATTERNS = (
     Pattern("bidir", streaming=True),
     Pattern("msgrate", streaming=True, one_way=True, many_pairs=True),
     ALLREDUCE := Pattern("allreduce", lambda n: 2 * (n - 1) / n, default=True),
-    ALLGATHER := Pattern("allgather", _all_but_own, in_pieces=True),
-    REDUCESCATTER := Pattern("reducescatter", _all_but_own, in_pieces=True),
+    ALLGATHER := Pattern("allgather", _all_but_own, in_pieces=True, sends_a_piece=True),
+    REDUCESCATTER := Pattern("reducescatter", _all_but_own, in_pieces=True, receives_a_piece=True),
     BROADCAST := Pattern("broadcast", _whole, one_way=True),
     _ALLTOALL := Pattern("alltoall", _all_but_own, in_pieces=True, full_mesh=True),
     _REDUCE := Pattern("reduce", _whole, one_way=True, to_root=True),
