@@ -4,7 +4,9 @@ from msgspec.structs import replace
 
 from netbench.checks import link_verdicts
 from netbench.checks.ceilings import rdma_ceiling, tcp_ceiling
-from netbench.checks.jobs import launch, prediction
+from netbench.checks.jobs import prediction
+from netbench.checks.jobs.launch.spec import LaunchSpec, settings
+from netbench.checks.jobs.launch.table import launch_lines
 from netbench.checks.jobs.links import Networks
 from netbench.features import registry
 from netbench.model.catalogue import LAUNCHERS
@@ -99,8 +101,8 @@ def has_devices(run, direction):
 def advised(run):
     """Recomputes the settings, launch commands and findings of `doctor`, and returns the run."""
     if links := Networks(indexed(run)).for_job:
-        job = launch.LaunchSpec(run.hosts, links)
-        run.settings, run.launch = launch.settings(job), launch.lines(job, LAUNCHERS)
+        job = LaunchSpec(run.hosts, links)
+        run.settings, run.launch = settings(job), launch_lines(job, LAUNCHERS)
     run.predictions = prediction.predict(indexed(run))
     run.findings = registry.diagnose(run)
     return run

@@ -13,7 +13,7 @@ from rich.console import Console
 
 from netbench.agent import libraries, mpi_installs
 from netbench.checks.ceilings import series_ceiling
-from netbench.checks.jobs import launch
+from netbench.checks.jobs.launch.spec import on_each_host
 from netbench.features import registry
 from netbench.features.registry import verdict_of
 from netbench.features.sweep import path_check
@@ -169,7 +169,7 @@ def test_mpirun_logs_in_as_netbench_did():
 @given(st.text("a1 '\"$`\\;*)|!\n", min_size=1, max_size=6), st.text("a'$*) |", max_size=4))
 def test_each_host_gets_its_own_value_as_text(value, other):
     hosts = [host("a", hostname=os.uname().nodename), *(host(n, hostname=n + other) for n in "bc")]
-    words = launch.on_each_host(hosts, {"a": {"X": value}, "b": {"X": "b"}, "c": {"X": "b"}})
+    words = on_each_host(hosts, {"a": {"X": value}, "b": {"X": "b"}, "c": {"X": "b"}})
     shown = subprocess.check_output(shlex.join([*words, "printenv", "X"]), shell=True, text=True)
     assert shown == f"{value}\n"
 

@@ -6,7 +6,8 @@ import msgspec
 import pytest
 
 from netbench.agent import name_lookups
-from netbench.checks.jobs import launch
+from netbench.checks.jobs.launch.pytorch import torchrun_c10d
+from netbench.checks.jobs.launch.spec import LaunchSpec
 from netbench.features import registry
 from netbench.model.names import Lookup, Resolver
 from netbench.report.redaction import redacted
@@ -92,5 +93,5 @@ def test_a_stuck_lookup_does_not_hold_up_the_results(monkeypatch):
 
 
 def test_no_host_of_the_c10d_line_has_to_look_up_its_own_name():
-    lines = launch.torchrun_c10d(launch.LaunchSpec(cluster().hosts, None))
+    lines = torchrun_c10d(LaunchSpec(cluster().hosts, None))
     assert [line.split()[-1] for line in lines.values()] == ["is_host=1", "is_host=0"]

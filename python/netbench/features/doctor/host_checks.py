@@ -1,7 +1,9 @@
 """The steps of `doctor` on the hosts: inspect them, probe their links, and recommend settings."""
 
 from ...checks import labels
-from ...checks.jobs import launch, prediction
+from ...checks.jobs import prediction
+from ...checks.jobs.launch.spec import LaunchSpec, settings
+from ...checks.jobs.launch.table import launch_lines
 from ...checks.jobs.links import Networks
 from ...cluster.cluster import Cluster
 from ...measure.discovery import libraries, login_checks, name_lookups
@@ -71,8 +73,8 @@ def _recommend(recording: Recording[DoctorOptions], cluster: Cluster, progress: 
         "speed is unknown: choose it with --iface, or give its rate with --expect"
         for path in indexed_run.derived(Networks).without_speed
     ]
-    job = launch.LaunchSpec(record.hosts, links)
-    record.settings, record.launch = launch.settings(job), launch.lines(job, options.launchers)
+    job = LaunchSpec(record.hosts, links)
+    record.settings, record.launch = settings(job), launch_lines(job, options.launchers)
     record.predictions = prediction.predict(indexed_run)
     if options.try_jobs:
         recording.save()

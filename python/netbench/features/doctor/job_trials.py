@@ -6,8 +6,9 @@ from pathlib import Path
 import msgspec
 
 from ...checks.bursts import STORE_PORT
-from ...checks.jobs import launch
-from ...checks.jobs.launch import LaunchSpec, Lines
+from ...checks.jobs.launch.mpi import mpirun
+from ...checks.jobs.launch.pytorch import torchrun
+from ...checks.jobs.launch.spec import LaunchSpec, Lines, on_each_host
 from ...cluster.agent import RemoteError
 from ...cluster.cluster import Cluster
 from ...model.catalogue import Library
@@ -91,9 +92,9 @@ def _commands(job: LaunchSpec, backend: Backend) -> Lines:
         program = ["--rdzv-conf", RENDEZVOUS_CONF, "--no-python"]
         return {
             host: f"{line} {shlex.join([*program, pythons[host], '-c', source, backend.value])}"
-            for host, line in launch.torchrun(job).items()
+            for host, line in torchrun(job).items()
         }
     variables = {host: {"PYTHON": python} for host, python in pythons.items()}
-    set_python = launch.on_each_host(job.hosts, variables)
+    set_python = on_each_host(job.hosts, variables)
     program = [*set_python, "sh", "-c", 'exec "$PYTHON" -c "$0" mpi', source]
-    return {host: f"{line} {shlex.join(program)}" for host, line in launch.mpirun(job).items()}
+    return {host: f"{line} {shlex.join(program)}" for host, line in mpirun(job).items()}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...checks import labels, shell_syntax
-from ...checks.jobs.launch import LAUNCHERS
+from ...checks.jobs.launch.table import LAUNCHERS
 from ...checks.jobs.prediction import worst
 from ...grouping import grouped
 from ...model.index import IndexedRun

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from ... import units
 from ...checks import labels
 from ...checks.findings import launch as launch_findings
-from ...checks.jobs import launch
+from ...checks.jobs.launch.spec import LaunchSpec
+from ...checks.jobs.launch.table import launch_lines
 from ...cluster.agent import RemoteError
 from ...cluster.cluster import Cluster
 from ...errors import NetbenchError, UsageError
@@ -182,8 +183,8 @@ def _follow_up(
         links = indexed_run.derived(slower_links.best_links)
         assert links
         libraries.find_launchers(cluster)
-        lines = launch.lines(
-            launch.LaunchSpec(list(map(indexed_run.host, links.sockets[0].hosts)), links), ()
+        lines = launch_lines(
+            LaunchSpec(list(map(indexed_run.host, links.sockets[0].hosts)), links), ()
         )
         launcher = "mpirun" if any(r.library == "mpi" for r in watch.processes) else "torchrun"
         record.launch = {launcher: lines[launcher]}
