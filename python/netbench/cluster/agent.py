@@ -5,7 +5,7 @@ import json
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -52,8 +52,12 @@ class Reply(Future[Result]):
 class Agent:
     """A thread-safe client for one agent. `ready` completes once it has started or failed."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, later_scripts: Iterable[bytes] = ()) -> None:
+        """`later_scripts` are for further shells, such as one in a container."""
         self.name = name
+        self._later_scripts = iter(later_scripts)
+        #: What those scripts have reported about the host.
+        self.facts: dict[str, str] = {}
         self.ready: Reply[None] = Reply(name)
         #: Whether the host has answered at all, and so has a working launcher and Python.
         self.greeted = False
@@ -164,7 +168,12 @@ class Agent:
             last_printed = b"" if keyword else line.strip() or last_printed
             if keyword:
                 log.info("%s says: %s", self.name, f"{keyword} {detail}".strip())
-            if keyword == "hello":
+            if keyword == "fact":
+                name, _, value = detail.partition(" ")
+                self.facts[name] = value
+            elif keyword == "next":
+                channel.send(next(self._later_scripts))
+            elif keyword == "hello":
                 self.greeted = True
                 channel.send(bundle.manifest())
             elif keyword == "send":

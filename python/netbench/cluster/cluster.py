@@ -23,11 +23,10 @@ from ..protocol.messages.survey import SurveyRequests
 from ..protocol.roles import HOST_INSPECTOR
 from ..protocol.wire import HEARTBEAT_SECONDS
 from ..textfile import storable
-from . import ssh
+from . import containers, script, ssh
 from .agent import Agent, Args, Method, RemoteError, Reply, Result
 from .launcher import Launcher, PerHostLauncher
 from .replies import gather_outcomes, wait_with_progress
-from .script import launch_script
 from .slurm import Slurm
 
 # Extra time to upload the agent over a slow link, or to activate conda from a cold disk.
@@ -50,7 +49,8 @@ class Cluster:
             *map(shlex.join, (options.launcher, options.mpi_arg)),
         ]
         learn_secrets(user_arguments)
-        self.agents = {name: Agent(name) for name in self.specs}
+        self._first_script, *later_scripts = map(script.for_stdin, _scripts(options))
+        self.agents = {name: Agent(name, later_scripts) for name in self.specs}
         #: The hosts whose agents started, in the user's order.
         self.hosts: list[Host] = []
         self.unreached: list[Unreached] = []
@@ -74,7 +74,7 @@ class Cluster:
         threading.Thread(target=cluster._send_heartbeats, args=[ended], daemon=True).start()
         try:
             cluster._launch(launcher, options, progress or Progress())
-            cluster._take_inventory()
+            cluster._take_inventory(options)
             yield cluster
         finally:
             ended.set()
@@ -121,8 +121,7 @@ class Cluster:
 
     def _launch(self, launcher: Launcher, options: HostOptions, progress: Progress) -> None:
         agents = self.agents.values()
-        script = launch_script(options.python, options.shell_init)
-        launcher.start({self.specs[agent.name]: agent for agent in agents}, script)
+        launcher.start({self.specs[agent.name]: agent for agent in agents}, self._first_script)
         # Allow an extra second for every four hosts: each ssh costs this machine a key exchange.
         timeout, waiting_for = launcher.timeout + len(agents) // 4, launcher.waiting_for
         if options.shell_init:
@@ -144,7 +143,7 @@ class Cluster:
                 if settings["hostname"] != spec.address:
                     self.ssh_hostnames[name] = settings["hostname"]
 
-    def _take_inventory(self) -> None:
+    def _take_inventory(self, options: HostOptions) -> None:
         agents = self.agents.values()
         for agent in agents:
             agent.call(None, AgentRequests.start, [HOST_INSPECTOR], role=HOST_INSPECTOR)
@@ -156,6 +155,10 @@ class Cluster:
                 self._exclude(agent, inventory)
                 continue
             host = msgspec.convert({**inventory, "name": agent.name}, Host)
+            if options.in_container:
+                host.container = containers.describe(
+                    agent.facts, host.identity, bool(options.image), options.sudo
+                )
             if names_by_identity.setdefault(host.identity, host.name) != host.name:
                 raise UsageError(
                     f"'{names_by_identity[host.identity]}' and '{host.name}' are the same host, "
@@ -174,6 +177,16 @@ class Cluster:
         agent.drop(kind, detail)
         spec = self.specs[agent.name]
         self.unreached.append(Unreached(spec, kind, detail, agent.output, self.launcher))
+
+
+def _scripts(options: HostOptions) -> list[str]:
+    """Returns the scripts that lead to the agent. Each starts the shell that reads the next."""
+    start_agent = script.start_agent(options.python, options.shell_init)
+    if options.container:
+        return [containers.enter_running(options.container, options.sudo), start_agent]
+    if options.image:
+        return [containers.enter_temporary(options.image, options.sudo), start_agent]
+    return [script.become_root(), start_agent] if options.sudo else [start_agent]
 
 
 def _allow_open_files(extra: int) -> None:

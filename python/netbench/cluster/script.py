@@ -38,7 +38,24 @@ WATCHDOG = """
 """
 
 
-def launch_script(python: str | None, shell_init: str | None) -> bytes:
+# Asks the controller for another script, which the shell that this one starts will read.
+NEXT_SCRIPT = f"echo; echo {bootstrap.MARKER} next"
+
+
+def for_stdin(script: str) -> bytes:
+    # The braces make the shell read all of this before it runs any of it.
+    return f"{{ {script}\n}}\n".encode(errors="surrogateescape")
+
+
+def become_root() -> str:
+    """Returns a script that starts `sh` as root, without ever asking for a password."""
+    return f"""
+        refusal=$(sudo -n true 2>&1 </dev/null) || {{ {exit_with(FaultKind.NO_SUDO, "$refusal")}; }}
+        {NEXT_SCRIPT}
+        exec sudo -n sh"""
+
+
+def start_agent(python: str | None, shell_init: str | None) -> str:
     if python:
         pythons = [python]
     elif shell_init:
@@ -54,11 +71,11 @@ def launch_script(python: str | None, shell_init: str | None) -> bytes:
             then exec "$netbench_python" -c {shlex.quote(source)}
             fi
         done
-        {_exit_with(FaultKind.NO_PYTHON)}"""
+        {exit_with(FaultKind.NO_PYTHON)}"""
     if shell_init:
         # --shell-init runs in the user's own shell, and must not read the agent's channel. Nor may
         # the watchdog once the agent starts, so the loop forks subshells until it is reaped.
-        on_failure = _exit_with(FaultKind.SHELL_INIT)
+        on_failure = exit_with(FaultKind.SHELL_INIT)
         script = f"""
             netbench_watchdog=$1; shift
             eval {shlex.quote(shell_init)} </dev/null >&2 || {{ {on_failure}; }}
@@ -75,8 +92,7 @@ def launch_script(python: str | None, shell_init: str | None) -> bytes:
             sh -c {shlex.quote(WATCHDOG)} sh $$ {marker} <&3 >/dev/null 2>&1 &
             export {marker}
             exec "$netbench_shell" -c {shlex.quote(script)} "$netbench_shell" $! 3<&-"""
-    # The braces make the shell read all of this before it runs any of it.
-    return f'{{ export {PLAIN_PATH}="$PATH"\n{script}\n}}\n'.encode(errors="surrogateescape")
+    return f'export {PLAIN_PATH}="$PATH"\n{script}'
 
 
 def _quote_path(path: str) -> str:
@@ -84,6 +100,17 @@ def _quote_path(path: str) -> str:
     return '"$HOME"/' + shlex.quote(path[2:]) if path.startswith("~/") else shlex.quote(path)
 
 
-def _exit_with(keyword: str) -> str:
-    """Returns shell code that sends a status line to the controller and exits."""
-    return f"echo; echo {bootstrap.MARKER} {keyword}; exit 1"
+def _send_status(keyword: str, detail: str) -> str:
+    """Returns shell code that sends a status line, with the expansion of `detail` on one line."""
+    # A minimal image has no tr, so the shell splits the text into words and joins them.
+    return f"(set -f; set -- {detail}; printf '\\n%s\\n' \"{bootstrap.MARKER} {keyword} $*\")"
+
+
+def fact(name: str, value: str) -> str:
+    """Returns shell code that adds the expansion of `value` to `Agent.facts`."""
+    return _send_status(f"fact {name}", value)
+
+
+def exit_with(kind: FaultKind, detail: str = "") -> str:
+    """Returns shell code that reports why the agent cannot start, and exits."""
+    return f"{_send_status(kind, detail)}; exit 1"

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct, field, structs
 
 from ..protocol.messages.survey import UnreadSubject
+from .containers import Container
 from .network import Limits, Network
 from .short_repr import one_line_repr
 from .software import Launchers, Mpi, Program
@@ -248,6 +249,8 @@ class Host(Struct, kw_only=True):
     hostname: str = ""
     #: An ID that two agents share only if they run in the same network namespace of one machine.
     identity: str = ""
+    #: With `--container` or `--image`, the container that the other fields describe.
+    container: Container | None = None
     system: str = ""
     kernel: str = ""
     architecture: str = ""

@@ -13,7 +13,7 @@ from typing import Any
 from ..errors import UsageError
 from ..model import catalogue
 from ..model.catalogue import CONTROLS, PATTERN_NAMES, PATTERNS, TRANSPORTS, Pattern, Transport
-from ..model.targets import SSH, Controls, Expectations, HostSpec, Selector
+from ..model.targets import SLURM, SSH, Controls, Expectations, HostSpec, Selector
 from . import launchers, values
 from .fields import Group, flag, option, with_help
 
@@ -112,6 +112,26 @@ class HostOptions(RunOptions):
         "How to reach the hosts: ssh, slurm, or a command such as 'docker exec -i {host}'. "
         "Default: ssh; or inside a Slurm allocation with no --hosts, slurm on its nodes.",
     )
+    container: str | None = option(
+        None,
+        Group.HOSTS,
+        values.CONTAINER,
+        "Run in this Docker or Podman container, which is running on each host. A glob such as "
+        "'node-*' must match one container on each.",
+    )
+    image: str | None = option(
+        None,
+        Group.HOSTS,
+        values.IMAGE,
+        "Run in a temporary container of this image, with the host's network, GPUs and RDMA "
+        "devices. The image is never pulled.",
+    )
+    sudo: bool = option(
+        False,
+        Group.HOSTS,
+        values.SWITCH,
+        "Start the agents, or Docker or Podman, with sudo. It must not need a password.",
+    )
     python: str | None = option(
         None,
         Group.HOSTS,
@@ -144,10 +164,23 @@ class HostOptions(RunOptions):
     def controls(self) -> Controls:
         return Controls(self.rate, self.congestion, self.buffer, self.dscp, self.ports)
 
+    @property
+    def in_container(self) -> bool:
+        return bool(self.container or self.image)
+
     def from_environment(self) -> dict[str, Any]:
+        if self.container and self.image:
+            raise UsageError(
+                "--container uses a running container and --image starts one, so give only one."
+            )
         is_explicit = "launcher" in self.given
         may_infer_hosts = not (self.hosts or self.only_reads_logs or is_explicit)
         launcher, hosts = launchers.resolve(self.launcher, self.hosts, may_infer_hosts)
+        if launcher == SLURM and (self.in_container or self.sudo):
+            raise UsageError(
+                "--container, --image and --sudo do not work under Slurm. Name the nodes with "
+                "--hosts, to reach them by ssh."
+            )
         if launcher == SSH and not is_explicit:
             return {}
         # Only the program is recorded, because its arguments can hold a password.

@@ -87,6 +87,23 @@ def free_text(metavar: str) -> ValueType:
     return ValueType(text, metavar)
 
 
+def _container_name(value: object) -> str:
+    if not re.fullmatch(r"[\w*?\[][\w.*?\[\]!-]*", name := text(value), re.ASCII):
+        raise UsageError(
+            f"{name!r} is not a container's name. A name has letters, digits, '_', '.' and '-', "
+            "and a glob may also have '*', '?' and '[]'."
+        )
+    return name
+
+
+def _image_name(value: object) -> str:
+    if not re.fullmatch(r"\w[\w.:/@-]*", name := text(value), re.ASCII):
+        raise UsageError(
+            f"{name!r} is not an image's name, such as nvcr.io/nvidia/pytorch:25.11-py3."
+        )
+    return name
+
+
 def one_of(what: str, choices: Collection[str]) -> ValueType:
     """Returns the type of a single choice. Errors refer to the value as `what`."""
     return ValueType(partial(_choice, what, choices), "|".join(choices))
@@ -193,6 +210,8 @@ TRANSPORTS = some_of("transport", TRANSPORT_NAMES)
 HOSTS = ValueType(lambda value: parse_hosts(items(value)), "A,B", repeatable=True)
 HOSTFILE = ValueType(lambda value: read_hostfile(Path(FILE.parse(value))), "FILE")
 LAUNCHER = ValueType(_launcher, "ssh|slurm|CMD")
+CONTAINER = ValueType(_container_name, "NAME")
+IMAGE = ValueType(_image_name, "IMAGE")
 INTERFACES = ValueType(lambda value: tuple(map(_selector, items(value))), "NAMES", repeatable=True)
 RATES = ValueType(lambda value: tuple(map(_expectation, items(value))), "RATE", repeatable=True)
 SIZES = ValueType(lambda value: quantities.sizes(items(value)), "8:64M", repeatable=True)

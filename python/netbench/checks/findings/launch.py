@@ -162,6 +162,17 @@ START_FAILURES = {
         "If it has one, give its path with --python. Otherwise install one.",
         (sudo(TARGET, "apt", "install", "python3"),),
     ),
+    FaultKind.NO_ENGINE: LaunchFailure(
+        "neither Docker nor Podman works on it. {detail}", "Get one of them to work first."
+    ),
+    FaultKind.NO_CONTAINER: LaunchFailure(
+        "no running container has that name. These are running: {detail}", "Use one of them."
+    ),
+    FaultKind.SEVERAL_CONTAINERS: LaunchFailure(
+        "several running containers match: {detail}", "Use a glob that matches only one."
+    ),
+    FaultKind.NO_IMAGE: LaunchFailure("it does not have that image", "Pull the image first."),
+    FaultKind.NO_SUDO: LaunchFailure("sudo failed: {detail}", "Allow sudo without a password."),
     FaultKind.SHELL_INIT: LaunchFailure(
         SHELL_INIT_FAILED, "Log in, and try the command there.", (command(None, LOGIN),)
     ),
