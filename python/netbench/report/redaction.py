@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -91,6 +91,10 @@ class _Placeholders:
         users = {user for run in runs for user in _users(run) if len(user) > 1} - GENERIC_USERS
         literal = f"(?P<hardware>{HARDWARE})|(?P<ipv6>{IPV6})"
         self._literal = re.compile(literal)
+        # A suggested command repeats these options, each as one argument.
+        self._arguments = {
+            argument: placeholder for run in runs for argument, placeholder in _naming_values(run)
+        }
         # An imported file is cited as "PATH, line 3", and its path can hold any name in any form.
         files = {name for run in runs for name in run.options.get("files", "").split(",") if name}
         cited_file = rf"(?<!\S)(?:\S{{0,4096}}/)?(?:{_alternatives(files)})(?=, line \d)"
@@ -102,6 +106,7 @@ class _Placeholders:
         )
 
     def replace(self, text: str, is_literal: bool) -> str:
+        text = text if is_literal else self._arguments.get(text, text)
         return (self._literal if is_literal else self._anything).sub(self._placeholder_for, text)
 
     def _add_hosts_of(self, run: Run) -> None:
@@ -145,6 +150,15 @@ class _Placeholders:
         if kind in ("login", "home") or (kind == "known" and text not in self._hosts):
             return f"user{self._identifiers.number('user', text)}"
         return self._host_placeholder(text) if _is_identifying(text) else text
+
+
+def _naming_values(run: Run) -> Iterator[tuple[str, str]]:
+    """Yields the host range and the file names that were given, each with a form to redact."""
+    if "[" in (hosts := run.options.get("hosts", "")):
+        yield hosts, ",".join(host.name for host in run.hosts)
+    for path in (run.options.get("hostfile", ""), *run.options.get("log", "").split(",")):
+        if path not in ("", "-"):
+            yield path, "FILE"
 
 
 def _is_identifying(name: str) -> bool:

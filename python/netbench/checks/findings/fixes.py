@@ -5,7 +5,12 @@ from typing import NamedTuple
 
 from ...grouping import grouped
 from ...model.inventory import Host
-from ...model.run import Command
+from ...model.run import Command, Run
+from ...model.targets import HOST, SLURM, SSH
+from ...options.fields import flag
+
+# The options that say where the agents run. Every command that starts agents takes them.
+_PLACE_OPTIONS = ("hosts", "hostfile", "launcher", "container", "image", "python", "sudo")
 
 
 class Fix(NamedTuple):
@@ -34,6 +39,37 @@ def shell(host: Host | str | None, script: str, root: bool = False) -> Command:
 
 def netbench(subcommand: str, hosts: Iterable[str], *flags: str) -> Command:
     return command(None, "netbench", subcommand, "--hosts", ",".join(hosts), *flags)
+
+
+def rerun(run: Run, subcommand: str | None = None, **changes: str | bool | None) -> Command:
+    """Returns the command that made `run`, with `changes` to its options.
+
+    A change of True adds a flag that takes no value, and None removes an option. Another
+    `subcommand` keeps only the options that say where the agents run.
+    """
+    subcommand = subcommand or run.kind
+    kept: dict[str, str | bool | None] = {
+        name: _recorded_value(name, str(value))
+        for name, value in run.options.items()
+        if name not in changes and (subcommand == run.kind or name in _PLACE_OPTIONS)
+    }
+    words: list[str] = []
+    for name, value in (kept | changes).items():
+        if value is True:
+            words.append(flag(name))
+        elif value:
+            # --log is the only list that is not split at commas.
+            for item in value.split(",") if name == "log" else [value]:
+                words += [flag(name), item]
+    return command(None, "netbench", subcommand, *words)
+
+
+def _recorded_value(name: str, text: str) -> str | bool:
+    """Returns the value to pass for an option that a run stores as `text`."""
+    if name == "launcher" and (text,) not in (SSH, SLURM):
+        # Only the program of a custom launcher is stored.
+        return f"{text} ... {HOST}"
+    return text == "true" if text in ("true", "false") and name != "name" else text
 
 
 def as_text(advice: str, commands: Sequence[Command]) -> str:
