@@ -183,7 +183,8 @@ def _scripts(options: HostOptions) -> list[str]:
     """Returns the scripts that lead to the agent. Each starts the shell that reads the next."""
     start_agent = script.start_agent(options.python, options.shell_init)
     if options.container:
-        return [containers.enter_running(options.container, options.sudo), start_agent]
+        enter = containers.enter_running(options.container, options.sudo, options.container_user)
+        return [enter, start_agent]
     if options.image:
         return [containers.enter_temporary(options.image, options.sudo), start_agent]
     return [script.become_root(), start_agent] if options.sudo else [start_agent]

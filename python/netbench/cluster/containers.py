@@ -37,8 +37,9 @@ def _for_each_engine(sudo: bool, body: str) -> str:
         [ -n "$answered" ] || {{ {exit_with(FaultKind.NO_ENGINE, "$errors")}; }}"""
 
 
-def enter_running(pattern: str, sudo: bool) -> str:
+def enter_running(pattern: str, sudo: bool, user: str | None) -> str:
     """Returns a script that starts `sh` in the one running container whose name matches."""
+    as_user = f"--user {shlex.quote(user)} " if user else ""
     search = f"""
         matches=
         for name in $($sudo $engine ps --format '{{{{.Names}}}}' </dev/null); do
@@ -52,7 +53,7 @@ def enter_running(pattern: str, sudo: bool) -> str:
             {fact("name", "$1")}
             {fact("image", "$($sudo $engine inspect -f '{{.Config.Image}}' $1 </dev/null)")}
             {NEXT_SCRIPT}
-            exec $sudo $engine exec -i "$1" sh
+            exec $sudo $engine exec -i {as_user}"$1" sh
         fi"""
     return f"""
         pattern={shlex.quote(pattern)} running=

@@ -159,6 +159,8 @@ class HostOptions(RunOptions):
     dscp: int | None = None
     ports: tuple[int, int] | None = None
     mpi_arg: tuple[str, ...] = ()
+    #: The UID:GID with which to enter `container`, in place of the container's own user.
+    container_user: str | None = None
 
     @property
     def controls(self) -> Controls:
