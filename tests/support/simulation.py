@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from netbench.checks import link_verdicts
 from netbench.checks.ceilings import rdma_ceiling, tcp_ceiling
 from netbench.checks.jobs import prediction
+from netbench.checks.jobs.host_ring import fastest_ring
 from netbench.checks.jobs.launch.spec import LaunchSpec, settings
 from netbench.checks.jobs.launch.table import launch_lines
 from netbench.checks.jobs.links import Networks
@@ -101,7 +102,7 @@ def has_devices(run, direction):
 def advised(run):
     """Recomputes the settings, launch commands and findings of `doctor`, and returns the run."""
     if links := Networks(indexed(run)).for_job:
-        job = LaunchSpec(run.hosts, links)
+        job = LaunchSpec(run.hosts, links, fastest_ring(indexed(run)))
         run.settings, run.launch = settings(job), launch_lines(job, LAUNCHERS)
     run.predictions = prediction.predict(indexed(run))
     run.findings = registry.diagnose(run)

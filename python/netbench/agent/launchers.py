@@ -12,7 +12,17 @@ from typing import Any
 from ..protocol import programs
 from . import mpi_installs
 
-LAUNCHER_NAMES = ("torchrun", "mpirun", "srun", "deepspeed", "accelerate", "ray", "vllm", "docker")
+LAUNCHER_NAMES = (
+    "torchrun",
+    "mpirun",
+    "srun",
+    "deepspeed",
+    "accelerate",
+    "ray",
+    "vllm",
+    "mlx.launch",
+    "docker",
+)
 STANDARD_DIRECTORIES = ("/bin", "/usr/bin", "/usr/local/bin")
 
 

@@ -28,6 +28,7 @@ LAUNCHERS = (
     "accelerate",
     "vllm",
     "ray",
+    "mlx",
     "docker",
 )
 # A link counts as sustaining a UDP rate if it loses at most this share of the datagrams.

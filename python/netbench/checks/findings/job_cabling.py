@@ -9,10 +9,11 @@ from ...model.run import Certainty
 from ...model.topology import Path
 from ...plan.steering import MIN_NCCL_FOR_RING
 from .. import labels, thunderbolt
+from ..jobs.host_ring import fastest_ring
 from ..jobs.links import Networks
 from ..jobs.prediction import ANY_RAIL, is_in_use, pairs_across_rails, predict
 from ..jobs.rails import ports_of
-from .entry import Diagnosis, Stage, finding, warning
+from .entry import Diagnosis, Stage, finding, note, warning
 from .wording import setting_advice
 
 MAX_LISTED_PAIRS = 6
@@ -107,7 +108,8 @@ def _recabling(run: IndexedRun, crossed: Sequence[Path]) -> str:
 @finding("uncabled-pairs", "Connect the hosts through a switch", stage=Stage.JOB_SETTINGS, rank=3)
 def uncabled_pairs(run: IndexedRun) -> Iterator[Diagnosis]:
     """The fastest links join only some pairs of hosts, as in a ring of four, a chain or a star, so
-    a job on all the hosts must use a slower network.
+    a job on all the hosts must use a slower network. A note with `--for mlx` alone, if they form a
+    ring.
     """
     networks = run.derived(Networks)
     if not (mesh := networks.partial_mesh):
@@ -121,6 +123,18 @@ def uncabled_pairs(run: IndexedRun) -> Iterator[Diagnosis]:
     if all(thunderbolt.carries(*run.port(*port)) for port in ports_of(mesh.links)):
         rate, kind = f"{rate} or more", "Thunderbolt"
         switch = "an Ethernet switch of 10 Gb/s or more"
+    ring = run.derived(fastest_ring) if "mlx" in run.launch else None
+    is_ring_fast = ring and {end for path in ring.sockets for end in path.ends} <= {
+        end for link in mesh.links for end in link.ends
+    }
+    if is_ring_fast and str(run.options.get("for", "")).lower() == "mlx":
+        yield note(
+            evidence=f"The {kind} links form a ring, which the MLX launch line follows. There is "
+            f"none {listed}.",
+            fix="MLX's ring backend needs nothing more. Other libraries may connect any two hosts, "
+            f"and need {switch} to use links of this speed.",
+        )
+        return
     outcome = "No other network joins them all."
     if networks.for_job:
         first = run.hosts[0]
@@ -134,6 +148,8 @@ def uncabled_pairs(run: IndexedRun) -> Iterator[Diagnosis]:
     in_use = (prediction for prediction in run.derived(predict) if is_in_use(run, prediction))
     if any(prediction.outlook == PredictedResult.RING for prediction in in_use):
         outcome += " With the current settings, NCCL would try RDMA between those hosts, and fail."
+    if is_ring_fast:
+        outcome += " MLX connects only neighbours, so its line does use the fast links."
     yield warning(
         evidence=f"The {kind} links join only some of the hosts: there is none {listed}. A job "
         f"may connect any two of its hosts. {outcome}",

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from ...model.index import IndexedRun
 from ...model.inventory import Host
 from .. import shell_syntax
-from .entry import Diagnosis, Stage, finding, warning
+from .entry import Diagnosis, Stage, error, finding, warning
 from .fixes import Fix, command
 
 # Each script adds the line in $1 to the start-up file that the shell reads for an ssh command.
@@ -57,6 +57,22 @@ def mpirun_needs_sh(run: IndexedRun) -> Iterator[Diagnosis]:
                 evidence=f"The login shell on {host.name} is fish, which cannot parse the commands "
                 "that Open MPI's mpirun sends. The job then hangs, even with a launch line.",
                 fix="Make bash the login shell, and start fish from your terminal.",
+                commands=[command(host, "chsh", "-s", "/bin/bash")],
+            ).at(host)
+
+
+@finding("mlx-needs-bash", fix="Change the login shell", stage=Stage.JOB_ENVIRONMENT, rank=6)
+def mlx_needs_bash(run: IndexedRun) -> Iterator[Diagnosis]:
+    """A host's login shell cannot parse the bash script that `mlx.launch` sends it. It is checked
+    with `--for mlx`.
+    """
+    for host in run.hosts[1:] if "mlx" in run.launch else []:
+        shell = posixpath.basename(host.shell)
+        if shell == "dash" or shell_syntax.of(host.shell) is not shell_syntax.SH:
+            yield error(
+                evidence=f"The login shell on {host.name} is {shell}, which cannot parse the bash "
+                "script that mlx.launch sends. The rank on that host would not start.",
+                fix=f"Make bash the login shell, and start {shell} from your terminal.",
                 commands=[command(host, "chsh", "-s", "/bin/bash")],
             ).at(host)
 

@@ -45,16 +45,21 @@ class Networks:
     @cached_property
     def by_ip(self) -> list[Path]:
         """The networks on which IP works between all hosts."""
-        working = self._networks_where(
-            lambda reach: (
-                not (reach.rdma_only or failure_summary(reach) or is_blackhole(self._run, reach))
-            )
-        )
+        working = self._networks_where(self._carries_ip)
         # Neither MPI nor Gloo can use a link-local IPv6 address.
         return [
             network
             for network in working
             if not any(end.address.startswith("fe80:") for end in network.ends)
+        ]
+
+    @cached_property
+    def routed_links(self) -> list[Path]:
+        """The links between two hosts that work for a socket that is not bound to an interface."""
+        return [
+            link
+            for link, probes in self._probes_by_link.items()
+            if all(self._carries_ip(reach) and reach.is_routed for reach in probes)
         ]
 
     @cached_property
@@ -103,7 +108,7 @@ class Networks:
             for link, probes in self._probes_by_link.items()
             if all(map(self._carries_rdma, probes))
         ]
-        cables = self._fastest([links[0] for links in by_network(working) if len(links) == 1])
+        cables = self.fastest([links[0] for links in by_network(working) if len(links) == 1])
         by_pair = grouped((frozenset(cable.hosts), cable) for cable in cables)
         pairs = itertools.combinations(self._host_names, 2)
         cables_per_pair = {len(by_pair.get(frozenset(pair), ())) for pair in pairs}
@@ -131,7 +136,7 @@ class Networks:
             for network in self.by_ip
             if all(reach.is_routed for reach in self._probes_by_network[network])
         ]
-        sockets = self._fastest(routed) or self._fastest(self.by_ip)[:1]
+        sockets = self.fastest(routed) or self.fastest(self.by_ip)[:1]
         all_reachable = not any(map(failure_summary, self._run.reachability))
         if not sockets and (
             self.ring or self.fastest_rails or (all_reachable and self._probes_by_link)
@@ -197,8 +202,13 @@ class Networks:
     def without_speed(self) -> list[Path]:
         """The IP networks that were not chosen only because their real speed is unknown."""
         chosen = self.for_job
-        if not chosen or chosen.rdma or not (chosen_speed := self.speed(chosen.sockets)):
+        if not chosen or chosen.rdma:
             return []
+        others = [path for path in self.by_ip if path not in chosen.sockets]
+        return self.possibly_faster(others, self.speed(chosen.sockets))
+
+    def possibly_faster(self, paths: Sequence[Path], chosen_speed: float) -> list[Path]:
+        """Returns the paths whose real speed is unknown, and may be above a known speed."""
 
         def may_be_faster(end: End) -> bool:
             host, interface = self._run.port(*end.port)
@@ -206,8 +216,7 @@ class Networks:
                 return (line_rate(host, interface) or thunderbolt.MAX_BITS_PER_S) > chosen_speed
             return not self._rate(end)
 
-        others = (path for path in self.by_ip if path not in chosen.sockets)
-        return [path for path in others if any(map(may_be_faster, path.ends))]
+        return [path for path in paths if chosen_speed and any(map(may_be_faster, path.ends))]
 
     @property
     def _has_unusable_rdma(self) -> bool:
@@ -232,6 +241,9 @@ class Networks:
             if all(map(works, reaches))
         ]
 
+    def _carries_ip(self, reach: Reach) -> bool:
+        return not (reach.rdma_only or failure_summary(reach) or is_blackhole(self._run, reach))
+
     def _carries_rdma(self, reach: Reach) -> bool:
         return bool(reach.rdma) and not is_blackhole(self._run, reach)
 
@@ -252,6 +264,6 @@ class Networks:
     def _stated_rate(self, end: End) -> float:
         return self._run.expected.get(end.host, {}).get(end.interface, 0)
 
-    def _fastest(self, paths: Sequence[Path]) -> list[Path]:
+    def fastest(self, paths: Sequence[Path]) -> list[Path]:
         max_speed = self.speed(paths)
         return [path for path in paths if self.speed([path]) == max_speed]

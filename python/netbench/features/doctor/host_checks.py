@@ -1,9 +1,9 @@
 """The steps of `doctor` on the hosts: inspect them, probe their links, and recommend settings."""
 
 from ...checks import labels
-from ...checks.jobs import prediction
+from ...checks.jobs import host_ring, prediction
 from ...checks.jobs.launch.spec import LaunchSpec, settings
-from ...checks.jobs.launch.table import launch_lines
+from ...checks.jobs.launch.table import LAUNCHERS, launch_lines
 from ...checks.jobs.links import Networks
 from ...cluster.cluster import Cluster
 from ...measure.discovery import libraries, login_checks, name_lookups
@@ -63,19 +63,32 @@ def _recommend(recording: Recording[DoctorOptions], cluster: Cluster, progress: 
     """Records the launch lines and what each backend uses now, and runs the jobs of `--try`."""
     options, record = recording.options, recording.run
     indexed_run = indexed(record)
-    links = indexed_run.derived(Networks).for_job
-    if not links:
-        if options.try_jobs or options.launchers:
-            recording.problem("There is no launch line: no working IP network joins all the hosts.")
-        return
+    networks = indexed_run.derived(Networks)
+    links, ring, without_speed = networks.for_job, None, networks.without_speed
+    on_ring = [name for name in options.launchers if LAUNCHERS[name].uses_ring]
+    if on_ring:
+        ring = indexed_run.derived(host_ring.fastest_ring)
+        without_speed += host_ring.possibly_faster_cables(indexed_run)
+    if on_ring and not ring:
+        recording.problem(
+            f"There is no launch line for {', '.join(on_ring)}: it needs a ring of working IPv4 "
+            "links, from each host to the next and from the last to the first."
+        )
+    if not links and (options.try_jobs or len(options.launchers) > len(on_ring)):
+        other = "other " if ring else ""
+        recording.problem(
+            f"There is no {other}launch line: no working IP network joins all the hosts."
+        )
     record.not_checked += [
         f"whether {labels.interface_names(path.hosts, path.interfaces)} is faster, since its "
         "speed is unknown: choose it with --iface, or give its rate with --expect"
-        for path in indexed_run.derived(Networks).without_speed
+        for path in without_speed
     ]
-    job = LaunchSpec(record.hosts, links)
-    record.settings, record.launch = settings(job), launch_lines(job, options.launchers)
-    record.predictions = prediction.predict(indexed_run)
+    job = LaunchSpec(record.hosts, links, ring)
+    record.launch = launch_lines(job, options.launchers)
+    if not links:
+        return
+    record.settings, record.predictions = settings(job), prediction.predict(indexed_run)
     if options.try_jobs:
         recording.save()
         job_trials.run(recording, cluster, links, progress)

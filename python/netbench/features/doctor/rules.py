@@ -49,6 +49,7 @@ RULES = (
     names.name_unreachable,
     names.name_unresolved,
     names.name_wrong_address,
+    shells.mlx_needs_bash,
     shells.mpirun_needs_sh,
     shells.not_on_path,
     ssh_limits.ssh_rate_limited,

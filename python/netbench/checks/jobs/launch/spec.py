@@ -20,10 +20,13 @@ class LaunchSpec:
     """The hosts, addresses and environment variables that a launch command is built from.
 
     With `links=None`, it describes a job started with hostnames only and no added settings.
+    `ring` is the result of `host_ring.fastest_ring`.
     """
 
-    def __init__(self, hosts: Sequence[Host], links: JobLinks | None) -> None:
-        self.hosts, self.first, self.links = hosts, hosts[0], links
+    def __init__(
+        self, hosts: Sequence[Host], links: JobLinks | None, ring: JobLinks | None = None
+    ) -> None:
+        self.hosts, self.first, self.links, self.ring = hosts, hosts[0], links, ring
         self.per_host = max(1, min(len(host.gpus) for host in hosts))
         if links:
             self.addresses = links.sockets[0].addresses

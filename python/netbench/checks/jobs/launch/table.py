@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from .docker import docker
+from .mlx import mlx
 from .mpi import mpirun
 from .pytorch import accelerate, deepspeed, torchrun, torchrun_c10d
 from .serving import ray, vllm
@@ -20,6 +21,9 @@ class Launcher(NamedTuple):
     #: The launcher is shown without `--for` if these programs are installed. If there are none, it
     #: always needs `--for`.
     programs: tuple[str, ...] = ()
+    #: Whether its ranks connect only to their neighbours, so that it needs `LaunchSpec.ring` and no
+    #: network that joins all the hosts.
+    uses_ring: bool = False
 
 
 LAUNCHERS = {
@@ -34,6 +38,7 @@ LAUNCHERS = {
     "accelerate": Launcher(accelerate, "add your script", ("accelerate",)),
     "ray": Launcher(ray, "a recent Ray needs the same ~/.ray/auth_token on each", ("ray", "vllm")),
     "vllm": Launcher(vllm, "add the model, once Ray runs on every host", ("ray", "vllm")),
+    "mlx": Launcher(mlx, "add your command, such as python job.py", ("mlx",), uses_ring=True),
     "docker": Launcher(docker, "add the image and its command", ("docker",)),
 }
 
@@ -44,5 +49,6 @@ def launch_lines(job: LaunchSpec, requested: Sequence[str]) -> dict[str, Lines]:
         (name, launcher)
         for name, launcher in LAUNCHERS.items()
         if launcher.programs or {*launcher.names} & {*requested}
+        if (job.ring if launcher.uses_ring else job.links)
     )
     return {name: launcher.lines(job) for name, launcher in wanted}

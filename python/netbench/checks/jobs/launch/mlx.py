@@ -1,0 +1,52 @@
+"""The launch command for MLX's ring backend."""
+
+import json
+import posixpath
+
+from ....model.inventory import Host
+from ... import shell_syntax
+from .spec import LaunchSpec, Lines, command_line
+
+HOSTFILE = "netbench-mlx.json"
+# mlx.launch starts a rank without ssh only if its host is written exactly like this.
+LOCAL_HOST = "127.0.0.1"
+
+
+def mlx(job: LaunchSpec) -> Lines:
+    """Returns a command that writes MLX's hostfile and starts every rank from the first host.
+
+    A rank listens on its `ips`, and the previous rank connects to them.
+    """
+    assert job.ring
+    hosts, paths = {host.name: host for host in job.hosts}, job.ring.sockets
+    ranks = [
+        {
+            "ssh": LOCAL_HOST if hosts[name] is job.first else _ssh_destination(hosts[name]),
+            "ips": [path.addresses[name] for path in paths],
+        }
+        for name in paths[0].hosts
+    ]
+    write = command_line(job.first, {}, "printf", r"%s\n", json.dumps(ranks))
+    launch = command_line(job.first, {}, "mlx.launch", "--backend", "ring", "--hostfile", HOSTFILE)
+    return {job.first.name: f"{write} > {HOSTFILE} && {launch} --env {_path_setting(job)} --"}
+
+
+def _ssh_destination(host: Host) -> str:
+    """Returns the host's login as one word, since mlx.launch passes no options to ssh."""
+    network = host.network
+    name, user = network.called or host.name, network.called_user
+    login = f"{user}@" if user else ""
+    if not network.called_port:
+        return login + name
+    return f"ssh://{login}{f'[{name}]' if ':' in name else name}:{network.called_port}"
+
+
+def _path_setting(job: LaunchSpec) -> str:
+    """Returns a shell word that sets the ranks' PATH, so that they find the Python that has MLX.
+
+    A command that is run over ssh does not activate the user's virtual environment.
+    """
+    commands = (host.launchers.commands.get("mlx.launch", "") for host in job.hosts)
+    directories = filter(None, dict.fromkeys(map(posixpath.dirname, commands)))
+    prefix = "".join(f"{directory}:" for directory in directories)
+    return shell_syntax.of(job.first.shell).word(f"PATH={prefix}") + '"$PATH"'
