@@ -23,6 +23,8 @@ VARIABLES = """
     NCCL_IB_ADDR_RANGE NCCL_DMABUF_ENABLE OMPI_MCA_oob_tcp_if_exclude OMPI_MCA_oob_tcp_if_include
     PRTE_MCA_prte_if_exclude PRTE_MCA_prte_if_include FI_PROVIDER FI_TCP_IFACE
 """.split()  # noqa: SIM905
+# The file that each engine creates in its containers.
+ENGINE_FILES = (("podman", "/run/.containerenv"), ("docker", "/.dockerenv"))
 
 
 def collect() -> dict[str, Any]:
@@ -30,6 +32,7 @@ def collect() -> dict[str, Any]:
     return {
         "hostname": system.nodename,
         "identity": resources.identity() or system.nodename,
+        "inside": next((name for name, path in ENGINE_FILES if os.path.exists(path)), None),
         "system": system.sysname,
         "kernel": system.release,
         "architecture": system.machine,

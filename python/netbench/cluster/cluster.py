@@ -19,11 +19,12 @@ from ..progress import Progress
 from ..protocol.faults import FaultKind
 from ..protocol.masking import learn_secrets
 from ..protocol.messages.agent import AgentRequests
+from ..protocol.messages.jobs import JobExit
 from ..protocol.messages.survey import SurveyRequests
 from ..protocol.roles import HOST_INSPECTOR
 from ..protocol.wire import HEARTBEAT_SECONDS
 from ..textfile import storable
-from . import containers, script, ssh
+from . import containers, host_shell, script, ssh
 from .agent import Agent, Args, Method, RemoteError, Reply, Result
 from .launcher import Launcher, PerHostLauncher
 from .replies import gather_outcomes, wait_with_progress
@@ -49,7 +50,11 @@ class Cluster:
             *map(shlex.join, (options.launcher, options.mpi_arg)),
         ]
         learn_secrets(user_arguments)
-        self._first_script, *later_scripts = map(script.for_stdin, _scripts(options))
+        first, *later = _scripts(options)
+        #: Whether the agents run in a container or under sudo, and so not where the user types.
+        self.is_nested = bool(later)
+        self._first_script = script.for_stdin((host_shell.REPORT_FACTS if later else "") + first)
+        later_scripts = list(map(script.for_stdin, later))
         self.agents = {name: Agent(name, later_scripts) for name in self.specs}
         #: The hosts whose agents started, in the user's order.
         self.hosts: list[Host] = []
@@ -106,6 +111,12 @@ class Cluster:
         """Sends a request to the worker that inspects a host."""
         return self.agents[host].call(HOST_INSPECTOR, method, *args, **kwargs)
 
+    def run_outside(
+        self, host: str, shell_script: str
+    ) -> contextlib.AbstractContextManager[Reply[JobExit]]:
+        """Runs a script within the block, as the user, on a host that is reached by ssh."""
+        return host_shell.running(self.specs[host], host == self.local, shell_script)
+
     def update_busy_cpus(self, hosts: Sequence[str]) -> None:
         """Updates `busy_cpus`. Use it only while netbench itself is not loading these hosts."""
         replies = [self.survey(host, SurveyRequests.busy_cpus) for host in hosts]
@@ -155,10 +166,13 @@ class Cluster:
                 self._exclude(agent, inventory)
                 continue
             host = msgspec.convert({**inventory, "name": agent.name}, Host)
+            if self.is_nested:
+                host_shell.correct(host, agent.facts)
             if options.in_container:
                 host.container = containers.describe(
                     agent.facts, host.identity, bool(options.image), options.sudo
                 )
+                host.container.user = options.container_user
             if names_by_identity.setdefault(host.identity, host.name) != host.name:
                 raise UsageError(
                     f"'{names_by_identity[host.identity]}' and '{host.name}' are the same host, "

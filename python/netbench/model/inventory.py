@@ -251,6 +251,8 @@ class Host(Struct, kw_only=True):
     identity: str = ""
     #: With `--container` or `--image`, the container that the other fields describe.
     container: Container | None = None
+    #: docker or podman, if the agent saw that engine's marker file, however it got there.
+    inside: str | None = None
     system: str = ""
     kernel: str = ""
     architecture: str = ""
@@ -281,6 +283,7 @@ class Host(Struct, kw_only=True):
     network: Network = field(default_factory=Network)
     #: Which of `nft` and `iptables-save` are installed, and of `ufw` and `firewalld` are active.
     firewall_tools: list[str] = []
+    #: The user's login shell on the host itself, even if the agent ran in a container.
     shell: str = ""
     python: str = ""
     libraries: dict[str, str] = {}

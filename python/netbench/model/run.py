@@ -463,6 +463,8 @@ class Run(Struct, kw_only=True):
     settings: dict[str, dict[str, str]] = {}
     #: From `doctor`: by launcher, and by the host to run it on, the command that starts a job.
     launch: dict[str, dict[str, str]] = {}
+    #: From `doctor`: by launcher, why it has no command, such as one that would leave a container.
+    no_launch: dict[str, str] = {}
     #: From `doctor`: the link that each library would use, and the results of `--try`.
     predictions: list[Prediction] = []
     job_trials: list[JobTrial] = []
