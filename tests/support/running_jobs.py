@@ -1,5 +1,6 @@
 """Starts jobs that run until the lab shuts down, for testing `watch`."""
 
+import json
 import subprocess
 import sys
 
@@ -53,6 +54,22 @@ def open_mpi(lab, flags="", per_host=1, link="cx0"):
         --mca btl self,sm,tcp --mca btl_tcp_if_include {link}"""
     command = [folder / "mpirun", *words.split(), folder / "python", PROGRAM, "mpi", *flags.split()]
     _wait_until_running([_start(lab, "a", command, "mpi.log")], per_host * len(lab.hosts))
+
+
+def mlx(lab, flags="", link=1):
+    """Starts an MLX job on the link of that number, with mlx.launch's variables.
+
+    mlx.launch itself would keep a CPU busy for each rank, and end the job when one rank dies.
+    """
+    hostfile = lab["a"].folder / "ring.json"
+    ring = [[f"198.18.{link}.{number}:32323"] for number, _ in enumerate(lab.hosts, 1)]
+    hostfile.write_text(json.dumps(ring))
+    command = [f"MLX_HOSTFILE={hostfile}", needs.python("mlx")[1], PROGRAM, "mlx", *flags.split()]
+    logs = [
+        _start(lab, host.name, ["env", f"MLX_RANK={rank}", *command], "mlx.log")
+        for rank, host in enumerate(lab.hosts)
+    ]
+    _wait_until_running(logs, len(logs))
 
 
 def signal_ranks(host, name):

@@ -5,7 +5,7 @@ import array
 import time
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("library", choices=["gloo", "mpi"])
+parser.add_argument("library", choices=["gloo", "mpi", "mlx"])
 parser.add_argument("--kib", type=int, default=1024)
 parser.add_argument("--work", type=float, default=0.05, help="seconds in a step")
 parser.add_argument("--spin", action="store_true", help="work on the processor, and not asleep")
@@ -25,6 +25,13 @@ if args.library == "gloo":
 
     def allreduce():
         dist.all_reduce(tensor)
+elif args.library == "mlx":
+    import mlx.core as mx
+
+    rank, tensor = mx.distributed.init(True, "ring").rank(), mx.zeros(max(1, args.kib << 8))
+
+    def allreduce():
+        mx.eval(mx.distributed.all_sum(tensor))
 else:
     from mpi4py import MPI
 

@@ -23,7 +23,27 @@ def fastest_ring(run: IndexedRun) -> JobLinks | None:
     several equally fast links.
     """
     networks, names = run.derived(Networks), [host.name for host in run.hosts]
-    hops = _fastest_links_by_pair(networks)
+    by_pair = grouped(
+        (frozenset(link.hosts), link) for link in networks.routed_links if not link.is_ipv6
+    )
+    if ring := _ring_over(networks, names, by_pair):
+        return ring
+    # Close the gaps over the network that other jobs get, which may be untested, as Wi-Fi is.
+    if (job := networks.for_job) and not job.sockets[0].is_ipv6:
+        for ends in itertools.combinations(job.sockets[0].ends, 2):
+            by_pair.setdefault(frozenset(end.host for end in ends), [Path(ends)])
+        return _ring_over(networks, names, by_pair)
+    return None
+
+
+def _ring_over(
+    networks: Networks, names: Sequence[str], by_pair: Mapping[frozenset[str], list[Path]]
+) -> JobLinks | None:
+    # Links of unknown speed may be the same link under two names, so only one is used.
+    hops = {
+        pair: networks.fastest(links) if networks.speed(links) else links[:1]
+        for pair, links in by_pair.items()
+    }
     capacities = {pair: (networks.speed(links), len(links)) for pair, links in hops.items()}
     # Every hop must use the same number of links, and the data is split evenly between them.
     choices = itertools.product(
@@ -48,21 +68,6 @@ def possibly_faster_cables(run: IndexedRun) -> list[Path]:
     known = {end for path in (*ring.sockets, *networks.by_ip) for end in path.ends}
     unused = [link for link in networks.routed_links if known.isdisjoint(link.ends)]
     return networks.possibly_faster(unused, networks.speed(ring.sockets))
-
-
-def _fastest_links_by_pair(networks: Networks) -> dict[frozenset[str], list[Path]]:
-    """Returns the fastest links between each pair of hosts, or one link if no speed is known."""
-    links = [link for link in networks.routed_links if not link.is_ipv6]
-    by_pair = grouped((frozenset(link.hosts), link) for link in links)
-    # The network that other jobs get, which may be Wi-Fi, connects the pairs that have no cable.
-    if (job := networks.for_job) and not job.sockets[0].is_ipv6:
-        for ends in itertools.combinations(job.sockets[0].ends, 2):
-            by_pair.setdefault(frozenset(end.host for end in ends), [Path(ends)])
-    # Links of unknown speed may be the same link under two names.
-    return {
-        pair: networks.fastest(links) if networks.speed(links) else links[:1]
-        for pair, links in by_pair.items()
-    }
 
 
 def _end_on(host: str, link: Path) -> End:
