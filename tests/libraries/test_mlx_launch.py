@@ -34,7 +34,7 @@ def test_two_cables_and_a_login_with_a_user_and_a_port(make_lab):
     lab["b"].sh(f"""/usr/sbin/sshd -f /dev/null -p 2222 -h {folder.parent}/host_key \
         -o PidFile=none -o StrictModes=no -o SetEnv=TMPDIR={lab["b"].scratch} </dev/null""")
     advice = doctor(lab, "a,ordinary@b:2222")
-    assert '"ssh://ordinary@b:2222"' in advice.run["launch"]["mlx"]["a"]
+    assert '"ssh://ordinary@b:2222"' in advice.stderr
     assert interfaces_used(lab, advice) == [["cx0", "cx1"]] * 2
 
 

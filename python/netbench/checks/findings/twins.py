@@ -36,7 +36,7 @@ def twin_idle(run: IndexedRun, link: Link) -> Diagnosis | None:
     idle.sort(key=lambda end: run.positions[end[0].name])
     problems = {}
     for host, twin in idle:
-        if problem := _why_unusable(run, host, twin):
+        if problem := why_unusable(run, host, twin):
             problems[host.name, twin.name] = problem
     host, twin = run.port(*next(iter(problems))) if problems else idle[0]
     causes = "; ".join(f"{nic} on {name} {why}" for (name, nic), (why, _) in problems.items())
@@ -53,7 +53,7 @@ def twin_idle(run: IndexedRun, link: Link) -> Diagnosis | None:
     ).at(host, twin)
 
 
-def _why_unusable(run: IndexedRun, host: Host, twin: Interface) -> tuple[str, Command] | None:
+def why_unusable(run: IndexedRun, host: Host, twin: Interface) -> tuple[str, Command] | None:
     """Returns what is wrong with an idle twin and the command that repairs it, if that is known."""
     if not twin.up:
         return "is administratively down", sudo(host, "ip", "link", "set", twin.name, "up")

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from ...checks import verdict
 from ...checks.findings.entry import Entry, Rule
+from ...checks.jobs.launch.table import LAUNCHERS
 from ...checks.verdict import GOOD, NOT_MEASURED, Criteria, Outcome, Verdict
 from ...model.index import IndexedRun
-from ...report.blocks import Block, Section, Table, Text
+from ...report.blocks import Block, Script, Section, Table, Text
 from ...report.views.run import MAX_ROWS, Layout
 from ..feature import Feature
 from . import hangs, headlines, rules, view
@@ -53,6 +54,19 @@ def _results(run: IndexedRun) -> Iterator[Section]:
         yield Section(view.title(run), [traffic], view.facts(run), charts=charts, anchor="timeline")
 
 
+def _launch_lines(run: IndexedRun) -> Iterator[Section]:
+    """Yields the commands that restart the job on the best link, if a finding refers to them."""
+    if not any(finding.code == "job-on-slower-link" for finding in run.findings):
+        return
+    for name, lines in run.launch.items():
+        script = [
+            text
+            for host, line in lines.items()
+            for text in (f"# {name}, on {host}: {LAUNCHERS[name].instruction}", line)
+        ]
+        yield Section("Launch lines", [Script(script)])
+
+
 def _draw(run: IndexedRun) -> "list[Figure]":
     from . import charts
 
@@ -65,5 +79,5 @@ FEATURE = Feature(
     # `watch` probes no link, so it has the evidence for its own rules only.
     rules=tuple(map(_if_sampled, rules.ENTRIES)),
     criteria=Criteria(conclude=_conclude, name_failure=headlines.first_line, measures_links=False),
-    layout=Layout(results=_results, diagram=None),
+    layout=Layout(results=_results, advice=_launch_lines, diagram=None),
 )

@@ -20,6 +20,8 @@ MIN_HANG_STEPS = 4
 MAX_COLLECTIVE_SKEW_SECONDS = 0.05
 # A rank is busy if it uses at least this share of a CPU core.
 MIN_BUSY_CPU_SHARE = 0.05
+# A rank of these libraries keeps a thread polling its sockets for as long as it waits for a peer.
+POLLING_LIBRARIES = ("mpi", "mlx")
 # Open MPI ranks spend a third of their CPU time in the kernel while they poll TCP. So the kernel's
 # share of a rank's CPU time tells computing from polling.
 MAX_COMPUTING_KERNEL_SHARE, MIN_POLLING_KERNEL_SHARE = 0.13, 0.2
@@ -118,12 +120,18 @@ def has_network_fault(run: IndexedRun) -> bool:
     return any(map(run.derived, (down_interfaces, stalled_connections, timed_out_rdma_flows)))
 
 
+def is_stuck(run: IndexedRun) -> bool:
+    return has_network_fault(run) or run.derived(find_hang) is not None
+
+
 def find_hang(run: IndexedRun) -> Hang | None:
     """Returns the evidence that the program is hung, or None if it is not or the network is."""
     timeline = run.derived(Timeline)
     watch, idle_seconds = timeline.watch, timeline.idle_seconds
-    if has_network_fault(run) or not watch.is_marked:
+    if has_network_fault(run):
         return None
+    if not watch.is_marked:
+        return _hang_of_unknown_program(timeline)
     stopped = [
         rank for rank in watch.processes if rank.host not in watch.lost and _is_stopped(rank)
     ]
@@ -152,6 +160,31 @@ def find_hang(run: IndexedRun) -> Hang | None:
     if not waiting or not timeline.connections or watch.lags is not None:
         return None
     return _infer_hang(timeline, waiting, activities)
+
+
+def _hang_of_unknown_program(timeline: Timeline) -> Hang | None:
+    """Returns the hang of processes that only their traffic identifies as a job.
+
+    They may be a server and its clients with nothing to do, so waiting is no evidence. One of them
+    must be stopped, or leave data unread while the sender does nothing either.
+    """
+    watch, idle_seconds = timeline.watch, timeline.idle_seconds
+    if watch.lost or not is_silent(timeline):
+        return None
+    connected = {end.key for end in timeline.connections}
+    ranks = [rank for rank in watch.processes if rank.key in connected]
+    if stopped := list(filter(_is_stopped, ranks)):
+        return Hang("stopped", stopped, hosts_of(stopped), idle_seconds)
+    unread = [end for end in timeline.connections if end.unread and end.state == "open"]
+    readers, senders = {end.key for end in unread}, {end.peer for end in unread}
+    awaited = [rank for rank in ranks if rank.key in readers]
+    others = (rank for rank in ranks if rank.host in senders and rank.key not in readers)
+    # A process that waits in poll or select is "asleep", like one that is in a sleep call.
+    if not any(activity(timeline, rank) in ("waiting", "asleep", "unknown") for rank in others):
+        return None
+    last_sent = _last_send_times(timeline.connections)
+    lead = watch.seconds - idle_seconds - max(last_sent[rank.key] for rank in awaited)
+    return Hang("elsewhere", awaited, hosts_of(awaited), idle_seconds, max(0.0, lead))
 
 
 def _infer_hang(
@@ -223,11 +256,11 @@ def activity(timeline: Timeline, rank: Process) -> Activity:
     kernel_seconds = last.system_seconds - first.system_seconds
     cpu_seconds = last.user_seconds - first.user_seconds + kernel_seconds
     state = Counter(usage.state for usage in recent).most_common(1)[0][0]
+    polls = rank.library in POLLING_LIBRARIES
     if state == "running" or cpu_seconds >= MIN_BUSY_CPU_SHARE * (last.at - first.at):
-        if rank.library != "mpi" or kernel_seconds < MAX_COMPUTING_KERNEL_SHARE * cpu_seconds:
+        if not polls or kernel_seconds < MAX_COMPUTING_KERNEL_SHARE * cpu_seconds:
             return "computing"
         return "waiting" if kernel_seconds > MIN_POLLING_KERNEL_SHARE * cpu_seconds else "unknown"
     if state == "blocked":
-        # An MPI rank polls while it waits for a peer, and never blocks.
-        return "asleep" if rank.library == "mpi" else "waiting"
+        return "asleep" if polls else "waiting"
     return "asleep" if state == "asleep" else "unknown"

@@ -8,6 +8,7 @@ from ...model.index import IndexedRun
 from ...model.run import Finding
 from ...model.watch import Process
 from . import hangs
+from .idle_twins import loads_with_idle_twin
 from .load import highest_load
 from .slower_links import find_slower_link
 from .stragglers import find_stragglers
@@ -125,7 +126,19 @@ def _slower_link(run: IndexedRun, finding: Finding) -> str | None:
 
 def _network_bound(run: IndexedRun, finding: Finding) -> str | None:
     load = run.derived(highest_load)
-    return load and f"{_interface_on_host(finding)} is busy {load.busy_share:.0%} of the time."
+    if not load:
+        return None
+    where = " on ".join(filter(None, ("+".join(load.interfaces), finding.host)))
+    return f"{where} is busy {load.busy_share:.0%} of the time."
+
+
+def _twin_idle(run: IndexedRun, finding: Finding) -> str | None:
+    if not (loads := run.derived(loads_with_idle_twin)):
+        return None
+    return (
+        f"The job uses {loads[0].flow.interface}, and leaves {_interface_on_host(finding)} of the "
+        "same port idle."
+    )
 
 
 def _interface_on_host(finding: Finding) -> str:
@@ -138,5 +151,6 @@ _DESCRIPTIONS: dict[str, Callable[[IndexedRun, Finding], str | None]] = {
     "link-down": _link_down,
     "stall": _stall,
     "job-on-slower-link": _slower_link,
+    "twin-idle": _twin_idle,
     "network-bound": _network_bound,
 }

@@ -14,10 +14,11 @@ from ...model.jobs import InterfaceSelection
 from ...model.run import Command
 from ...model.watch import Connection, Process
 from . import hangs
-from .hangs import Hang, find_hang, hosts_of
+from .hangs import Hang, find_hang, hosts_of, is_stuck
 from .headlines import rank_names
+from .idle_twins import job_leaves_twin_idle, loads_with_idle_twin
 from .load import Load, highest_load, interface_loads
-from .slower_links import SlowerLink, find_slower_link
+from .slower_links import SlowerLink, best_links, find_slower_link
 from .stragglers import MIN_WAIT_SHARE, find_stragglers
 from .timeline import Timeline, before_first_lost_host
 
@@ -31,6 +32,7 @@ MIN_SATURATION = 0.6
 MIN_SIMILAR_LOAD = 0.6
 # The environment variables with which each library selects its interface or transport.
 SELECTION_VARIABLES = {
+    "mlx": (),
     "gloo": ("GLOO_SOCKET_IFNAME",),
     "nccl": ("NCCL_IB_DISABLE", "NCCL_NET", "NCCL_IB_HCA", "NCCL_SOCKET_IFNAME"),
     "mpi": (
@@ -48,10 +50,6 @@ ACTIVITY_PHRASES = {
 
 def _netbench_on_all(run: IndexedRun, subcommand: str, *flags: str) -> Command:
     return netbench(subcommand, (host.name for host in run.hosts), *flags)
-
-
-def _is_stuck(run: IndexedRun) -> bool:
-    return hangs.has_network_fault(run) or run.derived(find_hang) is not None
 
 
 def _sole_host(run: IndexedRun, hosts: Sequence[str]) -> str | None:
@@ -219,7 +217,7 @@ def _fix_for_hang(run: IndexedRun, hang: Hang) -> Fix:
         return Fix("Find out why it exited, with the job's log as FILE.", [explain_log])
     ranks = run.derived(Timeline).watch.processes
     rank = (hang.ranks or [rank for rank in ranks if rank.host in hang.hosts] or ranks)[0]
-    is_python = rank.name.startswith(("python", "pt_")) or rank.library in ("gloo", "torch")
+    is_python = rank.name.startswith(("python", "pt_")) or rank.library in ("gloo", "torch", "mlx")
     dump_stack = ("py-spy", "dump", "--pid") if is_python else ("gdb", "-batch", "-ex", "bt", "-p")
     return Fix(
         "Unless it is saving a checkpoint or similar, look for uneven batches, or code that only "
@@ -247,7 +245,7 @@ def straggler(run: IndexedRun) -> Iterator[Diagnosis]:
             fix="Watch for several steps.",
             commands=[_netbench_on_all(run, "watch", "--duration", "2m")],
         )
-    if _is_stuck(run) or not (stragglers := run.derived(find_stragglers)):
+    if is_stuck(run) or not (stragglers := run.derived(find_stragglers)):
         return
     ranks = [rank for rank in timeline.watch.processes if rank.key in stragglers.ranks]
     if waits := len(stragglers.waits):
@@ -285,7 +283,7 @@ def job_takes_slower_link(run: IndexedRun) -> Iterator[Diagnosis]:
     if it hardly uses the link, or if no setting disabled RDMA.
     """
     slower, load = run.derived(find_slower_link), run.derived(highest_load)
-    if not slower or not load or _is_stuck(run):
+    if not slower or not load or is_stuck(run):
         return
     watch, flow = run.derived(Timeline).watch, slower.flow
     host, nic = run.port(flow.host, flow.interface)
@@ -299,8 +297,7 @@ def job_takes_slower_link(run: IndexedRun) -> Iterator[Diagnosis]:
     )
     is_misconfigured = is_rdma_disabled or not slower.lacks_rdma
     is_serious = is_misconfigured and load.busy_share >= MIN_RESTART_BUSY_SHARE
-    launch_line = "a launch line below" if run.launch else "a launch line from netbench doctor"
-    doctor = [] if run.launch else [_netbench_on_all(run, "doctor")]
+    restart, commands = _how_to_restart(run)
     # A host that was not watched may lack the better link.
     is_proved = rank is not None and not watch.is_partial
     yield Diagnosis(
@@ -311,9 +308,24 @@ def job_takes_slower_link(run: IndexedRun) -> Iterator[Diagnosis]:
         evidence=f"{portion} {'job' if watch.processes else 'host'}'s traffic uses {used}"
         f"{over_tcp}, and keeps it busy for {load.busy_share:.0%} of the time. The hosts also "
         f"share {labels.way(host, slower.recommended)}."
-        + (f" {_explain_selection(rank, settings, slower)}" if rank else ""),
-        fix=f"Restart the job with {launch_line}. That link was not tested, so test it first.",
-        commands=[_netbench_on_all(run, "verify"), *doctor],
+        + (f" {_explain_selection(rank, settings, slower)}".rstrip() if rank else ""),
+        fix=f"{restart} That link was not tested, so test it first.",
+        commands=[_netbench_on_all(run, "verify"), *commands],
+    )
+
+
+def _how_to_restart(run: IndexedRun) -> Fix:
+    """Returns how to move the job to the best link."""
+    if run.launch:
+        return Fix("Restart the job with the launch line below.")
+    watch, links = run.derived(Timeline).watch, run.derived(best_links)
+    doctor = _netbench_on_all(run, "doctor")
+    if watch.is_partial or not links or any(rank.library for rank in watch.processes):
+        return Fix("Restart the job with a launch line from netbench doctor.", [doctor])
+    addresses = ", ".join(f"{end.address} for {end.host}" for end in links.sockets[0].ends)
+    return Fix(
+        "Restart the job, and wherever it is given a host, give it the address on the faster link: "
+        f"{addresses}. netbench doctor --for prints such lines for MLX, llama.cpp and others."
     )
 
 
@@ -327,6 +339,10 @@ def _selection_settings(rank: Process) -> list[str]:
 def _explain_selection(rank: Process, settings: Sequence[str], slower: SlowerLink) -> str:
     if slower.lacks_rdma and rank.library == "gloo":
         return "Gloo cannot use RDMA, but NCCL can."
+    if rank.library == "mlx":
+        return "MLX uses the addresses in its hostfile."
+    if not rank.library and not settings:
+        return ""
     variables = " ".join(settings) or "no variable that selects an interface"
     return _capitalised(f"{_with_pid([rank])} was started with {variables}.")
 
@@ -335,9 +351,9 @@ def _explain_selection(rank: Process, settings: Sequence[str], slower: SlowerLin
 def network_bound(run: IndexedRun) -> Iterator[Diagnosis]:
     """A running job keeps a link busy for 40% of the time or more."""
     load, slower = run.derived(highest_load), run.derived(find_slower_link)
-    if not load or load.busy_share < MIN_BOUND_BUSY_SHARE or _is_stuck(run):
+    if not load or load.busy_share < MIN_BOUND_BUSY_SHARE or is_stuck(run):
         return
-    if slower and not slower.lacks_rdma:
+    if (slower and not slower.lacks_rdma) or run.derived(loads_with_idle_twin):
         return
     timeline, interface = run.derived(Timeline), load.flow.interface
     similar_hosts = dict.fromkeys(
@@ -346,7 +362,7 @@ def network_bound(run: IndexedRun) -> Iterator[Diagnosis]:
         if other.busy_share >= MIN_SIMILAR_LOAD * load.busy_share
     )
     host = _sole_host(run, list(similar_hosts))
-    where = f"{interface} on {host}" if host else interface
+    where = "+".join(load.interfaces) + (f" on {host}" if host else "")
     is_saturated = load.transfer_share >= MIN_SATURATION * load.busy_share
     period, saving = "the time", "that share"
     if step := timeline.step_seconds:
@@ -374,4 +390,12 @@ def _rate_while_busy(load: Load) -> str:
     return f", but at only {units.two_rates(rate, 'of', load.ceiling)}"
 
 
-ENTRIES = (job_link_down, job_stalled, job_hung, job_takes_slower_link, straggler, network_bound)
+ENTRIES = (
+    job_link_down,
+    job_stalled,
+    job_hung,
+    job_takes_slower_link,
+    straggler,
+    job_leaves_twin_idle,
+    network_bound,
+)

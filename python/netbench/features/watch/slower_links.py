@@ -3,11 +3,13 @@
 The better link is inferred from the hosts' inventories. `watch` sends no traffic to test it.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
 
-from ...checks.ceilings import line_rate
+from ...checks.ceilings import assured_rate, line_rate
+from ...checks.jobs.host_ring import fastest_ring
 from ...checks.jobs.links import Networks
 from ...model.evidence import Reach
 from ...model.index import IndexedRun, indexed
@@ -59,8 +61,16 @@ def best_links(run: IndexedRun) -> JobLinks | None:
             )
             for path in (link.path, link.path.reversed())
         ]
-    as_if_probed = msgspec.structs.replace(run, hosts=hosts, reachability=assumed)
-    return Networks(indexed(as_if_probed)).for_job
+    as_if_probed = indexed(msgspec.structs.replace(run, hosts=hosts, reachability=assumed))
+    timeline = run.derived(Timeline)
+    libraries = {rank.library for rank in timeline.watch.processes}
+    if "mlx" in libraries:
+        return fastest_ring(as_if_probed)
+    links = Networks(as_if_probed).for_job
+    # Nothing suggests that a program without a known library could use RDMA.
+    if links and libraries == {None} and not timeline.uses_rdma:
+        return replace(links, rdma=(), is_ring=False)
+    return links
 
 
 def find_slower_link(run: IndexedRun) -> SlowerLink | None:
@@ -76,7 +86,11 @@ def find_slower_link(run: IndexedRun) -> SlowerLink | None:
         fallback = 0.0 if nic.kind in ("wifi", "tunnel") else None
         return run.expected.get(hostname, {}).get(interface) or line_rate(host, nic) or fallback
 
-    best_rate = min(rate_of(*end.port) or 0 for end in links.rails[0].ends)
+    # Thunderbolt may report no speed, or one far above what it carries.
+    best_rate = min(
+        run.expected.get(end.host, {}).get(end.interface) or assured_rate(*run.port(*end.port))
+        for end in links.rails[0].ends
+    )
 
     def is_slower(flow: TrafficChannel) -> bool:
         ends = [(flow.host, flow.interface), (flow.peer, flow.peer_interface)]

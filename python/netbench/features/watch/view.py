@@ -14,7 +14,7 @@ from .timeline import Timeline
 
 LIVE_HEADINGS = ("Host", "Interface", "Sends", "Receives", "Ranks")
 HEADINGS = ("Direction", "Interface", "Mean rate", "Ceiling", "Busy")
-LIBRARY_LABELS = {"nccl": "NCCL", "gloo": "Gloo", "mpi": "MPI"}
+LIBRARY_LABELS = {"nccl": "NCCL", "gloo": "Gloo", "mpi": "MPI", "mlx": "MLX"}
 STATE_LABELS = {"blocked": "waiting", "idle": "asleep"}
 # If longer pauses than this can go unseen, they may be much of a step, so the report says so.
 MAX_UNSEEN_PAUSE_SECONDS = 0.05
