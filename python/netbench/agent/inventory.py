@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from . import network, unread
-from .linux import machine, read_int, read_table
+from .linux import container, machine, read_int, read_table
 from .system import interfaces, resources
 
 # The only variables that are recorded. They are listed in full, since others could hold secrets.
@@ -23,8 +23,6 @@ VARIABLES = """
     NCCL_IB_ADDR_RANGE NCCL_DMABUF_ENABLE OMPI_MCA_oob_tcp_if_exclude OMPI_MCA_oob_tcp_if_include
     PRTE_MCA_prte_if_exclude PRTE_MCA_prte_if_include FI_PROVIDER FI_TCP_IFACE
 """.split()  # noqa: SIM905
-# The file that each engine creates in its containers.
-ENGINE_FILES = (("podman", "/run/.containerenv"), ("docker", "/.dockerenv"))
 
 
 def collect() -> dict[str, Any]:
@@ -32,7 +30,8 @@ def collect() -> dict[str, Any]:
     return {
         "hostname": system.nodename,
         "identity": resources.identity() or system.nodename,
-        "inside": next((name for name, path in ENGINE_FILES if os.path.exists(path)), None),
+        "inside": container.engine(),
+        "container_view": container.describe(),
         "system": system.sysname,
         "kernel": system.release,
         "architecture": system.machine,

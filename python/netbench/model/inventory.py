@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct, field, structs
 
 from ..protocol.messages.survey import UnreadSubject
-from .containers import Container
+from .containers import Container, ContainerView
 from .network import Limits, Network
 from .short_repr import one_line_repr
 from .software import Launchers, Mpi, Program
@@ -177,6 +177,9 @@ class Interface(Struct, kw_only=True):
     lower: list[str] = []
     #: Whether it is known to lead only to the host's own NVSwitches.
     internal: bool = False
+    #: Whether it is a container's interface on a network that exists only within its host. On
+    #: another host, its address would lead to some other container.
+    private: bool = False
     bond_mode: str | None = None
     bond_hash: str | None = None
     #: Whether it is a backup member of a bond.
@@ -253,6 +256,8 @@ class Host(Struct, kw_only=True):
     container: Container | None = None
     #: docker or podman, if the agent saw that engine's marker file, however it got there.
     inside: str | None = None
+    #: Set in any container, even one of an unknown engine, such as a Kubernetes pod.
+    container_view: ContainerView | None = None
     system: str = ""
     kernel: str = ""
     architecture: str = ""
@@ -342,6 +347,25 @@ class Host(Struct, kw_only=True):
             or "gb10" in name.split()
             or any(pcie.slot_id == GB10_ROOT_PORT for pcie in connectx)
         )
+
+    @property
+    def in_container(self) -> bool:
+        return bool(self.container or self.container_view)
+
+    @property
+    def has_own_network(self) -> bool:
+        """Returns whether this is a container that does not share its host's network."""
+        if self.container:
+            return not self.container.host_network
+        # An InfiniBand port without IPoIB has no index, and shows in every network namespace.
+        nics = (nic for nic in self.interfaces if nic.is_nic or nic.kind == "wifi")
+        return self.in_container and not any(nic.index for nic in nics)
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Returns whether this is a container with no address that another host could reach."""
+        public = (nic for nic in self.interfaces if not nic.private and nic.kind != "loopback")
+        return self.has_own_network and not any(nic.addresses for nic in public)
 
     @property
     def job_variables(self) -> dict[str, str]:

@@ -12,7 +12,18 @@ from netbench import _core
 
 from ...protocol.messages.survey import UnreadSubject
 from .. import unread
-from . import buses, ethtool, link_name, listing, rdma, read, read_int, read_table, switching
+from . import (
+    buses,
+    container,
+    ethtool,
+    link_name,
+    listing,
+    rdma,
+    read,
+    read_int,
+    read_table,
+    switching,
+)
 
 NET = "/sys/class/net"
 
@@ -42,8 +53,12 @@ def collect(net: str = NET) -> list[dict[str, Any]]:
         # An alias such as eth0:1 is one more address of eth0.
         addresses.setdefault(label.partition(":")[0], []).append(f"{address}/{prefix}")
     names = [name for name in listing(net) if os.path.isdir(f"{net}/{name}")]
+    present = [name for _, name in socket.if_nameindex()]
+    if net == NET and container.is_inside():
+        # A container may have its host's /sys mounted, and not its host's interfaces.
+        names = [name for name in names if name in present]
     # Without sysfs, names and addresses are all that is known.
-    names += [name for _, name in socket.if_nameindex() if name not in names]
+    names += [name for name in present if name not in names]
     interfaces = {name: _describe(net, name) for name in names}
     for name, interface in interfaces.items():
         # The extension gives a name with replacement characters for the bytes that are not UTF-8.
@@ -126,6 +141,8 @@ def _port_id(directory: str, system_image: str | None = None) -> str | None:
 
 def _describe(net: str, name: str) -> dict[str, Any]:
     directory = f"{net}/{name}"
+    if net == NET and container.is_inside() and not os.path.isdir(directory):
+        directory = f"{container.VIRTUAL_INTERFACES}/{name}"
     if name in ("lo", "lo0") and not os.path.isdir(directory):
         return {"name": name, "kind": "loopback"}
     flags = read_int(f"{directory}/flags")
