@@ -88,6 +88,11 @@ class TcpListener:
     ) -> TcpConnections: ...
 
 @final
+class StackReader:
+    def __new__(cls, pid: int) -> StackReader: ...
+    def read(self, pid: int) -> list[tuple[int, list[tuple[str, str, int]]]]: ...
+
+@final
 class UdpSocket:
     def __new__(
         cls, address: str, device: str, controls: SocketControls, sending: bool, cpu: int | None

@@ -7,6 +7,8 @@ mod libraries;
 mod native;
 mod rdma;
 mod session;
+#[cfg(target_os = "linux")]
+mod stacks;
 mod udp;
 #[cfg(target_os = "linux")]
 mod watch;
@@ -54,6 +56,9 @@ mod _core {
     use super::rdma::RdmaConnections;
     #[pymodule_export]
     use super::session::Session;
+    #[cfg(target_os = "linux")]
+    #[pymodule_export]
+    use super::stacks::StackReader;
     #[pymodule_export]
     use super::udp::UdpSocket;
     #[cfg(target_os = "linux")]
