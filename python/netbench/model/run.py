@@ -28,6 +28,7 @@ from .network import Shaper
 from .scenarios import RoundTrips, ScenarioVerdict, Share, Spread
 from .settings import HostSettings
 from .short_repr import one_line_repr
+from .stacks import Stacks
 from .watch import Traffic, Watch
 
 if TYPE_CHECKING:
@@ -474,6 +475,8 @@ class Run(Struct, kw_only=True):
     #: From `watch`: the job's traffic, and the samples that it and the findings are derived from.
     traffic: list[Traffic] = []
     watch: Watch | None = None
+    #: Where each rank was in its Python program.
+    stacks: Stacks | None = None
 
     def host(self, name: str) -> Host:
         return {host.name: host for host in self.hosts}[name]

@@ -8,15 +8,17 @@ from typing import Any
 import msgspec
 
 from ..checks.findings.fixes import as_text
+from ..checks.stacks import files as source_files
 from ..model.evidence import Fault
 from ..model.run import Finding, Run
+from ..model.stacks import Frame
 from .identifiers import HARDWARE, IPV4, IPV6, Identifiers
 
 # Fields that hold keywords or versions, which could be mistaken for a hostname or an IPv4 address.
 LITERAL_FIELDS = frozenset(
     "kind status started version verdict transport pattern mode limit severity certainty code "  # noqa: SIM905
     "variant dtype device kernel firmware libraries sysctls system architecture processor by "
-    "state library outcome refusal".split()
+    "state library outcome refusal obstacle".split()
 )
 # These options are removed, because a host range or a file name can hold hostnames in a form that
 # the patterns below would miss.
@@ -56,6 +58,12 @@ def _replace_strings(
     value: Any, replace: Callable[[str, bool], str], is_literal: bool = False
 ) -> Any:
     """Returns a deep copy of `value` with `replace` applied to every string."""
+    if isinstance(value, Frame):
+        # A library's own names are public, and the rules recognise its frames by them.
+        is_public = source_files.identify(value.file).origin in ("library", "standard")
+        names = source_files.without_directories(value.file), value.function, value.calls
+        file, function, calls = _replace_strings(names, replace, is_public)
+        return Frame(file, function, value.line, calls)
     if isinstance(value, msgspec.Struct):
         fields = msgspec.structs.asdict(value)
         # The full message quotes the ranks' output, which can contain anything.
