@@ -19,7 +19,8 @@ PROGRAMS = ("conda", "torchrun", "mpirun")
 
 def shells() -> Shells:
     """Compares the programs and variables of a plain ssh command with those of a login shell."""
-    shell = os.environ.get("SHELL", "sh")
+    # A container has no SHELL, and people work in it with `docker exec -it NAME bash`.
+    shell = os.environ.get("SHELL") or shutil.which("bash") or "sh"
     # Search with sh, since the login shell may be fish or define conda as a function.
     loop = f'for name in {" ".join(PROGRAMS)}; do echo "@found $name $(command -v $name)"; done'
     search = f"/bin/sh -c '{loop}; env'"

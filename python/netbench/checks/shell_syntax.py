@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from ..model.inventory import Host
+
 
 def _quote_sh(text: str) -> str:
     # zsh and tcsh would expand a word that starts with =.
@@ -25,6 +27,8 @@ class Syntax(NamedTuple):
 
     word: Callable[[str], str]
     template: str
+    #: Expands to the words that the command in the braces prints.
+    substitution: str
 
     def export(self, name: str, value: str) -> str:
         return self.template.format(name=name, value=self.word(value))
@@ -43,12 +47,17 @@ class Syntax(NamedTuple):
         return " ".join([*prefix, *assignments, *map(self.word, words)])
 
 
-SH = Syntax(_quote_sh, "export {name}={value}")
-CSH = Syntax(_quote_csh, "setenv {name} {value}")
-FISH = Syntax(_quote_fish, "set -gx {name} {value}")
+SH = Syntax(_quote_sh, "export {name}={value}", "$({})")
+CSH = Syntax(_quote_csh, "setenv {name} {value}", "`{}`")
+FISH = Syntax(_quote_fish, "set -gx {name} {value}", "({})")
 
 
 def of(shell: str) -> Syntax:
     """Returns the syntax of the shell at that path. An unknown shell is treated as sh."""
     name = posixpath.basename(shell)
     return CSH if name.endswith("csh") else FISH if name == "fish" else SH
+
+
+def for_job(host: Host) -> Syntax:
+    """Returns the syntax of the shell in which a job's variables are set: bash, in a container."""
+    return SH if host.container else of(host.shell)

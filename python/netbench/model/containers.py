@@ -69,8 +69,3 @@ class Container(Struct, kw_only=True):
     host_has_rdma: bool = False
     host_has_gpu: bool = False
     outer: OuterHost | None = None
-
-    def exec_argv(self, *flags: str, as_root: bool = False) -> list[str]:
-        """Returns the engine's command, without sudo, that runs the words after it in here."""
-        user = "0" if as_root else self.user
-        return [self.engine, "exec", *flags, *(["--user", user] if user else []), self.name]

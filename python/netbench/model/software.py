@@ -55,3 +55,5 @@ class Launchers(Struct, kw_only=True):
     #: The host's Slurm node name, if Slurm started netbench.
     slurm_node: str | None = None
     as_root: bool = False
+    #: Whether the agent was in a container that neither `--container` nor ssh leads to.
+    ssh_leaves_container: bool = False

@@ -26,7 +26,8 @@ def not_on_path(run: IndexedRun) -> Iterator[Diagnosis]:
     """conda, torchrun or mpirun is on `PATH` in an interactive shell, but not for a command run
     over ssh.
     """
-    for host in run.hosts:
+    # No ssh command runs in a container, and its launch lines give each program's path.
+    for host in (host for host in run.hosts if not host.container):
         hidden = {
             name: program.at_prompt
             for name, program in host.programs.items()
@@ -51,7 +52,7 @@ def mpirun_needs_sh(run: IndexedRun) -> Iterator[Diagnosis]:
     """
     mpi = run.hosts[0].job_mpi if run.launch else None
     for host in run.hosts[1:] if mpi and mpi.is_open_mpi else []:
-        if shell_syntax.of(host.shell) is shell_syntax.FISH:
+        if shell_syntax.of(host.shell) is shell_syntax.FISH and not host.container:
             yield Diagnosis(
                 severity="warning" if host.mpi else "note",
                 evidence=f"The login shell on {host.name} is fish, which cannot parse the commands "
@@ -68,7 +69,8 @@ def mlx_needs_bash(run: IndexedRun) -> Iterator[Diagnosis]:
     """
     for host in run.hosts[1:] if "mlx" in run.launch else []:
         shell = posixpath.basename(host.shell)
-        if shell == "dash" or shell_syntax.of(host.shell) is not shell_syntax.SH:
+        is_foreign = shell == "dash" or shell_syntax.of(host.shell) is not shell_syntax.SH
+        if is_foreign and not host.container:
             yield error(
                 evidence=f"The login shell on {host.name} is {shell}, which cannot parse the bash "
                 "script that mlx.launch sends. The rank on that host would not start.",

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from ...checks.bursts import STORE_PORT
-from ...checks.jobs.launch.mpi import mpirun
+from ...checks.jobs.launch.mpi import mpirun, mpirun_obstacle
 from ...checks.jobs.launch.pytorch import torchrun
 from ...checks.jobs.launch.spec import LaunchSpec, Lines, on_each_host
 from ...cluster.agent import RemoteError
@@ -26,12 +26,11 @@ RENDEZVOUS_CONF = "timeout=45"
 
 def run(recording: Recording, cluster: Cluster, links: JobLinks, progress: Progress) -> None:
     """Tries every installed backend, and adds the results to `job_trials`."""
-    # The agents run the launch lines with sh, whatever the login shell is.
-    hosts = [msgspec.structs.replace(host, shell="") for host in cluster.hosts]
     installed = [
-        backend for backend in Backend if any(_has_backend(host, backend) for host in hosts)
+        backend for backend in Backend if any(_has_backend(host, backend) for host in cluster.hosts)
     ]
     for backend in installed:
+        hosts = [_for_trial(host, backend) for host in cluster.hosts]
         try:
             if reason := _why_not_runnable(cluster, backend):
                 recording.problem(f"No {backend.label} job was tried: {reason}.")
@@ -61,6 +60,17 @@ def run(recording: Recording, cluster: Cluster, links: JobLinks, progress: Progr
         )
 
 
+def _for_trial(host: Host, backend: Backend) -> Host:
+    """Returns the host as the trial's line must see it.
+
+    sh runs the line, whatever the login shell is. An agent starts torchrun, and is in the container
+    already. mpirun needs the host's ssh, so it is started from outside, in the agent's container.
+    """
+    container = host.container if backend == Backend.MPI else None
+    container = container and msgspec.structs.replace(container, temporary=False)
+    return msgspec.structs.replace(host, shell="", container=container)
+
+
 def _has_backend(host: Host, backend: Backend) -> bool:
     has_torch = Library.TORCH in host.libraries
     has_nccl = bool(host.gpus) and (has_torch or Library.NCCL in host.libraries)
@@ -75,7 +85,10 @@ def _why_not_runnable(cluster: Cluster, backend: Backend) -> str | None:
     if backend == Backend.MPI:
         if cluster.launcher != SSH:
             return "mpirun needs ssh between the hosts, and they are not reached by ssh"
-        return None if first.launchers.mpi else f"{first.name} has no mpirun"
+        if not first.launchers.mpi:
+            return f"{first.name} has no mpirun"
+        obstacle = mpirun_obstacle(LaunchSpec(cluster.hosts, None))
+        return obstacle and f"there is no mpirun line, because {obstacle.removesuffix('.')}"
     for host in cluster.hosts:
         if Library.TORCH not in host.libraries or "torchrun" not in host.launchers.commands:
             return f"it needs torch and torchrun on {host.name}"

@@ -23,10 +23,12 @@ from ...model.targets import SSH, Unreached
 from ...progress import Progress
 from ...protocol import programs
 from ...protocol.faults import FaultKind
+from ...protocol.messages.jobs import JobExit
 from ...protocol.messages.survey import Login, SurveyRequests
 from ...protocol.wire import LOGIN_SECONDS, MAX_PARALLEL_LOGINS
 from ...steps import discovery
 from ...steps.recording import Recording
+from . import host_logins
 
 # With more hosts than this, only the first connects to the others, as mpirun would.
 MAX_SSH_CLIENTS = 4
@@ -88,27 +90,57 @@ def _log_in(
 ) -> list[tuple[Pair, Login]]:
     """Starts a login for each pair at once, and returns the results of the clients that replied."""
     by_client = grouped(pairs)
-    replies = [
-        cluster.survey(
-            client,
-            SurveyRequests.try_ssh,
-            [
-                ssh.command(cluster.spec_for_peers(server), "true", connect_seconds, verbose=True)
-                for server in servers
-            ],
-            LOGIN_SECONDS,
-        )
+    commands = {
+        client: [
+            ssh.command(cluster.spec_for_peers(server), "true", connect_seconds, verbose=True)
+            for server in servers
+        ]
         for client, servers in by_client.items()
-    ]
-    rounds = math.ceil(len(pairs) / MAX_PARALLEL_LOGINS)
-    wait_with_progress(replies, "ssh to the other hosts", LOGIN_SECONDS * rounds, progress)
+    }
+    seconds = LOGIN_SECONDS * math.ceil(len(pairs) / MAX_PARALLEL_LOGINS)
+    run_all = _from_hosts if cluster.is_nested else _from_agents
     results: list[tuple[Pair, Login]] = []
-    for client, logins in zip(by_client, gather_outcomes(replies, "trying ssh"), strict=True):
+    for client, logins in zip(
+        by_client, run_all(cluster, commands, seconds, progress), strict=True
+    ):
         if isinstance(logins, Fault):
             recording.problem(f"ssh could not be tried from {logins.summary}")
         else:
             results += zip(((client, to) for to in by_client[client]), logins, strict=True)
     return results
+
+
+def _from_agents(
+    cluster: Cluster, commands: Mapping[str, list[list[str]]], seconds: float, progress: Progress
+) -> list[list[Login] | Fault]:
+    replies = [
+        cluster.survey(client, SurveyRequests.try_ssh, commands[client], LOGIN_SECONDS)
+        for client in commands
+    ]
+    wait_with_progress(replies, "ssh to the other hosts", seconds, progress)
+    return gather_outcomes(replies, "trying ssh")
+
+
+def _from_hosts(
+    cluster: Cluster, commands: Mapping[str, list[list[str]]], seconds: float, progress: Progress
+) -> list[list[Login] | Fault]:
+    with contextlib.ExitStack() as stack:
+        replies = [
+            stack.enter_context(cluster.run_outside(client, host_logins.script(commands[client])))
+            for client in commands
+        ]
+        wait_with_progress(replies, "ssh to the other hosts", seconds, progress)
+        outcomes = gather_outcomes(replies, "trying ssh")
+
+    def parsed(client: str, outcome: JobExit | Fault) -> list[Login] | Fault:
+        if isinstance(outcome, Fault):
+            return outcome
+        logins = host_logins.results(outcome["output"])
+        if len(logins) == len(commands[client]):
+            return logins
+        return Fault(FaultKind.CRASHED, client, " ".join(outcome["output"].splitlines()[-1:]))
+
+    return list(map(parsed, commands, outcomes))
 
 
 def _refusal(output: str) -> Refusal | None:

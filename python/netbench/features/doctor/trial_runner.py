@@ -2,18 +2,20 @@
 
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
 from ...cluster.agent import Reply
 from ...cluster.cluster import Cluster
-from ...cluster.replies import gather, gather_outcomes
+from ...cluster.replies import gather
 from ...model.catalogue import ALLREDUCE
 from ...model.evidence import Fault
 from ...model.inventory import Host
-from ...model.jobs import JobTrial
+from ...model.jobs import Backend, JobTrial
 from ...protocol.faults import FaultKind
 from ...protocol.messages.agent import AgentRequests
 from ...protocol.messages.jobs import JobExit, JobRequests
@@ -59,22 +61,20 @@ def run(cluster: Cluster, trial: JobTrial, lines: Mapping[str, str], ranks: int)
     Returns how the job hung or crashed on exit, if it did so after printing its result.
     Raises RemoteError if netbench loses one of the hosts, which says nothing about the job.
     """
-    name, before, exits, bad_exit = secrets.token_hex(4), _read_counters(cluster), [], None
-    for runner, line in lines.items():
-        agent, variables = cluster.agents[runner], _variables(cluster.host(runner))
-        agent.call(None, AgentRequests.start, [name], JOB_RUNNER, with_folder=True)
-        exits.append(agent.call(name, JobRequests.run_job, line, variables))
-    try:
-        timeout = JOB_TIMEOUT_SECONDS[trial.library]
-        trial.bytes, seconds, bad_exit = _wait_for_result(exits, ranks, timeout)
-    except _JobFailed as failure:
-        trial.fault = failure.fault
-    finally:
-        ended = [cluster.agents[host].call(None, AgentRequests.end, [name]) for host in lines]
+    before, bad_exit = _read_counters(cluster), None
+    # Only outside the container, and as the user, can mpirun log in to the other hosts.
+    is_outside = trial.library == Backend.MPI and cluster.is_nested
+    start = cluster.run_outside if is_outside else partial(_run_by_agent, cluster)
+    with ExitStack() as running:
+        exits = [running.enter_context(start(host, line)) for host, line in lines.items()]
+        try:
+            timeout = JOB_TIMEOUT_SECONDS[trial.library]
+            trial.bytes, seconds, bad_exit = _wait_for_result(exits, ranks, timeout)
+        except _JobFailed as failure:
+            trial.fault = failure.fault
     # Also after a failure: a lost agent takes its ranks with it, and the other ranks may notice
     # that first. So the failure is the job's own only if every agent still answers.
     after = _read_counters(cluster)
-    gather_outcomes(ended, "ending")
     if trial.bytes:
         assert ALLREDUCE.bus_factor
         trial.bus_bits_per_s = trial.bytes * 8 / seconds * ALLREDUCE.bus_factor(ranks)
@@ -82,6 +82,17 @@ def run(cluster: Cluster, trial: JobTrial, lines: Mapping[str, str], ranks: int)
             sent = {nic: new[nic][1] - old[nic][1] for nic in new.keys() & old}
             trial.interfaces[host.name] = _used_interfaces(host, sent, trial.bytes)
     return bad_exit
+
+
+@contextmanager
+def _run_by_agent(cluster: Cluster, host: str, line: str) -> Iterator[Reply[JobExit]]:
+    agent, name = cluster.agents[host], secrets.token_hex(4)
+    agent.call(None, AgentRequests.start, [name], JOB_RUNNER, with_folder=True)
+    try:
+        yield agent.call(name, JobRequests.run_job, line, _variables(cluster.host(host)))
+    finally:
+        # The agent answers in order, so the job has ended before it handles the next request.
+        agent.call(None, AgentRequests.end, [name])
 
 
 def _variables(host: Host) -> dict[str, str]:

@@ -141,7 +141,7 @@ def host_table(run: IndexedRun) -> Table:
             "Cross-memory attach",
             "/dev/shm free",
             "memlock limit",
-            "On the PATH over ssh",
+            "On the container's PATH" if run.hosts[0].container else "On the PATH over ssh",
         ],
         *map(row, sorted(run.hosts, key=lambda host: not _host_has_fault(run, host))),
     ]

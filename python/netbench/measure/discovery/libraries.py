@@ -11,7 +11,7 @@ from ...model.catalogue import CMA, PINGPONG, Library
 from ...model.evidence import Fault
 from ...model.inventory import Gpu, Host
 from ...model.software import Launchers, Mpi
-from ...model.targets import SLURM
+from ...model.targets import SLURM, SSH
 from ...plan.workload import Workload
 from ...protocol.faults import FaultKind
 from ...protocol.messages.agent import AgentRequests
@@ -51,8 +51,18 @@ def find_launchers(cluster: Cluster) -> list[str]:
         if not isinstance(answer, Fault):
             node = host.name if cluster.launcher == SLURM else None
             host.launchers = msgspec.convert({**answer, "slurm_node": node}, Launchers)
+            host.launchers.ssh_leaves_container = _ssh_leaves_container(cluster, host)
         cluster.agents[host.name].call(None, AgentRequests.end, [LIBRARY_PROBER])
     return [f"launchers on {fault.summary}" for fault in answers if isinstance(fault, Fault)]
+
+
+def _ssh_leaves_container(cluster: Cluster, host: Host) -> bool:
+    if not host.inside or host.container:
+        return False
+    # If ssh leads into containers on the other hosts, they run sshd, and mpirun works as it is.
+    if host.name == cluster.local:
+        return any(other.inside != host.inside for other in cluster.hosts)
+    return cluster.launcher not in (SSH, SLURM)
 
 
 def _query(cluster: Cluster, subjects: list[str], chosen_nccl: str | None) -> None:

@@ -1,4 +1,4 @@
-"""Compares the shell of a plain ssh command with a login shell, on each host."""
+"""Compares the shell of a plain ssh or `docker exec` command with a login shell, on each host."""
 
 import msgspec
 
@@ -14,12 +14,15 @@ from ...protocol.wire import LOGIN_SECONDS
 
 def inspect_sessions(cluster: Cluster, progress: Progress) -> list[str]:
     """Records the programs and variables in each host's shells, and returns what failed."""
-    by_ssh = cluster.hosts if cluster.launcher == SSH else []
-    remote = [host for host in by_ssh if host.name != cluster.local]
-    searching = [cluster.survey(host.name, SurveyRequests.shells) for host in remote]
+    inspected = [host for host in cluster.hosts if host.container]
+    if cluster.is_nested and not inspected:
+        return ["the programs and variables of your login shell: --sudo would show those of root"]
+    if cluster.launcher == SSH and not inspected:
+        inspected = [host for host in cluster.hosts if host.name != cluster.local]
+    searching = [cluster.survey(host.name, SurveyRequests.shells) for host in inspected]
     wait_with_progress(searching, "a login prompt", LOGIN_SECONDS, progress)
     searched = gather_outcomes(searching, "starting a shell")
-    for host, shells in zip(remote, searched, strict=True):
+    for host, shells in zip(inspected, searched, strict=True):
         if not isinstance(shells, Fault):
             host.programs = msgspec.convert(shells["programs"], dict[str, Program])
             host.prompt_variables = shells["variables"]

@@ -1,15 +1,19 @@
 """The launch command for MLX's ring backend."""
 
+import itertools
 import json
 import posixpath
 
 from ....model.inventory import Host
+from ....model.topology import JobLinks
 from ... import shell_syntax
-from .spec import LaunchSpec, Lines, command_line
+from .spec import LaunchSpec, Lines, command_line, command_line_with_file, file_path
 
 HOSTFILE = "netbench-mlx.json"
 # mlx.launch starts a rank without ssh only if its host is written exactly like this.
 LOCAL_HOST = "127.0.0.1"
+# As in mlx.launch, the ranks' TCP ports count up from this one.
+FIRST_PORT = 32323
 
 
 def mlx(job: LaunchSpec) -> Lines:
@@ -18,6 +22,8 @@ def mlx(job: LaunchSpec) -> Lines:
     A rank listens on its `ips`, and the previous rank connects to them.
     """
     assert job.ring
+    if job.first.container:
+        return _without_ssh(job, job.ring)
     hosts, paths = {host.name: host for host in job.hosts}, job.ring.sockets
     ranks = [
         {
@@ -29,6 +35,27 @@ def mlx(job: LaunchSpec) -> Lines:
     write = command_line(job.first, {}, "printf", r"%s\n", json.dumps(ranks))
     launch = command_line(job.first, {}, "mlx.launch", "--backend", "ring", "--hostfile", HOSTFILE)
     return {job.first.name: f"{write} > {HOSTFILE} && {launch} --env {_path_setting(job)} --"}
+
+
+def _without_ssh(job: LaunchSpec, ring: JobLinks) -> Lines:
+    """Returns a command for each host's rank, with the variables that mlx.launch would give it.
+
+    mlx.launch would log in to the hosts themselves, and not to their containers.
+    """
+    hosts, ports = {host.name: host for host in job.hosts}, itertools.count(FIRST_PORT)
+    names, file = ring.sockets[0].hosts, file_path(job.first, HOSTFILE)
+    endpoints = [
+        [f"{path.addresses[name]}:{next(ports)}" for path in ring.sockets] for name in names
+    ]
+    return {
+        name: command_line_with_file(
+            hosts[name],
+            file,
+            [json.dumps(endpoints)],
+            {"MLX_HOSTFILE": file, "MLX_RANK": str(rank)},
+        )
+        for rank, name in enumerate(names)
+    }
 
 
 def _ssh_destination(host: Host) -> str:

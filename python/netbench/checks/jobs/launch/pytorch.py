@@ -2,7 +2,15 @@
 
 from ....plan.steering import Variables
 from ...bursts import STORE_PORT
-from .spec import TORCH_PREFIXES, LaunchSpec, Lines, command_line, long_options
+from .spec import (
+    TORCH_PREFIXES,
+    LaunchSpec,
+    Lines,
+    command_line,
+    command_line_with_file,
+    file_path,
+    long_options,
+)
 
 C10D_PORT = 29400
 HOSTFILE = "netbench.hostfile"
@@ -56,18 +64,15 @@ def torchrun_c10d(job: LaunchSpec) -> Lines:
 def deepspeed(job: LaunchSpec) -> Lines:
     """Returns a command for each host, which avoids pdsh and keeps each host's variables apart."""
     slots = [f"{address} slots={job.per_host}" for address in job.addresses.values()]
-    rendezvous = long_options(hostfile=HOSTFILE, master_addr=job.master, master_port=STORE_PORT)
+    path = file_path(job.first, HOSTFILE)
+    rendezvous = long_options(hostfile=path, master_addr=job.master, master_port=STORE_PORT)
     return {
-        host.name: command_line(host, {}, "printf", r"%s\n", *slots)
-        + f" > {HOSTFILE} && "
-        + command_line(
+        host.name: command_line_with_file(
             host,
+            path,
+            slots,
             job.variables(host, *TORCH_PREFIXES),
-            "deepspeed",
-            *rendezvous,
-            "--no_ssh",
-            "--node_rank",
-            rank,
+            *map(str, ("deepspeed", *rendezvous, "--no_ssh", "--node_rank", rank)),
         )
         for rank, host in enumerate(job.hosts)
     }

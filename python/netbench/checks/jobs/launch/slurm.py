@@ -48,6 +48,12 @@ def _srun(
     }
 
 
+def srun_obstacle(job: LaunchSpec) -> str | None:
+    if not job.first.container:
+        return None
+    return "srun starts its tasks on the hosts themselves, outside the containers."
+
+
 def srun(given: LaunchSpec) -> Lines:
     job, launchers = _in_slurm_order(given), given.first.launchers
     common, specific = job.split_variables(

@@ -1,5 +1,6 @@
 """What every launch command is built from, and helpers that write one."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 
@@ -9,8 +10,11 @@ from ....model.topology import JobLinks
 from ....plan import steering
 from ....plan.steering import Variables
 from ... import shell_syntax
+from ...container_commands import engine_argv
 
 TORCH_PREFIXES, MPI_PREFIXES = ("NCCL_", "GLOO_", "LD_"), ("UCX_", "FI_")
+# With a terminal, Ctrl-C reaches a command in a container. Without one, Docker refuses these flags.
+FLAGS_FOR_TERMINAL = "test -t 0 && echo -it"
 
 #: Command lines, keyed by the host to run each on.
 Lines = dict[str, str]
@@ -102,10 +106,76 @@ def on_each_host(hosts: Sequence[Host], variables: Mapping[str, Variables]) -> l
     return ["sh", "-c", script, "sh"]
 
 
-def command_line(host: Host, variables: Variables, program: str, *words: object) -> str:
-    """Returns a command line in the syntax of the host's shell."""
-    command = [host.launchers.commands.get(program, program), *map(str, words)]
-    return shell_syntax.of(host.shell).command(variables, command)
+def command_line(
+    host: Host, variables: Variables, program: str, *words: object, is_daemon: bool = False
+) -> str:
+    """Returns a line for the host's shell, which runs the program in the container if there is one.
+
+    A daemon gets no terminal, since it would be sent SIGHUP when the command returns.
+    """
+    syntax, container = shell_syntax.of(host.shell), host.container
+    command = [program_path(host, program), *map(str, words)]
+    if not container:
+        return syntax.command(variables, command)
+    argv = in_container(host, variables, command)
+    # `docker run` forwards signals by itself.
+    if container.temporary or is_daemon:
+        return syntax.command({}, argv)
+    flags_at = argv.index("exec") + 1
+    before, after = syntax.command({}, argv[:flags_at]), syntax.command({}, argv[flags_at:])
+    return f"{before} {syntax.substitution.format(FLAGS_FOR_TERMINAL)} {after}"
+
+
+def command_line_with_file(
+    host: Host, path: str, lines: Sequence[str], variables: Variables, *command: str
+) -> str:
+    """Returns a `command_line` that first writes a file for the command to read."""
+    write = ["printf", r"%s\n", *lines]
+    if not host.container:
+        launch = command_line(host, variables, *command)
+        return f"{command_line(host, {}, *write)} > {path} && {launch}"
+    script = f'printf "%s\\n" {" ".join(map(_in_double_quotes, lines))} > {path} && exec "$@"'
+    resolved = [*(program_path(host, program) for program in command[:1]), *command[1:]]
+    return command_line(host, variables, "sh", "-c", script, "sh", *resolved)
+
+
+def _in_double_quotes(text: str) -> str:
+    """Quotes a word of a script, which is more readable without single quotes of its own."""
+    return '"' + re.sub(r'([$`"\\])', r"\\\1", text) + '"'
+
+
+def file_path(host: Host, name: str) -> str:
+    """Returns where a line writes a file. A container's working directory may be read-only."""
+    return f"/tmp/{name}" if host.container else name
+
+
+def program_path(host: Host, program: str) -> str:
+    return host.launchers.commands.get(program, program)
+
+
+def in_container(
+    host: Host, variables: Mapping[str, str], command: Sequence[str], *flags: str
+) -> list[str]:
+    """Returns what runs a command in the host's container, or in a new one of the same image."""
+    assert host.container
+    # The engine starts no shell, so nothing else would set the variables of ~/.bashrc.
+    flags = (*flags, *variable_flags({**host.prompt_variables, **variables}))
+    sudo = ["sudo"] if host.container.needs_sudo else []
+    return [*sudo, *engine_argv(host, command, *flags)]
+
+
+def variable_flags(variables: Mapping[str, str]) -> list[str]:
+    return [word for name, value in variables.items() for word in ("-e", f"{name}={value}")]
+
+
+def ssh_obstacle(job: LaunchSpec) -> str | None:
+    """Returns why a launcher that logs in to the other hosts would not start the job as tested."""
+    if not any(host.launchers.ssh_leaves_container for host in job.hosts):
+        return None
+    return (
+        "it starts the other ranks by ssh, which would put them on the bare hosts, outside their "
+        "containers. Run netbench outside the container with --container NAME to get a line."
+    )
 
 
 def long_options(**values: object) -> list[object]:
