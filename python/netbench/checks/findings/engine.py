@@ -20,6 +20,7 @@ from ..link_verdicts import flapped_hosts
 from . import fabric, leads, rate_limits, unexplained
 from .entry import Diagnosis, Entry, Stage
 from .fixes import as_text
+from .placement import placed
 
 SEVERITIES = ("error", "warning", "note")
 # The stages whose rules interpret probes and measurements of links.
@@ -112,7 +113,10 @@ def run_rules(
             known = [cause for cause in errors if cause.code != unexplained.slow_link.code]
             errors = known or errors
         findings += errors or causes
-    return _by_severity(_deduplicated(findings))
+    scopes = {entry.code: entry.scope for entry in ordered if entry.scope}
+    return _by_severity(
+        placed(whole_run, finding, scopes.get(finding.code)) for finding in _deduplicated(findings)
+    )
 
 
 def by_precedence(entries: Iterable[Entry]) -> list[Entry]:

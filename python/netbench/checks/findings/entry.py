@@ -13,7 +13,7 @@ from ...model.index import IndexedRun
 from ...model.inventory import Host, Interface
 from ...model.run import Certainty, Command, Finding, Lead, Link, Severity
 from ..host_differences import Unexplained
-from .fixes import as_text
+from .fixes import Scope, as_text
 
 
 class Diagnosis(Struct, frozen=True, kw_only=True):
@@ -90,6 +90,8 @@ class Entry:
     #: Distinguishes the meanings of a code that has several. Scripts rely on the codes, so a code
     #: is not split in two.
     variant: str | None = None
+    #: What the text of its fixes concerns, if a container changes that. Commands have their own.
+    scope: Scope | None = None
     stage: Stage = Stage.RUNNING_JOB
     #: The order within a stage, lowest first.
     rank: int = 0

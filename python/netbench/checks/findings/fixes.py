@@ -1,6 +1,7 @@
 """Builds a fix's commands as argument lists, so that no name can reach a shell unquoted."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
 from ...grouping import grouped
@@ -10,7 +11,8 @@ from ...model.targets import HOST, SLURM, SSH
 from ...options.fields import flag
 
 # The options that say where the agents run. Every command that starts agents takes them.
-_PLACE_OPTIONS = ("hosts", "hostfile", "launcher", "container", "image", "python", "sudo")
+_AGENT_OPTIONS = ("container", "image", "python", "sudo")
+_PLACE_OPTIONS = ("hosts", "hostfile", "launcher", *_AGENT_OPTIONS)
 
 
 class Fix(NamedTuple):
@@ -18,6 +20,34 @@ class Fix(NamedTuple):
 
     text: str
     commands: Sequence[Command] = ()
+
+
+class Scope(Enum):
+    """What a fix concerns, if a container changes where or how it is applied (`placement.py`)."""
+
+    #: It inspects or signals the job's programs, libraries or devices.
+    PROGRAM = auto()
+    #: It installs a package, or edits a file that comes with the image.
+    IMAGE = auto()
+    #: /etc/hosts or the hostname.
+    NAMES = auto()
+    #: The variables and limits of the shell that starts the job.
+    SHELL = auto()
+    #: It has no effect on a container, for which the fix's text gives a flag.
+    BARE_HOST = auto()
+    #: It is a netbench command, which must test the same place as this run.
+    NETBENCH = auto()
+
+
+class ScopedCommand(Command, frozen=True):
+    """A command that the engine turns into plain ones, before the finding is stored."""
+
+    scope: Scope = Scope.PROGRAM
+
+
+def in_job(step: Command, scope: Scope = Scope.PROGRAM) -> Command:
+    """Marks a command as one about the job's environment, which may be a container."""
+    return ScopedCommand(step.host, step.argv, step.root, scope)
 
 
 def command(host: Host | str | None, *argv: str | int, root: bool = False) -> Command:
@@ -38,7 +68,15 @@ def shell(host: Host | str | None, script: str, root: bool = False) -> Command:
 
 
 def netbench(subcommand: str, hosts: Iterable[str], *flags: str) -> Command:
-    return command(None, "netbench", subcommand, "--hosts", ",".join(hosts), *flags)
+    """Returns a follow-up command, to which the engine adds the run's `place_flags`."""
+    argv = "netbench", subcommand, "--hosts", ",".join(hosts), *flags
+    return ScopedCommand(None, argv, scope=Scope.NETBENCH)
+
+
+def place_flags(run: Run) -> list[str]:
+    """Returns the run's flags that say where on each host the agents ran, such as `--container`."""
+    names = (name for name in _AGENT_OPTIONS if name in run.options)
+    return _flags({name: _recorded_value(name, str(run.options[name])) for name in names})
 
 
 def rerun(run: Run, subcommand: str | None = None, **changes: str | bool | None) -> Command:
@@ -53,15 +91,19 @@ def rerun(run: Run, subcommand: str | None = None, **changes: str | bool | None)
         for name, value in run.options.items()
         if name not in changes and (subcommand == run.kind or name in _PLACE_OPTIONS)
     }
+    return command(None, "netbench", subcommand, *_flags(kept | changes))
+
+
+def _flags(options: Mapping[str, str | bool | None]) -> list[str]:
     words: list[str] = []
-    for name, value in (kept | changes).items():
+    for name, value in options.items():
         if value is True:
             words.append(flag(name))
         elif value:
             # --log is the only list that is not split at commas.
             for item in value.split(",") if name == "log" else [value]:
                 words += [flag(name), item]
-    return command(None, "netbench", subcommand, *words)
+    return words
 
 
 def _recorded_value(name: str, text: str) -> str | bool:

@@ -11,7 +11,7 @@ from ...model.run import Command
 from ...plan import rdma_use
 from ...protocol.faults import FaultDetail, FaultKind
 from .entry import Diagnosis, Stage, finding, warning
-from .fixes import Fix, shell, sudo
+from .fixes import Fix, Scope, in_job, shell, sudo
 
 MIN_FREE_SHM = 256 << 20
 MIN_MEMLOCK_FOR_RDMA = 1 << 30
@@ -29,12 +29,12 @@ HANDOVER_OFF = (
 
 
 def enlarge_shm(host: Host | str) -> Command:
-    return sudo(host, "mount", "-o", "remount,size=8G", "/dev/shm")
+    return in_job(sudo(host, "mount", "-o", "remount,size=8G", "/dev/shm"), Scope.BARE_HOST)
 
 
 def lift_memlock(host: Host | str) -> Command:
     script = 'echo "* - memlock unlimited" > /etc/security/limits.d/memlock.conf'
-    return shell(host, script, root=True)
+    return in_job(shell(host, script, root=True), Scope.BARE_HOST)
 
 
 @finding("cma-denied", fix="`ptrace_scope=1`; `--cap-add SYS_PTRACE`", stage=Stage.MEMORY)

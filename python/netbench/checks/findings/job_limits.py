@@ -71,7 +71,9 @@ def nofile_low(run: IndexedRun) -> Iterator[Diagnosis]:
             continue
         usual_severity: Severity = "note" if host.is_mac else "warning"
         hard_limit = limits.most_open_files
-        if hard_limit is None or hard_limit >= MIN_OPEN_FILES:
+        if host.container:
+            fix = Fix(f"Start the container with --ulimit nofile={RECOMMENDED_OPEN_FILES}.")
+        elif hard_limit is None or hard_limit >= MIN_OPEN_FILES:
             wanted = min(hard_limit or RECOMMENDED_OPEN_FILES, RECOMMENDED_OPEN_FILES)
             raise_limit = command(host, "ulimit", "-n", wanted)
             fix = Fix("Raise the limit in the shell or script that starts the job.", [raise_limit])

@@ -13,7 +13,7 @@ from ..jobs import choices
 from ..jobs.links import Networks
 from ..jobs.prediction import is_in_use, predict
 from .entry import Diagnosis, Stage, error, finding, warning
-from .fixes import command
+from .fixes import Scope, command, in_job
 from .wording import setting_advice
 
 # A job with the current settings is slow below this share of its rate with the launch line.
@@ -143,6 +143,7 @@ def wrong_interface(run: IndexedRun) -> Iterator[Diagnosis]:
 @finding(
     "settings-conflict",
     "Remove one setting, or use a launch line",
+    scope=Scope.SHELL,
     stage=Stage.JOB_SETTINGS,
     rank=1,
 )
@@ -184,7 +185,9 @@ def nccl_on_ring(run: IndexedRun) -> Iterator[Diagnosis]:
             version = ".".join(map(str, MIN_NCCL_FOR_RING))
             fix = "Upgrade NCCL on every host. Until then, the launch lines use sockets."
             commands = [
-                command(host, "pip", "install", f"{host.nccl_package}>={version}")
+                in_job(
+                    command(host, "pip", "install", f"{host.nccl_package}>={version}"), Scope.IMAGE
+                )
                 for host in outdated
             ]
         yield warning(

@@ -12,7 +12,7 @@ from ...protocol.faults import FaultKind
 from .. import labels
 from ..jobs.prediction import predict
 from .entry import Diagnosis, Stage, error, finding, warning
-from .fixes import Fix, command, shell, sudo
+from .fixes import Fix, Scope, command, in_job, shell, sudo
 
 FORCE_SOCKETS = (("NCCL_IB_DISABLE", "1"), ("NCCL_NET", "Socket"))
 # The software whose version should be the same on every host, and what happens if it is not.
@@ -46,7 +46,9 @@ def mpi_mismatch(run: IndexedRun, *, preflight: bool = False) -> Iterator[Diagno
             "one job.",
             fix="Install the same one on every host. An MPI installed with pip overrides the "
             "system's, so check for one.",
-            commands=[shell(host, "pip list | grep -i mpi") for host in run.hosts if host.mpi],
+            commands=[
+                in_job(shell(host, "pip list | grep -i mpi")) for host in run.hosts if host.mpi
+            ],
         )
     for host in run.hosts if preflight else []:
         if host.mpi and host.mpi.on_path not in (None, host.mpi.name):
@@ -102,7 +104,10 @@ def _upgrade_commands(run: IndexedRun, library: str) -> list[Command]:
     if library == "gpu driver":
         return [sudo(host, "apt", "upgrade") for host in behind]
     packages = ((host, host.nccl_package if library == "nccl" else library) for host in behind)
-    return [command(host, "pip", "install", f"{package}=={newest}") for host, package in packages]
+    return [
+        in_job(command(host, "pip", "install", f"{package}=={newest}"), Scope.IMAGE)
+        for host, package in packages
+    ]
 
 
 def _setting_that_forces_sockets(host: Host) -> str | None:
@@ -113,6 +118,7 @@ def _setting_that_forces_sockets(host: Host) -> str | None:
 @finding(
     "nccl-on-sockets",
     fix="Unset `NCCL_IB_DISABLE`; install libibverbs",
+    scope=Scope.SHELL,
     stage=Stage.LIBRARY,
     rank=3,
 )
@@ -146,7 +152,7 @@ def nccl_on_sockets(run: IndexedRun, *, preflight: bool = False) -> Iterator[Dia
             fix = Fix(
                 "Check that the device opens. It needs libibverbs1 and ibverbs-providers, and in a "
                 "container --device /dev/infiniband.",
-                [command(host, "ibv_devinfo", "-d", interface.rdma.device)],
+                [in_job(command(host, "ibv_devinfo", "-d", interface.rdma.device))],
             )
         what = "NCCL's log shows that it used" if used else "NCCL will use"
         yield Diagnosis(
@@ -169,5 +175,5 @@ def preload_set(run: IndexedRun) -> Iterator[Diagnosis]:
                 "hooks that MPI uses to detect GPU memory.",
                 fix="If an MPI job crashes on GPU buffers, unset it in the shell that starts "
                 "the job.",
-                commands=[command(host, "unset", "LD_PRELOAD")],
+                commands=[in_job(command(host, "unset", "LD_PRELOAD"), Scope.SHELL)],
             ).at(host)

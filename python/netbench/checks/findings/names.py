@@ -10,16 +10,22 @@ from ...model.catalogue import Library
 from ...model.evidence import Reach
 from ...model.index import IndexedRun
 from ...model.inventory import Host
-from ...model.run import Severity
+from ...model.run import Command, Severity
 from .. import labels
 from ..ceilings import line_rate, slowest_line_rate
 from ..failed_connections import external_address
 from .connections import FAILURES
 from .entry import Diagnosis, Stage, finding, note, warning
-from .fixes import Fix, shell, sudo
+from .fixes import Fix, Scope, in_job, shell, sudo
 from .wording import launch_lines_or
 
 Ip = ipaddress.IPv4Address | ipaddress.IPv6Address
+# Removes the name $2 from the loopback lines and gives it the address $1. It rewrites the file in
+# place, since a container's /etc/hosts is a mount.
+MOVE_OFF_LOOPBACK = (
+    r'lines=$(sed -E "/^(127\.|::1)/s/\s$2(\s|\$)/ /" /etc/hosts) && '
+    r'printf "%s\n" "$lines" "$1 $2" > /etc/hosts'
+)
 
 
 def _hosts(run: IndexedRun) -> list[Host]:
@@ -68,7 +74,7 @@ def _configured_ips(host: Host) -> set[Ip]:
     return {address.ip for interface in host.interfaces for address in interface.configured_ips}
 
 
-@finding("duplicate-hostname", fix="Rename one host", stage=Stage.HOSTNAME)
+@finding("duplicate-hostname", fix="Rename one host", scope=Scope.NAMES, stage=Stage.HOSTNAME)
 def duplicate_hostname(run: IndexedRun) -> Iterator[Diagnosis]:
     """Different machines have the same hostname."""
     by_hostname = grouped((host.hostname, host) for host in _hosts(run))
@@ -87,6 +93,7 @@ def duplicate_hostname(run: IndexedRun) -> Iterator[Diagnosis]:
 @finding(
     "name-is-loopback",
     fix="Correct `/etc/hosts`, or use a launch line",
+    scope=Scope.NAMES,
     stage=Stage.HOSTNAME,
     rank=1,
 )
@@ -102,7 +109,16 @@ def name_is_loopback(run: IndexedRun) -> Iterator[Diagnosis]:
                 evidence=f"On {host.name}, the hostname {host.hostname} resolves to {ip}. Gloo and "
                 "torchrun then advertise that address, which the other hosts cannot reach.",
                 fix=launch_lines_or(run, edit),
+                commands=_move_off_loopback(run, host),
             ).at(host)
+
+
+def _move_off_loopback(run: IndexedRun, host: Host) -> list[Command]:
+    """Returns the command for a container, which often has no editor."""
+    if not (host.container and (fastest := _fastest_path_to(run, host))):
+        return []
+    argv = "sh", "-c", MOVE_OFF_LOOPBACK, "sh", fastest.addresses[host.name], host.hostname
+    return [in_job(sudo(host, *argv), Scope.NAMES)]
 
 
 def _stale_first_addresses(run: IndexedRun) -> Iterator[Diagnosis]:
@@ -133,6 +149,7 @@ def _stale_first_addresses(run: IndexedRun) -> Iterator[Diagnosis]:
     "name-wrong-address",
     "Correct `/etc/hosts` or DNS",
     _stale_first_addresses,
+    scope=Scope.NAMES,
     stage=Stage.HOSTNAME,
     rank=2,
 )
@@ -169,6 +186,7 @@ def name_wrong_address(run: IndexedRun) -> Iterator[Diagnosis]:
 @finding(
     "name-unreachable",
     fix="Repair that network, or correct `/etc/hosts` or DNS",
+    scope=Scope.NAMES,
     stage=Stage.HOSTNAME,
     rank=2,
 )
@@ -210,7 +228,9 @@ def name_unreachable(run: IndexedRun) -> Iterator[Diagnosis]:
             ).at(host)
 
 
-@finding("name-unresolved", fix="Add it to `/etc/hosts`", stage=Stage.HOSTNAME, rank=3)
+@finding(
+    "name-unresolved", fix="Add it to `/etc/hosts`", scope=Scope.NAMES, stage=Stage.HOSTNAME, rank=3
+)
 def name_unresolved(run: IndexedRun) -> Iterator[Diagnosis]:
     """A hostname does not resolve on that host, or on another. If only other hosts cannot resolve
     it, this is a note unless PyTorch is installed.
@@ -240,12 +260,22 @@ def _add_to_etc_hosts(run: IndexedRun, host: Host, lacking: list[str] | None) ->
         return Fix(f"Add {host.hostname} to /etc/hosts on every host, with its real address.")
     script = f"echo {shlex.join([fastest.addresses[host.name], host.hostname])} >> /etc/hosts"
     if lacking is None:
-        return Fix("Add it to /etc/hosts on every host.", [shell(None, script, root=True)])
-    return Fix("Add it to /etc/hosts.", [shell(name, script, root=True) for name in lacking])
+        return Fix(
+            "Add it to /etc/hosts on every host.",
+            [in_job(shell(None, script, root=True), Scope.NAMES)],
+        )
+    return Fix(
+        "Add it to /etc/hosts.",
+        [in_job(shell(name, script, root=True), Scope.NAMES) for name in lacking],
+    )
 
 
 @finding(
-    "name-is-ipv6", fix="Correct `/etc/hosts`, or use a launch line", stage=Stage.HOSTNAME, rank=4
+    "name-is-ipv6",
+    fix="Correct `/etc/hosts`, or use a launch line",
+    scope=Scope.NAMES,
+    stage=Stage.HOSTNAME,
+    rank=4,
 )
 def name_is_ipv6(run: IndexedRun) -> Iterator[Diagnosis]:
     """One host resolves its own hostname to an IPv6 address, and another to an IPv4 address."""

@@ -12,7 +12,7 @@ from ...model.run import Link
 from ...plan import rdma_use
 from ...protocol.faults import FaultDetail, FaultKind
 from .entry import Diagnosis, Stage, error, finding, warning
-from .fixes import Fix, command, netbench, shell, sudo
+from .fixes import Fix, Scope, command, in_job, netbench, shell, sudo
 from .mtu import cut_off_host
 from .wording import (
     between,
@@ -131,7 +131,8 @@ def _does_not_open(host: Host, interface: Interface, fault: Fault) -> Diagnosis:
 def _fix_for_device(host: Host, device: str, detail: FaultDetail | None) -> Fix:
     fixes: dict[FaultDetail | None, Fix] = {
         FaultDetail.NO_LIBIBVERBS: Fix(
-            "", [sudo(host, "apt", "install", "libibverbs1", "ibverbs-providers")]
+            "",
+            [in_job(sudo(host, "apt", "install", "libibverbs1", "ibverbs-providers"), Scope.IMAGE)],
         ),
         FaultDetail.NO_DEVICE_FILES: Fix(
             "A container needs --device /dev/infiniband. Outside a container, load the kernel "
@@ -139,24 +140,28 @@ def _fix_for_device(host: Host, device: str, detail: FaultDetail | None) -> Fix:
             [sudo(host, "modprobe", "ib_uverbs")],
         ),
         FaultDetail.DEVICE_NOT_LISTED: Fix(
-            "", [sudo(host, "apt", "install", "ibverbs-providers"), command(host, "ibv_devices")]
+            "",
+            [
+                in_job(sudo(host, "apt", "install", "ibverbs-providers"), Scope.IMAGE),
+                in_job(command(host, "ibv_devices")),
+            ],
         ),
         FaultDetail.NO_GID: Fix(
             "Check the device's GID table. A container needs host networking.",
-            [shell(host, "ibv_devinfo -v | grep GID")],
+            [in_job(shell(host, "ibv_devinfo -v | grep GID"))],
         ),
         FaultDetail.CANNOT_PIN: Fix(
             "Stop whatever is using up the memory.", [command(host, "free", "-h")]
         ),
     }
     inspect = [
-        command(host, "ls", "-l", "/dev/infiniband"),
-        command(host, "ibv_devinfo", "-d", device),
+        in_job(command(host, "ls", "-l", "/dev/infiniband")),
+        in_job(command(host, "ibv_devinfo", "-d", device)),
     ]
     return fixes.get(detail, Fix("", inspect))
 
 
-@finding("gid-pinned", fix="Unset `NCCL_IB_GID_INDEX`", stage=Stage.RDMA, rank=1)
+@finding("gid-pinned", fix="Unset `NCCL_IB_GID_INDEX`", scope=Scope.SHELL, stage=Stage.RDMA, rank=1)
 def gid_pinned(run: IndexedRun) -> Iterator[Diagnosis]:
     """`NCCL_IB_GID_INDEX` does not select the RoCE v2 GID for the link's address."""
     for host in run.hosts:

@@ -10,7 +10,7 @@ from ...model.inventory import Host
 from ...model.names import Lookup, Resolver
 from ...protocol.wire import SLOW_LOOKUP_SECONDS
 from .entry import Diagnosis, Stage, finding, warning
-from .fixes import Fix, shell, sudo
+from .fixes import Fix, Scope, in_job, shell, sudo
 
 # With this many search domains, a short name takes several times as long as one query.
 LONG_SEARCH_LIST = 3
@@ -26,6 +26,7 @@ READ_HOSTS_FIRST = (
 @finding(
     "name-lookup-slow",
     fix="Correct the name server, or add the hosts to `/etc/hosts`",
+    scope=Scope.NAMES,
     stage=Stage.HOSTNAME,
 )
 def name_lookup_slow(run: IndexedRun) -> Iterator[Diagnosis]:
@@ -91,9 +92,14 @@ def _fix(run: IndexedRun, host: Host, slow: Sequence[Lookup]) -> Fix:
     if len(lines) < len(slow) or len(lines) > MAX_HOSTS_LINES:
         return Fix(f"{advice} Or list every host's name and addresses in /etc/hosts.")
     words = (word for line in lines for word in line)
-    commands = [sudo(host, "sh", "-c", r'printf "%s %s\n" "$@" >> /etc/hosts', "sh", *words)]
+    commands = [
+        in_job(
+            sudo(host, "sh", "-c", r'printf "%s %s\n" "$@" >> /etc/hosts', "sh", *words),
+            Scope.NAMES,
+        )
+    ]
     if not host.network.resolver.reads_hosts_first:
-        commands.append(shell(host, READ_HOSTS_FIRST, root=True))
+        commands.append(in_job(shell(host, READ_HOSTS_FIRST, root=True), Scope.IMAGE))
     return Fix(f"{advice} Or answer these lookups from /etc/hosts.", commands)
 
 

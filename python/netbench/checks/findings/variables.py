@@ -6,11 +6,15 @@ from collections.abc import Iterator
 from ...model.index import IndexedRun
 from ..jobs import choices
 from .entry import Diagnosis, Stage, finding, note
+from .fixes import Scope
 from .wording import setting_advice
 
 
 @finding(
-    "no-such-interface", fix="Remove the setting, or use a launch line", stage=Stage.JOB_SETTINGS
+    "no-such-interface",
+    fix="Remove the setting, or use a launch line",
+    scope=Scope.SHELL,
+    stage=Stage.JOB_SETTINGS,
 )
 def no_such_interface(run: IndexedRun) -> Iterator[Diagnosis]:
     """A setting of NCCL, Gloo, Open MPI or UCX names an interface or RDMA device that does not
@@ -34,7 +38,13 @@ def no_such_interface(run: IndexedRun) -> Iterator[Diagnosis]:
             ).at(host)
 
 
-@finding("proxy-set", fix="Add the hosts to `no_proxy`", stage=Stage.JOB_SETTINGS, rank=5)
+@finding(
+    "proxy-set",
+    fix="Add the hosts to `no_proxy`",
+    scope=Scope.SHELL,
+    stage=Stage.JOB_SETTINGS,
+    rank=5,
+)
 def proxy_set(run: IndexedRun) -> Iterator[Diagnosis]:
     """An HTTP proxy is set, and `no_proxy` does not list the other hosts (a note)."""
     for host in run.hosts:

@@ -3,22 +3,15 @@
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 
+from msgspec.structs import replace
+
+from ...checks.findings.fixes import place_flags
 from ...model.catalogue import PATTERNS, TRANSPORTS
 from ...model.run import UNNAMED_HOSTS, Run
 from ...options.fields import flag
 
-# The options to copy from the run: those that select the hosts, links and rank layout.
-REUSED_OPTIONS = (
-    "hosts",
-    "hostfile",
-    "launcher",
-    "python",
-    "iface",
-    "ports",
-    "nccl",
-    "ranks",
-    "device",
-)
+# The options to copy from the run, besides its `place_flags`: the hosts, links and rank layout.
+REUSED_OPTIONS = ("hosts", "hostfile", "launcher", "iface", "ports", "nccl", "ranks", "device")
 PLACEHOLDER_HOSTS = "A,B"
 
 
@@ -46,6 +39,7 @@ def command(
         "pattern": ",".join(patterns),
     }
     words = [word for name, value in flags.items() if value for word in (flag(name), value)]
+    words += [] if run.is_imported else place_flags(replace(run, options=options))
     used_cuda_graph = any(series.cuda_graph for series in run.series)
     if used_cuda_graph and any(transport.cuda_graphs for transport in usable):
         words.append(flag("cuda_graph"))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...checks.findings.fixes import command, netbench
+from ...checks.findings.fixes import command, in_job, netbench
 from ...grouping import grouped
 from ...model.run import Command
 from . import kinds
@@ -23,7 +23,7 @@ _POINT_TO_POINT = re.compile("SEND|RECV|COALESCED")
 _UNEVEN_SIZES = re.compile("ALLTOALL|^GATHER|^SCATTER")
 SOAK_ADVICE = "test the links under load for as long as the job had run."
 SOAK = netbench("verify", [ALL_HOSTS], "--duration", "30m")
-DUMP_STACK = command(BLAMED_HOST, "py-spy", "dump", "--pid", "PID")
+DUMP_STACK = in_job(command(BLAMED_HOST, "py-spy", "dump", "--pid", "PID"))
 
 
 class Verdict(NamedTuple):

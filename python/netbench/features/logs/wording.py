@@ -4,9 +4,12 @@ import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from ...checks import labels, shell_syntax
 from ...checks.findings.entry import Diagnosis
-from ...checks.findings.fixes import Fix, command
+from ...checks.findings.fixes import Fix, Scope, command, in_job
+from ...checks.findings.placement import placed
 from ...model.run import Command, Finding, Run, Severity
 from .events import Event, Log
 from .locations import Locator, Process, bare_address
@@ -74,7 +77,7 @@ class FindingWriter:
             commands=commands,
             quotes=self._quotes(events),
         )
-        return signature.entry.finding(diagnosis)
+        return placed(self._run, signature.entry.finding(diagnosis), signature.entry.scope)
 
     def _describe_peer(self, address: str, client: str | None) -> tuple[str | None, str]:
         """Returns the host that has the address, if known, and a description of the peer."""
@@ -105,13 +108,18 @@ class FindingWriter:
         hosts = ",".join(names) if len(names) > 1 else PLACEHOLDER_HOSTS
         argv = (hosts if argument == ALL_HOSTS else argument for argument in template.argv)
         host = blamed_host if template.host == BLAMED_HOST else template.host
-        return command(host, *argv, root=template.root)
+        return replace(template, host=host, argv=tuple(argv))
 
     def _interface_fix(self, variables: Sequence[str]) -> Fix:
         """Returns the fix that sets a library's interface variables on each host."""
         settings = self._run.settings
         exports = [
-            command(host, *shell_syntax.of(host.shell).export_argv(name, settings[host.name][name]))
+            in_job(
+                command(
+                    host, *shell_syntax.for_job(host).export_argv(name, settings[host.name][name])
+                ),
+                Scope.SHELL,
+            )
             for host in self._run.hosts
             if set(variables) <= settings.get(host.name, {}).keys()
             for name in variables
@@ -128,9 +136,11 @@ class FindingWriter:
         launcher = next((name for name in ("torchrun", "mpirun") if name in used), "")
         commands = []
         for host, line in self._run.launch.get(launcher, {}).items():
-            argv = shlex.split(line)
+            argv = [*shlex.split(line), "PROGRAM"]
+            if (where := self._run.host(host)).container:
+                argv = [where.shell or "sh", "-c", f"{line} PROGRAM"]
             # Only a shell accepts NAME=VALUE in front of a program.
-            commands.append(command(host, *(["env"] if "=" in argv[0] else []), *argv, "PROGRAM"))
+            commands.append(command(host, *(["env"] if "=" in argv[0] else []), *argv))
         advice = f"The {launcher} command uses the working link; replace PROGRAM with your program."
         return Fix(advice if commands else "", commands)
 

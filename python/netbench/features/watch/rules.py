@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from ... import units
 from ...checks import labels
 from ...checks.findings.entry import Diagnosis, Stage, error, finding, note, warning
-from ...checks.findings.fixes import Fix, command, netbench, sudo
+from ...checks.findings.fixes import Fix, command, in_job, netbench, sudo
 from ...checks.findings.interfaces import why_down
 from ...checks.topology import HostNic
 from ...grouping import grouped
@@ -211,7 +211,7 @@ def _explain_hang(timeline: Timeline, hang: Hang) -> str:
 def _fix_for_hang(run: IndexedRun, hang: Hang) -> Fix:
     if hang.symptom == "stopped":
         pids = grouped((rank.host, rank.pid) for rank in hang.ranks)
-        return Fix("", [command(host, "kill", "-CONT", *pids[host]) for host in pids])
+        return Fix("", [in_job(command(host, "kill", "-CONT", *pids[host])) for host in pids])
     if hang.symptom == "exited":
         explain_log = command(None, "netbench", "doctor", "--log", "FILE")
         return Fix("Find out why it exited, with the job's log as FILE.", [explain_log])
@@ -222,7 +222,7 @@ def _fix_for_hang(run: IndexedRun, hang: Hang) -> Fix:
     return Fix(
         "Unless it is saving a checkpoint or similar, look for uneven batches, or code that only "
         "some ranks run. A stack trace shows where the rank is.",
-        [sudo(rank.host, *dump_stack, rank.pid)],
+        [in_job(sudo(rank.host, *dump_stack, rank.pid))],
     )
 
 
@@ -325,7 +325,7 @@ def _how_to_restart(run: IndexedRun) -> Fix:
     addresses = ", ".join(f"{end.address} for {end.host}" for end in links.sockets[0].ends)
     return Fix(
         "Restart the job, and wherever it is given a host, give it the address on the faster link: "
-        f"{addresses}. netbench doctor --for prints such lines for MLX, llama.cpp and others."
+        f"{addresses}. With --for, doctor prints such lines for MLX, llama.cpp and others."
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from ....checks.findings.fixes import command
+from ....checks.findings.fixes import command, in_job
 from .. import kinds
 from . import failures, gpus
 from .signature import DOCTOR, GAP, KERNEL_LOG, NAME, Blame, Role, Signature, below, optional_below
@@ -235,7 +235,7 @@ _RAY = (
         "expects.",
         "On the head node, check that Ray lists every node and GPU. For vLLM, make VLLM_HOST_IP on "
         "each node match that node's address in Ray (--node-ip-address).",
-        commands=(command(None, "ray", "status"),),
+        commands=(in_job(command(None, "ray", "status")),),
         blames=Blame.NOBODY,
         survivable=True,
     ),

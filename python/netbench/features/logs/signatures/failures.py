@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ....checks.findings.connections import blocked
-from ....checks.findings.fixes import command
+from ....checks.findings.fixes import command, in_job
 from ....checks.findings.jobs import wrong_interface
 from ....checks.findings.libraries import version_mismatch
 from ....checks.findings.names import name_unresolved
@@ -203,7 +203,7 @@ FABRIC_FAILED = replace(
     "The device is missing, down or busy, or the wrong provider was chosen.",
     fix="On {host}, check that the device's link is active, list the libfabric providers, and "
     "check FI_PROVIDER. With libfabric, FI_PROVIDER=tcp avoids the device, but is slower.",
-    commands=(command(BLAMED_HOST, "fi_info", "-l"),),
+    commands=(in_job(command(BLAMED_HOST, "fi_info", "-l")),),
 )
 NO_PROCESS_MANAGER = replace(
     _GENERAL,
@@ -247,7 +247,7 @@ TOO_FEW_GPUS = replace(
     evidence="The job asks for more GPUs than are visible to {process}.",
     fix="Check how many GPUs {host} has, and check CUDA_VISIBLE_DEVICES. To use the GPUs of "
     "several hosts, start the job in its multi-node mode.",
-    commands=(command(BLAMED_HOST, "nvidia-smi", "-L"),),
+    commands=(in_job(command(BLAMED_HOST, "nvidia-smi", "-L")),),
 )
 OUT_OF_MEMORY = replace(
     _GENERAL,
@@ -262,7 +262,7 @@ DISK_FULL = replace(
     evidence="{process} could not write, because a file system or a quota is full.",
     fix="Free some space on {host}, or write elsewhere. Check /tmp and /dev/shm too.",
     role=Role.EXCEPTION,
-    commands=(command(BLAMED_HOST, "df", "-h"),),
+    commands=(in_job(command(BLAMED_HOST, "df", "-h")),),
 )
 DENIED = replace(
     _GENERAL,

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ....checks.findings.fixes import command, shell
+from ....checks.findings.fixes import Scope, command, in_job, shell
 from ....checks.findings.libraries import mpi_not_cuda_aware, preload_set, version_mismatch
 from .. import kinds
 from . import context, failures
@@ -24,7 +24,7 @@ _TOO_FEW_GPUS = Signature(
     "{process} requested a GPU that does not exist on its host or is not visible to it.",
     "Check how many GPUs {host} has, and start at most that many ranks there. Check "
     "CUDA_VISIBLE_DEVICES, and start containers with --gpus all.",
-    commands=(command(BLAMED_HOST, "nvidia-smi", "-L"),),
+    commands=(in_job(command(BLAMED_HOST, "nvidia-smi", "-L")),),
     rules_out_network=True,
     survivable=True,
 )
@@ -171,8 +171,11 @@ SIGNATURES = (
         "Copy the tensor to the CPU first (tensor.cpu()), use NCCL, or install a CUDA-aware MPI. "
         "On {host}, ompi_info shows whether yours is CUDA-aware.",
         commands=(
-            shell(
-                BLAMED_HOST, "ompi_info --parsable --all | grep mpi_built_with_cuda_support:value"
+            in_job(
+                shell(
+                    BLAMED_HOST,
+                    "ompi_info --parsable --all | grep mpi_built_with_cuda_support:value",
+                )
             ),
         ),
         certainty="suspected",
@@ -192,7 +195,7 @@ SIGNATURES = (
         "MPI's CUDA hook library failed to load, because another library in LD_PRELOAD replaces "
         "it.",
         "Unset LD_PRELOAD on {host}, in the shell that starts the job.",
-        commands=(command(BLAMED_HOST, "unset", "LD_PRELOAD"),),
+        commands=(in_job(command(BLAMED_HOST, "unset", "LD_PRELOAD"), Scope.SHELL),),
     ),
     Signature(
         (

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ....checks.findings import host_limits
-from ....checks.findings.fixes import command, shell
+from ....checks.findings.fixes import Scope, command, in_job, shell
 from ....checks.findings.job_limits import nofile_low
 from ....checks.findings.shells import not_on_path
 from .. import kinds
@@ -126,7 +126,7 @@ SIGNATURES = (
         "{process} reached the limit on open files and sockets.",
         "Start containers with --ulimit nofile=65536. Outside a container, raise the limit on "
         "{host}, in the shell that starts the job.",
-        commands=(command(BLAMED_HOST, "ulimit", "-n", 65536),),
+        commands=(in_job(command(BLAMED_HOST, "ulimit", "-n", 65536), Scope.SHELL),),
         rules_out_network=True,
         survivable=True,
     ),
@@ -228,7 +228,7 @@ SIGNATURES = (
         "on {host}.",
         Role.EXCEPTION,
         "suspected",
-        commands=(command(BLAMED_HOST, "which", "python"),),
+        commands=(in_job(command(BLAMED_HOST, "which", "python")),),
         position=Position.FIRST_WORD,
         survivable=True,
     ),

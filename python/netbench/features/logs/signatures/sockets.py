@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ....checks.findings.addressing import duplicate_address
 from ....checks.findings.connections import blocked
-from ....checks.findings.fixes import command
+from ....checks.findings.fixes import command, in_job
 from ....checks.findings.jobs import wrong_interface
 from ....checks.findings.libraries import nccl_on_sockets
 from ....checks.findings.names import name_is_ipv6, name_is_loopback, name_unresolved
@@ -84,7 +84,7 @@ _NO_TRANSPORT = Signature(
     "For {process}, none of the enabled UCX transports reaches the peer.",
     "Unset UCX_TLS and UCX_NET_DEVICES, or add tcp to UCX_TLS. Then compare the UCX transports on "
     "{host} with those on the other hosts.",
-    commands=(command(BLAMED_HOST, "ucx_info", "-d"),),
+    commands=(in_job(command(BLAMED_HOST, "ucx_info", "-d")),),
 )
 
 SIGNATURES = (
