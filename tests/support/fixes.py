@@ -31,9 +31,9 @@ def assert_advises_nothing_ruled_out(finding):
 
 def assert_is_data(finding):
     assert_advises_nothing_ruled_out(finding)
-    text = finding.advice if finding.commands else finding.fix
+    text = finding.fix if finding.advice is None else finding.advice
     assert not COMMAND_IN_TEXT.search(text), f"{finding.code} has a command in its text: {text}"
-    assert (finding.advice is None) == (not finding.commands)
+    assert (finding.advice is None) == (not finding.commands and not finding.snippets)
     assert finding.fix.startswith(text)
     assert finding.fix
     for command in finding.commands:

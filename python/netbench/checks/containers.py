@@ -29,6 +29,9 @@ class Need:
     #: Podman's flags and keys, where they differ.
     podman: "tuple[tuple[str, ...], Mapping[str, Any]] | None" = None
 
+    def is_lacking(self, host: Host) -> bool:
+        return host.in_container and bool(self.evidence(host))
+
     def for_engine(self, engine: str | None) -> tuple[tuple[str, ...], Mapping[str, Any]]:
         return self.podman if engine == "podman" and self.podman else (self.flags, self.compose)
 
@@ -82,7 +85,7 @@ def _no_rdma_devices(host: Host) -> str | None:
         return f"has only some of its host's RDMA devices, and lacks {labels.host_list(names)}"
     devices = [nic.rdma.device for nic in host.interfaces if nic.rdma and nic.carrier]
     if missing or (devices and not wanted and not outer_of(host)):
-        names = [*dict.fromkeys(devices or map(view.rdma_devices.get, missing))]
+        names = [*dict.fromkeys(devices or (view.rdma_devices.get(path, "") for path in missing))]
         named = f" ({labels.host_list(names)})" if all(names) else ""
         return f"has no /dev/infiniband, although its host has RDMA{named}"
     return None
@@ -113,23 +116,21 @@ def can_use_ipc_lock(host: Host) -> bool:
     return view_of(host).as_root and not host.user_namespace
 
 
-def _low_memlock(host: Host) -> str | None:
-    if host.memlock is None or host.memlock >= MIN_MEMLOCK_FOR_RDMA:
+def _limited_memlock(host: Host) -> str | None:
+    if host.memlock is None:
         return None
     return f"may lock only {units.size(host.memlock)} of memory (ulimit -l)"
 
 
-def has_own_shm(host: Host) -> bool:
+def _has_own_shm(host: Host) -> bool:
     """Returns whether the host's agent ran in a container with a /dev/shm of its own."""
-    outer, view = outer_of(host), host.container_view
-    return bool(view) and view_of(host).ipc_namespace not in (
-        outer.ipc_namespace if outer else None,
-        INITIAL_IPC_NAMESPACE,
-    )
+    outer = outer_of(host)
+    shared = None, outer and outer.ipc_namespace, INITIAL_IPC_NAMESPACE
+    return view_of(host).ipc_namespace not in shared
 
 
 def _small_shm(host: Host) -> str | None:
-    if not has_own_shm(host) or host.shm_available is None or host.shm_available >= MIN_FREE_SHM:
+    if not _has_own_shm(host) or host.shm_available is None or host.shm_available >= MIN_FREE_SHM:
         return None
     return f"has only {units.size(host.shm_available)} free in /dev/shm"
 
@@ -148,6 +149,13 @@ def _no_gpu(host: Host) -> str | None:
         )
     if view.has_libcuda is False:
         return "has the GPU's device files, but not its driver library (libcuda.so.1)"
+    return None
+
+
+def _cma_filtered(host: Host) -> str | None:
+    # From scope 2, Yama denies it whatever the filter allows.
+    if host.cma is False and host.seccomp and (host.ptrace_scope or 0) < 2:
+        return "has a seccomp filter that denies cross-memory attach (CMA) between processes"
     return None
 
 
@@ -175,16 +183,17 @@ DEVICE_GROUP = Need(
 VERBS = Need(_no_verbs, packages=("libibverbs1", "ibverbs-providers"))
 # Either of these lifts the limit. The capability also works where the engine cannot raise limits.
 IPC_LOCK = Need(
-    lambda host: _low_memlock(host) if can_use_ipc_lock(host) else None,
+    lambda host: _limited_memlock(host) if can_use_ipc_lock(host) else None,
     ("--cap-add", "IPC_LOCK"),
     {"cap_add": ["IPC_LOCK"]},
 )
 MEMLOCK = Need(
-    lambda host: None if can_use_ipc_lock(host) else _low_memlock(host),
+    lambda host: None if can_use_ipc_lock(host) else _limited_memlock(host),
     ("--ulimit", "memlock=-1"),
     {"ulimits": {"memlock": -1}},
 )
 SHM = Need(_small_shm, ("--shm-size", "8g"), {"shm_size": "8g"})
+PTRACE = Need(_cma_filtered, ("--cap-add", "SYS_PTRACE"), {"cap_add": ["SYS_PTRACE"]})
 
 
 def run_flags(needs: Iterable[Need], engine: str | None) -> list[str]:

@@ -15,6 +15,7 @@ from ..model.evidence import Fault
 from ..model.inventory import Host
 from ..model.targets import SLURM, HostSpec, Unreached
 from ..options.shared import HostOptions
+from ..plan.containers import forget_common_packages, mark_private_interfaces
 from ..progress import Progress
 from ..protocol.faults import FaultKind
 from ..protocol.masking import learn_secrets
@@ -180,6 +181,8 @@ class Cluster:
                 )
             self.hosts.append(host)
             self._by_name[host.name] = host
+        mark_private_interfaces(self.hosts)
+        forget_common_packages(self.hosts)
 
     def _exclude(self, agent: Agent, fault: Fault) -> None:
         """Drops a host that did not start or gave no inventory, and records it as unreached."""

@@ -9,14 +9,13 @@ from collections.abc import Mapping
 
 from ..model.containers import Container
 from ..protocol.faults import FaultKind
+from . import host_resources
 from .script import NEXT_SCRIPT, exit_with, fact
 
 ENGINES = ("docker", "podman")
 
 HOST_FACTS = f"""
-    {fact("network", "$(readlink /proc/self/ns/net)")}
-    {fact("rdma", "$(ls /dev/infiniband 2>/dev/null | grep uverbs)")}
-    {fact("gpu", "$(ls /dev/nvidiactl 2>/dev/null)")}
+    {host_resources.REPORT_FACTS}
     {fact("engine", "$engine")}
 """
 
@@ -51,7 +50,7 @@ def enter_running(pattern: str, sudo: bool, user: str | None) -> str:
         if [ $# = 1 ]; then
             {HOST_FACTS}
             {fact("name", "$1")}
-            {fact("image", "$($sudo $engine inspect -f '{{.Config.Image}}' $1 </dev/null)")}
+            {fact("image", "$($sudo $engine inspect -f '{{.Image}} {{.Config.Image}}' $1 </dev/null)")}
             {NEXT_SCRIPT}
             exec $sudo $engine exec -i {as_user}"$1" sh
         fi"""
@@ -65,13 +64,14 @@ def enter_temporary(image: str, sudo: bool) -> str:
     """Returns a script that starts `sh` in a new container, which ends when its input closes."""
     name = f"netbench-{secrets.token_hex(4)}"
     start = f"""
-        if $sudo $engine image inspect "$image" >/dev/null 2>&1 </dev/null; then
+        if id=$($sudo $engine image inspect -f '{{{{.Id}}}}' "$image" 2>/dev/null </dev/null)
+        then
             set -- --network host --ipc host --cap-add IPC_LOCK --cap-add SYS_PTRACE
             [ ! -d /dev/infiniband ] || set -- "$@" --device /dev/infiniband
             [ ! -e /dev/nvidiactl ] || set -- "$@" --gpus all
             {HOST_FACTS}
             {fact("name", name)}
-            {fact("image", "$image")}
+            {fact("image", "$id $image")}
             {NEXT_SCRIPT}
             exec $sudo $engine run --rm -i --pull never --name {name} "$@" --entrypoint sh "$image"
         fi"""
@@ -83,13 +83,14 @@ def enter_temporary(image: str, sudo: bool) -> str:
 
 def describe(facts: Mapping[str, str], identity: str, temporary: bool, sudo: bool) -> Container:
     """Returns the container that the facts describe. `identity` is that of the agent inside it."""
+    image_id, _, image = facts["image"].partition(" ")
     return Container(
         engine=facts["engine"],
         name=facts["name"],
-        image=facts["image"],
+        image=image,
+        image_id=image_id.removeprefix("sha256:"),
         temporary=temporary,
         needs_sudo=sudo,
-        host_network=facts["network"] == f"net:[{identity.rpartition('/')[2]}]",
-        host_has_rdma=bool(facts["rdma"]),
-        host_has_gpu=bool(facts["gpu"]),
+        host_network=host_resources.shares_network(facts, identity),
+        outer=host_resources.describe(facts),
     )

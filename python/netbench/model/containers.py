@@ -65,7 +65,4 @@ class Container(Struct, kw_only=True):
     needs_sudo: bool = False
     #: Whether it shares the host's network namespace.
     host_network: bool = False
-    #: Whether the host itself has RDMA device files, and an NVIDIA GPU.
-    host_has_rdma: bool = False
-    host_has_gpu: bool = False
     outer: OuterHost | None = None

@@ -379,6 +379,15 @@ def _quote_argument(word: str) -> str:
     return prefix + (f"'{word}'" if quoted.startswith("=") else quoted)
 
 
+class Snippet(Struct, frozen=True):
+    """Part of a fix that is added to a command or a file, and is not run by itself."""
+
+    kind: Literal["flags", "compose", "dockerfile"]
+    #: Where to add it, as a sentence that ends with a colon.
+    heading: str
+    lines: tuple[str, ...]
+
+
 class Lead(Struct, frozen=True, kw_only=True):
     """A setting in which a host differs from healthy hosts, its peer or the kernel's default."""
 
@@ -404,10 +413,11 @@ class Finding(Struct, frozen=True, kw_only=True):
     host: str | None = None
     interface: str | None = None
     evidence: str
-    #: The whole fix as text: `advice`, followed by `commands`.
+    #: The whole fix as text: `advice`, followed by `commands` and `snippets`.
     fix: str
-    #: The fix without its commands. Null if it has none, or was stored only as text.
+    #: The fix without its snippets and commands. Null if it has none, or was stored only as text.
     advice: str | None = None
+    snippets: tuple[Snippet, ...] = ()
     commands: tuple[Command, ...] = ()
     #: The log lines that support it, each prefixed with its line number.
     quotes: tuple[str, ...] = ()
@@ -449,6 +459,8 @@ class Run(Struct, kw_only=True):
     findings: list[Finding] = []
     reachability: list[Reach] = []
     untested: list[UntestedInterface] = []
+    #: The hosts whose links were not looked for, because no other host can reach their container.
+    cut_off: list[str] = []
     not_checked: list[str] = []
     #: By host, the kernel's drop and error counters that rose while the connections were probed.
     probe_drops: dict[str, dict[str, int]] = {}

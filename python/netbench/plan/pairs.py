@@ -15,8 +15,9 @@ MAX_HOSTS_FOR_ALL_PAIRS = 32
 def choose(hosts: Sequence[Host], choice: str | None) -> list[tuple[Host, Host]]:
     """Returns the pairs of hosts to test for `--pairs`, ordered by round.
 
-    Within a pair, the hosts keep the order of `hosts`.
+    Within a pair, the hosts keep the order of `hosts`. A container that is cut off is in no pair.
     """
+    hosts = [host for host in hosts if not host.is_cut_off]
     count = len(hosts)
     if choice == "all" or (not choice and count <= MAX_HOSTS_FOR_ALL_PAIRS):
         pairs = list(

@@ -34,7 +34,7 @@ def is_spark_nic_hidden(host: Host) -> bool:
 
 def is_external(interface: Interface) -> bool:
     """Returns whether the interface could connect to another host at all."""
-    return not (interface.internal or interface.role)
+    return not (interface.internal or interface.private or interface.role)
 
 
 def _is_subordinate(host: Host, interface: Interface) -> bool:
@@ -75,6 +75,7 @@ def selected(host: Host, selectors: Sequence[Selector]) -> list[Interface]:
         nic
         for nic in host.interfaces
         if is_external(nic) or any(selector.glob == nic.name for selector in applicable)
+        if not nic.private
     )
     chosen = (
         nic for nic in eligible if any(matches(selector, host, nic) for selector in applicable)
@@ -185,6 +186,7 @@ def _no_match_error(flag: str, selector: Selector, hosts: Sequence[Host]) -> Usa
         choices = [interface.name for interface in interfaces]
     wanted = str(selector.subnet or selector.glob)
     where = ", ".join(host.name for host in hosts[:4])
-    return UsageError(
-        f"{flag}: no interface on {where} matches '{wanted}'. {suggestion(wanted, choices)}"
-    )
+    advice = suggestion(wanted, choices)
+    if any(host.has_own_network for host in hosts):
+        advice += " A container sees its host's interfaces only with --network host."
+    return UsageError(f"{flag}: no interface on {where} matches '{wanted}'. {advice}")

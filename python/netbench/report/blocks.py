@@ -75,9 +75,13 @@ class Commands:
 
     hosts: Sequence[str]
     lines: Sequence[str]
+    #: The heading of lines that are to be added somewhere, and not run.
+    title: str = ""
 
     @property
     def heading(self) -> str:
+        if self.title:
+            return self.title
         return f"On {labels.all_host_names(self.hosts)}, run:" if self.hosts else "Run:"
 
 

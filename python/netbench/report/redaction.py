@@ -27,6 +27,11 @@ NAMING_OPTIONS = ("hosts", "hostfile", "files", "log")
 CLEARED_FIELDS = {"identity": "", "quotes": (), "port_id": None, "file_name": None, "fabric": None}
 # These usernames identify nobody, and also occur as ordinary words in messages and commands.
 GENERIC_USERS = frozenset(["root", "admin", "user", "ubuntu", "debian", "nvidia"])
+# The same holds for these names of containers and images.
+GENERIC_CONTAINERS = GENERIC_USERS | frozenset(
+    "app container dev docker host image job main mpi nccl node podman python pytorch ray server "  # noqa: SIM905
+    "sglang test torch train vllm worker".split()
+)
 
 # _NAME matches a hostname or username. _HOME finds the user in a home directory's path, _LOGIN what
 # precedes an "@", and _SERVER the host after "://", "@" or "Did you mean".
@@ -77,7 +82,9 @@ def _replace_strings(
         }
         # In the text of a command, shell quoting may have split a name that has to be replaced.
         if isinstance(value, Finding) and value.commands:
-            changed["fix"] = as_text(changed["advice"] or "", changed["commands"])
+            changed["fix"] = as_text(
+                changed["advice"] or "", changed["commands"], changed["snippets"]
+            )
         return msgspec.structs.replace(value, **changed)
     if isinstance(value, dict):
         # "Vendor SN" is a transceiver's serial number.
@@ -106,9 +113,15 @@ class _Placeholders:
         # An imported file is cited as "PATH, line 3", and its path can hold any name in any form.
         files = {name for run in runs for name in run.options.get("files", "").split(",") if name}
         cited_file = rf"(?<!\S)(?:\S{{0,4096}}/)?(?:{_alternatives(files)})(?=, line \d)"
+        self._containers = {
+            name: f"{kind}{self._identifiers.number(kind, name)}"
+            for run in runs
+            for kind, name in _container_names(run)
+            if len(name) > 1 and name not in GENERIC_CONTAINERS
+        }
         # One regex, so that a placeholder is never replaced again. The first alternative wins.
         self._anything = re.compile(
-            f"(?P<file>{cited_file})"
+            f"(?P<file>{cited_file})|(?P<container>{_any_of(self._containers)})"
             f"|(?P<login>{_LOGIN})|{literal}|(?P<ipv4>{IPV4})|(?P<domain>{_DOMAIN})"
             f"|(?P<server>{_SERVER})|(?P<home>{_HOME})|(?P<known>{_any_of({*self._hosts, *users})})"
         )
@@ -151,6 +164,8 @@ class _Placeholders:
         kind, text = match.lastgroup, match[0]
         if kind == "file":
             return f"file{self._identifiers.number('file', text.rpartition('/')[2])}"
+        if kind == "container":
+            return self._hosts.get(text) or self._containers[text]
         if kind == "hardware":
             return self._identifiers.hardware(text)
         if kind in ("ipv4", "ipv6"):
@@ -167,6 +182,18 @@ def _naming_values(run: Run) -> Iterator[tuple[str, str]]:
     for path in (run.options.get("hostfile", ""), *run.options.get("log", "").split(",")):
         if path not in ("", "-"):
             yield path, "FILE"
+
+
+def _container_names(run: Run) -> Iterator[tuple[str, str]]:
+    """Yields the names of the run's containers and images, each after its kind of placeholder."""
+    entered = [host.container for host in run.hosts if host.container]
+    for name in (run.options.get("container", ""), *(container.name for container in entered)):
+        yield "container", name
+    for image in (run.options.get("image", ""), *(container.image for container in entered)):
+        yield "image", image
+        # A fix may build another image, which it names after this one.
+        yield "image", re.sub(r"@.*|:[^/]*$", "", image).rpartition("/")[2]
+    yield from (("id", container.image_id) for container in entered)
 
 
 def _is_identifying(name: str) -> bool:

@@ -110,7 +110,7 @@ def record_untried(recording: Recording[LinkOptions], hosts: Sequence[Host]) -> 
 
 def unsampled_pairs(hosts: Sequence[Host], choice: str | None) -> list[str]:
     """Returns a line for "Not checked" if only some pairs of hosts are tested."""
-    total = math.comb(len(hosts), 2)
+    total = math.comb(sum(not host.is_cut_off for host in hosts), 2)
     left_out = total - len(pairs.choose(hosts, choice))
     return [f"{left_out:,} of {total:,} pairs of hosts: --pairs all tests them"] if left_out else []
 

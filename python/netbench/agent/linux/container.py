@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 import errno
 import functools
+import importlib.util
 import os
 import re
 import socket
@@ -51,14 +51,17 @@ def describe() -> dict[str, Any] | None:
     names = [name for _, name in socket.if_nameindex()]
     parents = {name: read_int(f"{VIRTUAL_INTERFACES}/{name}/iflink") for name in names}
     drivers = {name: ethtool.driver(name) for name in names}
+    # A Python that was built without libffi has no ctypes.
+    can_load = bool(importlib.util.find_spec("_ctypes"))
     has_rdma = bool(devices) or any(path.startswith(RDMA_FILES) for path in files)
+    has_gpu = "/dev/nvidiactl" in files
     return {
         "as_root": os.geteuid() == 0,
         "ipc_namespace": os.stat("/proc/self/ns/ipc").st_ino,
         "device_files": {path: _why_denied(path) for path in files},
         "rdma_devices": {f"{RDMA_FILES}/{name}": device for name, device in devices.items()},
-        **(_verbs() if has_rdma else {}),
-        "has_libcuda": bool(_load("libcuda.so.1")) if "/dev/nvidiactl" in files else None,
+        **(_verbs() if has_rdma and can_load else {}),
+        "has_libcuda": bool(_load("libcuda.so.1")) if has_gpu and can_load else None,
         "veths": [name for name in names if drivers[name] == "veth"],
         "taps": [name for name in names if drivers[name] == "tun"],
         "parents": {
@@ -82,7 +85,9 @@ def _why_denied(path: str) -> str | None:
     return None
 
 
-def _load(library: str) -> ctypes.CDLL | None:
+def _load(library: str) -> Any:
+    import ctypes
+
     try:
         return ctypes.CDLL(library)
     except OSError:
@@ -91,6 +96,8 @@ def _load(library: str) -> ctypes.CDLL | None:
 
 def _verbs() -> dict[str, Any]:
     """Returns whether libibverbs loads, and the devices for which it has a file and a provider."""
+    import ctypes
+
     if not (verbs := _load("libibverbs.so.1")):
         return {"has_libibverbs": False}
     verbs.ibv_get_device_list.restype = ctypes.POINTER(ctypes.c_void_p)

@@ -32,6 +32,8 @@ LINK_STAGES = (
     Stage.CONTENTION,
     Stage.SLOW_LINK,
 )
+# The other stages whose rules assume that every host is on the network.
+NETWORK_STAGES = (Stage.INTERFACE, Stage.CABLE, Stage.LINE_RATE, Stage.HOSTNAME, Stage.JOB_SETTINGS)
 # These say less about a slow host than `slow-host` does.
 VAGUE_CODES = (unexplained.slow_link.code, unexplained.slow_one_way.code)
 
@@ -59,10 +61,16 @@ def run_rules(
     # and so do the rules that are not about links.
     whole_run, seen_by = run, {}
     for entry in ordered:
+        if entry.isolates:
+            with isolated(entry.code):
+                run = _without_hosts(run, entry.isolates(whole_run))
+    seen_at = dict.fromkeys(NETWORK_STAGES, run)
+    for entry in ordered:
         if entry.invalidates:
             seen_by[entry.name] = run
             with isolated(entry.code):
                 run = _without(run, entry.invalidates(run))
+    seen_at |= dict.fromkeys(LINK_STAGES, run)
 
     def report(entry: Entry, diagnosis: Diagnosis) -> Finding:
         if on_unexplained and diagnosis.unexplained:
@@ -73,7 +81,7 @@ def run_rules(
 
     for entry in ordered:
         with isolated(entry.code):
-            evidence = seen_by.get(entry.name, run if entry.stage in LINK_STAGES else whole_run)
+            evidence = seen_by.get(entry.name, seen_at.get(entry.stage, whole_run))
             for diagnosis in (diagnosis for rule in entry.rules for diagnosis in rule(evidence)):
                 findings.append(report(entry, diagnosis))
                 if entry.explains_port and diagnosis.severity == "error":
@@ -146,6 +154,26 @@ def _without(run: IndexedRun, ports: Set[tuple[str, str]]) -> IndexedRun:
             reachability=[reach for reach in run.reachability if is_clear(reach.interfaces)],
             links=[link for link in run.links if is_clear(link.interfaces)],
             scenarios=[scenario for scenario in run.scenarios if is_clear(scenario.interfaces)],
+        )
+    )
+
+
+def _without_hosts(run: IndexedRun, names: Collection[str]) -> IndexedRun:
+    """Returns the run as if these hosts had not been named."""
+    if not names:
+        return run
+    kept = run.positions.keys() - names
+    return indexed(
+        replace(
+            run,
+            hosts=[host for host in run.hosts if host.name in kept],
+            reachability=[reach for reach in run.reachability if kept.issuperset(reach.hosts)],
+            links=[link for link in run.links if kept.issuperset(link.hosts)],
+            series=[series for series in run.series if kept.issuperset(series.hosts)],
+            scenarios=[each for each in run.scenarios if kept.issuperset(each.hosts)],
+            untested=[entry for entry in run.untested if entry.host in kept],
+            compared={name: run.compared[name] for name in run.compared if name in kept},
+            probe_drops={name: run.probe_drops[name] for name in run.probe_drops if name in kept},
         )
     )
 

@@ -1,7 +1,7 @@
 """How a kind of finding is declared: once, by a decorator on the rule that detects it."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from enum import IntEnum, auto
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from ...model.index import IndexedRun
 from ...model.inventory import Host, Interface
-from ...model.run import Certainty, Command, Finding, Lead, Link, Severity
+from ...model.run import Certainty, Command, Finding, Lead, Link, Severity, Snippet
 from ..host_differences import Unexplained
 from .fixes import Scope, as_text
 
@@ -29,6 +29,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     #: What to run, in order, built with `fixes.py`. A command that changes a host must not be an
     #: alternative to another one in the list.
     commands: Sequence[Command] = ()
+    snippets: tuple[Snippet, ...] = ()
     quotes: tuple[str, ...] = ()
     #: Set it if the cause is not known. The fault's hosts are then compared, which fills `leads`.
     unexplained: Unexplained | None = None
@@ -51,6 +52,7 @@ class Stage(IntEnum):
     """Where a fault lies. A fault at one stage causes symptoms at later ones, so it comes first."""
 
     STARTUP = auto()
+    CONTAINER = auto()
     CORRUPTION = auto()
     INTERFACE = auto()
     CABLE = auto()
@@ -87,6 +89,9 @@ class Entry:
     #: Returns the (host, interface name) pairs on which this fault makes any probe or measurement
     #: a matter of chance. The other rules about links do not see those results.
     invalidates: Callable[[IndexedRun], Set[tuple[str, str]]] | None = None
+    #: Returns the hosts that this fault keeps off the network altogether. The rules about
+    #: interfaces, links and names do not see those hosts.
+    isolates: Callable[[IndexedRun], Collection[str]] | None = None
     #: Distinguishes the meanings of a code that has several. Scripts rely on the codes, so a code
     #: is not split in two.
     variant: str | None = None
@@ -105,8 +110,8 @@ class Entry:
 
     def finding(self, diagnosis: Diagnosis) -> Finding:
         fields: dict[str, Any] = asdict(diagnosis) | {
-            "fix": as_text(diagnosis.fix, diagnosis.commands),
-            "advice": diagnosis.fix if diagnosis.commands else None,
+            "fix": as_text(diagnosis.fix, diagnosis.commands, diagnosis.snippets),
+            "advice": diagnosis.fix if diagnosis.commands or diagnosis.snippets else None,
             "commands": tuple(diagnosis.commands),
         }
         del fields["unexplained"]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...grouping import grouped
 from ...model.inventory import Host
-from ...model.run import Command, Run
+from ...model.run import Command, Run, Snippet
 from ...model.targets import HOST, SLURM, SSH
 from ...options.fields import flag
 
@@ -114,11 +114,12 @@ def _recorded_value(name: str, text: str) -> str | bool:
     return text == "true" if text in ("true", "false") and name != "name" else text
 
 
-def as_text(advice: str, commands: Sequence[Command]) -> str:
+def as_text(advice: str, commands: Sequence[Command], snippets: Sequence[Snippet] = ()) -> str:
     """Returns the whole fix as one string: "Advice. On a, run: x && y; on b, run: z"."""
     lines_by_host = grouped((step.host, step.line) for step in commands)
     steps = "; ".join(
         f"{f'on {host}, ' if host else ''}run: {' && '.join(lines)}"
         for host, lines in lines_by_host.items()
     )
-    return f"{advice} {steps[:1].upper()}{steps[1:]}".strip()
+    text = f"{advice} {steps[:1].upper()}{steps[1:]}".strip()
+    return "\n".join([text, *(line for part in snippets for line in (part.heading, *part.lines))])

@@ -10,17 +10,16 @@ from ...model.inventory import Host
 from ...model.run import Command
 from ...plan import rdma_use
 from ...protocol.faults import FaultDetail, FaultKind
+from .. import containers
+from ..containers import MIN_FREE_SHM, MIN_MEMLOCK_FOR_RDMA
 from .entry import Diagnosis, Stage, finding, warning
-from .fixes import Fix, Scope, in_job, shell, sudo
+from .fixes import Fix, shell, sudo
 
-MIN_FREE_SHM = 256 << 20
-MIN_MEMLOCK_FOR_RDMA = 1 << 30
 DEFAULT_MEMLOCK = 8 << 20
 
-SHM_FIX = "Start the container with --shm-size=8g. Outside a container, enlarge /dev/shm."
-MEMLOCK_FIX = (
-    "Start the container with --ulimit memlock=-1. Outside a container, remove the limit and log "
-    "in again."
+CMA_EFFECT = "MPI within this host then warns, and copies every large message twice."
+SHM_EFFECT = (
+    "NCCL, MPI and PyTorch's data loaders keep their buffers there, and fail when it is full."
 )
 # Adds kho=off, which disables kexec handover, to the kernel command line.
 HANDOVER_OFF = (
@@ -29,26 +28,26 @@ HANDOVER_OFF = (
 
 
 def enlarge_shm(host: Host | str) -> Command:
-    return in_job(sudo(host, "mount", "-o", "remount,size=8G", "/dev/shm"), Scope.BARE_HOST)
+    return sudo(host, "mount", "-o", "remount,size=8G", "/dev/shm")
 
 
 def lift_memlock(host: Host | str) -> Command:
     script = 'echo "* - memlock unlimited" > /etc/security/limits.d/memlock.conf'
-    return in_job(shell(host, script, root=True), Scope.BARE_HOST)
+    return shell(host, script, root=True)
 
 
-@finding("cma-denied", fix="`ptrace_scope=1`; `--cap-add SYS_PTRACE`", stage=Stage.MEMORY)
+@finding("cma-denied", fix="`ptrace_scope=1`", stage=Stage.MEMORY)
 def cma_denied(run: IndexedRun) -> Iterator[Diagnosis]:
     """Yama, seccomp or a user namespace denied cross-memory attach (CMA), with which MPI copies
     data between processes.
     """
     denied = {s.hosts[0] for s in run.series if s.fault and s.fault.kind == FaultKind.CMA_DENIED}
     for host in run.hosts:
-        if host.name in denied or host.cma is False:
+        if (host.name in denied or host.cma is False) and not containers.PTRACE.is_lacking(host):
             cause, fix = _why_cma_is_denied(host)
             yield warning(
                 evidence=f"{host.name} denies cross-memory attach (CMA) between processes: "
-                f"{cause}. MPI within this host then warns, and copies every large message twice.",
+                f"{cause}. {CMA_EFFECT}",
                 fix=fix.text,
                 commands=fix.commands,
             ).at(host)
@@ -62,8 +61,8 @@ def _why_cma_is_denied(host: Host) -> tuple[str, Fix]:
         return f"Yama's ptrace_scope is {host.ptrace_scope}", Fix(reboot, [allow])
     if host.seccomp:
         return "a seccomp filter is active", Fix(
-            "Start the container with --cap-add SYS_PTRACE, or allow process_vm_readv and "
-            "process_vm_writev in its seccomp profile."
+            "Allow process_vm_readv and process_vm_writev in the seccomp profile of whatever "
+            "starts the job. Container engines do that for --cap-add SYS_PTRACE."
         )
     if host.user_namespace:
         return "it runs in a user namespace", Fix(
@@ -75,16 +74,16 @@ def _why_cma_is_denied(host: Host) -> tuple[str, Fix]:
     )
 
 
-@finding("shm-small", fix="`--shm-size=8g`", stage=Stage.MEMORY, rank=1)
+@finding("shm-small", fix="Enlarge `/dev/shm`", stage=Stage.MEMORY, rank=1)
 def shm_small(run: IndexedRun) -> Iterator[Diagnosis]:
     """Less than 256 MiB is free in `/dev/shm`."""
     for host in run.hosts:
-        if host.shm_available is not None and host.shm_available < MIN_FREE_SHM:
+        is_small = host.shm_available is not None and host.shm_available < MIN_FREE_SHM
+        if is_small and not containers.SHM.is_lacking(host):
             yield warning(
-                evidence=f"{host.name} has {units.size(host.shm_available)} free in /dev/shm. "
-                "NCCL, MPI and PyTorch's data loaders keep their buffers there, and fail when it "
-                "is full.",
-                fix=SHM_FIX,
+                evidence=f"{host.name} has {units.size(host.shm_available or 0)} free in /dev/shm. "
+                + SHM_EFFECT,
+                fix="Enlarge it, or delete the files that earlier jobs left there.",
                 commands=[enlarge_shm(host)],
             ).at(host)
 
@@ -94,12 +93,12 @@ def memlock_low(run: IndexedRun, *, preflight: bool = False) -> Iterator[Diagnos
     """The locked memory limit (`ulimit -l`) is below 1 GiB on a host that uses RDMA. On other
     hosts, `doctor` gives a note if it is below 8 MiB.
     """
-    failed = {fault.host for fault in _faults(run) if fault.kind == FaultKind.MEMLOCK_LOW}
+    failed = run.derived(memlock_failures)
     tried_rdma = failed | {reach.sender for reach in run.reachability if reach.rdma}
     for series in run.series:
         if transport_of(series.transport).verbs and series.points:
             tried_rdma.update(series.hosts)
-    for host in run.hosts:
+    for host in (host for host in run.hosts if not host.in_container):
         if host.memlock is None or not (preflight or host.name in tried_rdma):
             continue
         devices = [(host, interface) for interface in host.interfaces if interface.rdma]
@@ -113,7 +112,7 @@ def memlock_low(run: IndexedRun, *, preflight: bool = False) -> Iterator[Diagnos
                 evidence=f"A process launched on {host.name} may lock only "
                 f"{units.size(host.memlock)} of memory (ulimit -l). "
                 + (rdma_effect if uses_rdma else "This matters only with RDMA."),
-                fix=MEMLOCK_FIX,
+                fix="Remove the limit, and log in again.",
                 commands=[lift_memlock(host)],
             ).at(host)
 
@@ -138,6 +137,11 @@ def memory_unpinnable(run: IndexedRun, *, preflight: bool = False) -> Iterator[D
                 fix="Boot kernel 6.17, or turn off kexec handover and reboot.",
                 commands=[shell(host, HANDOVER_OFF, root=True), sudo(host, "update-grub")],
             ).at(host)
+
+
+def memlock_failures(run: IndexedRun) -> set[str | None]:
+    """Returns the hosts on which RDMA could not lock its buffers."""
+    return {fault.host for fault in _faults(run) if fault.kind == FaultKind.MEMLOCK_LOW}
 
 
 def _faults(run: IndexedRun) -> list[Fault]:

@@ -150,8 +150,8 @@ def nccl_on_sockets(run: IndexedRun, *, preflight: bool = False) -> Iterator[Dia
             )
         else:
             fix = Fix(
-                "Check that the device opens. It needs libibverbs1 and ibverbs-providers, and in a "
-                "container --device /dev/infiniband.",
+                "Check that the device opens. It needs /dev/infiniband, libibverbs1 and "
+                "ibverbs-providers.",
                 [in_job(command(host, "ibv_devinfo", "-d", interface.rdma.device))],
             )
         what = "NCCL's log shows that it used" if used else "NCCL will use"

@@ -62,13 +62,16 @@ def placed(run: Run, finding: Finding, scope: Scope | None) -> Finding:
         _build_image(name, containers[name], steps)
         for name, steps in grouped(image_changes).items()
     ]
-    advice = (finding.advice or "") if finding.commands else finding.fix
+    advice = finding.fix if finding.advice is None else finding.advice
     if container := next(iter(containers.values()), None):
         remarks = dict.fromkeys(REMARKS[s][container.temporary] for s in scopes if s in REMARKS)
         advice = " ".join([advice, *(text for text in remarks if text not in advice)]).strip()
     steps = (*builds, *commands)
     return replace(
-        finding, fix=as_text(advice, steps), advice=advice if steps else None, commands=steps
+        finding,
+        fix=as_text(advice, steps, finding.snippets),
+        advice=advice if steps or finding.snippets else None,
+        commands=steps,
     )
 
 

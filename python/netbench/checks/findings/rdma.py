@@ -11,6 +11,7 @@ from ...model.inventory import Host, Interface
 from ...model.run import Link
 from ...plan import rdma_use
 from ...protocol.faults import FaultDetail, FaultKind
+from .. import containers
 from .entry import Diagnosis, Stage, error, finding, warning
 from .fixes import Fix, Scope, command, in_job, netbench, shell, sudo
 from .mtu import cut_off_host
@@ -54,7 +55,7 @@ def _broke_later(run: IndexedRun, link: Link) -> Diagnosis | None:
 
 @finding(
     "rdma-unusable",
-    fix="Install libibverbs; expose `/dev/infiniband`; open UDP port 4791",
+    fix="Install libibverbs; load `ib_uverbs`; open UDP port 4791",
     on_link=_broke_later,
     stage=Stage.RDMA,
 )
@@ -72,6 +73,8 @@ def rdma_unusable(run: IndexedRun) -> Iterator[Diagnosis]:
             host = str(fault.host) if fault.host in reach.interfaces else reach.sender
             if fault.detail == FaultDetail.CANNOT_PIN and run.host(host).handover_memory:
                 continue  # `memory-unpinnable` reports this.
+            if _is_due_to_container(run.host(host)):
+                continue
             diagnosis = _does_not_open(*run.port(host, reach.interface_of(host)), fault)
             is_harmless = fault.detail in NOT_SET_UP and not _is_rdma_intended(run, reach)
             yield replace(diagnosis, severity="note") if is_harmless else diagnosis
@@ -79,7 +82,12 @@ def rdma_unusable(run: IndexedRun) -> Iterator[Diagnosis]:
         fault = series.fault
         if fault and fault.kind == FaultKind.RDMA_UNUSABLE and len(series.hosts) == 1:
             (host,) = series.hosts
-            yield _does_not_open(*run.port(host, series.interfaces[host][0]), fault)
+            if not _is_due_to_container(run.host(host)):
+                yield _does_not_open(*run.port(host, series.interfaces[host][0]), fault)
+
+
+def _is_due_to_container(host: Host) -> bool:
+    return containers.RDMA_DEVICES.is_lacking(host) or containers.VERBS.is_lacking(host)
 
 
 def _unused_roce_fails(run: IndexedRun) -> Iterator[Diagnosis]:
@@ -135,8 +143,10 @@ def _fix_for_device(host: Host, device: str, detail: FaultDetail | None) -> Fix:
             [in_job(sudo(host, "apt", "install", "libibverbs1", "ibverbs-providers"), Scope.IMAGE)],
         ),
         FaultDetail.NO_DEVICE_FILES: Fix(
-            "A container needs --device /dev/infiniband. Outside a container, load the kernel "
-            "module.",
+            "The host has no /dev/infiniband either. Load the kernel module, and then create the "
+            f"container again with {' '.join(containers.RDMA_DEVICES.flags)}."
+            if host.in_container
+            else "Load the kernel module that creates the device files.",
             [sudo(host, "modprobe", "ib_uverbs")],
         ),
         FaultDetail.DEVICE_NOT_LISTED: Fix(
@@ -147,7 +157,8 @@ def _fix_for_device(host: Host, device: str, detail: FaultDetail | None) -> Fix:
             ],
         ),
         FaultDetail.NO_GID: Fix(
-            "Check the device's GID table. A container needs host networking.",
+            "Check the device's GID table."
+            + " RoCE may need the host's network (--network host)." * host.has_own_network,
             [in_job(shell(host, "ibv_devinfo -v | grep GID"))],
         ),
         FaultDetail.CANNOT_PIN: Fix(

@@ -39,6 +39,7 @@ def compare(
         return result
     names = renaming(old[-1], new[-1])
     result.notes, result.setup = names.notes(), list(setup.differences(old[-1], new[-1], names))
+    result.notes += setup.mixed_containers("old", old) + setup.mixed_containers("new", new)
     cases: list[changes.Case] = []
     lineages = lineages_of([*old, *new])
     for lineage in lineages:

@@ -1,11 +1,12 @@
 """Lists the configuration differences between two runs, which usually explain a change."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ... import units
 from ...model.comparison import Difference
 from ...model.inventory import Host, Interface
 from ...model.run import Link, Run, Series
+from ...report.views import containers
 from .renaming import Renaming
 
 Facts = dict[str, object]
@@ -37,6 +38,29 @@ def differences(old: Run, new: Run, names: Renaming) -> Iterator[Difference]:
     yield from _compare(None, _run_facts(old), _run_facts(new))
 
 
+def mixed_containers(side: str, runs: Sequence[Run]) -> list[str]:
+    """Returns a note if the runs that are pooled as one side were not made in the same place."""
+    places = {
+        frozenset(tuple(_container_facts(host).values()) for host in run.hosts)
+        for run in runs
+        if run.hosts and not run.is_imported
+    }
+    note = f"The {side} runs were not all made in the same container and image, but are pooled."
+    return [note] if len(places) > 1 else []
+
+
+def _container_facts(host: Host) -> Facts:
+    if not (container := host.container):
+        return {"container": "unnamed" if host.in_container else None}
+    return {
+        # The name of a temporary container is random.
+        "container": "temporary" if container.temporary else container.name,
+        "image": container.image,
+        "image ID": containers.image_id(host) or None,
+        "container network": "host" if container.host_network else "its own",
+    }
+
+
 def _compare(host: str | None, old: Facts, new: Facts, interface: str = "") -> Iterator[Difference]:
     for name in {**old, **new}:
         before, after = (
@@ -48,6 +72,7 @@ def _compare(host: str | None, old: Facts, new: Facts, interface: str = "") -> I
 
 def _host_facts(host: Host, checked: set[str]) -> Facts:
     return {
+        **_container_facts(host),
         "kernel": host.kernel,
         "processor": host.processor,
         "usable cores": len(host.cores),

@@ -69,7 +69,7 @@ def try_default_addresses(cluster: Cluster, reachability: Sequence[Reach]) -> No
         route = host.network.default_route
         if not route or client is host or (host.name, route.interface) in tested:
             continue
-        nics = (nic for nic in host.interfaces if nic.name == route.interface)
+        nics = (nic for nic in host.interfaces if nic.name == route.interface and not nic.private)
         ipv4 = [str(a.ip) for nic in nics for a in nic.configured_ips if a.version == 4]
         # If the client has the same address, it would only connect to itself.
         if ipv4 and route.subnet.version == 4 and ipv4[0] not in all_addresses([client]):

@@ -11,7 +11,7 @@ from ...checks.verdict import Verdict
 from ...model.catalogue import pattern_of
 from ...textfile import printable
 from ..blocks import MARKS, Block, FindingCard, Section, tone_of
-from ..views import changes, facts, phrases
+from ..views import changes, containers, facts, phrases
 from ..views.run import Report
 from ..views.wiring import wiring
 from . import packing, ring
@@ -32,7 +32,7 @@ _TEMPLATES = jinja2.Environment(
         printable(value) if type(value) is str else "–" if value is None else value
     ),
 )
-_MODULES = (units, labels, phrases, curves, changes, facts, ring, packing)
+_MODULES = (units, labels, phrases, curves, changes, containers, facts, ring, packing)
 _TEMPLATES.globals.update({module.__name__.rpartition(".")[2]: module for module in _MODULES})
 _TEMPLATES.globals.update(
     MARKS=MARKS,

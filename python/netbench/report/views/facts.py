@@ -1,5 +1,7 @@
 """What a run tested and when, for the top of a document."""
 
+from collections.abc import Iterable
+
 from ... import units
 from ...checks import labels
 from ...model.run import Run
@@ -16,20 +18,25 @@ def tested(run: Run) -> dict[str, str]:
     size_range = dict.fromkeys(map(units.size, (min(sizes), max(sizes)) if sizes else ()))
     soaks = [link.soak.seconds for link in run.links if link.soak]
     files = run.options.get("files") or run.options.get("log") or ""
+    entered = [host.container for host in run.hosts if host.container]
     facts = {
         "When": when(run),
         "Took": units.duration(run.seconds) if run.seconds and run.hosts and not files else "",
         "Read": ", ".join(map(str, files)) if isinstance(files, list) else str(files),
         "Hosts": labels.host_list([host.name for host in run.hosts]),
-        "Interfaces": labels.host_list(list(dict.fromkeys(interfaces)))
-        if not run.is_imported
-        else "",
+        "Container": _listed(container.name for container in entered if not container.temporary),
+        "Image": _listed(container.image for container in entered),
+        "Interfaces": _listed(interfaces) if not run.is_imported else "",
         "Transports": ", ".join(dict.fromkeys(transports)),
         "Messages": " to ".join(size_range),
         "Soak": units.duration(round(min(soaks))) if soaks else "",
         "Scenarios": ", ".join(dict.fromkeys(scenario.name for scenario in run.scenarios)),
     }
     return {name: value for name, value in facts.items() if value}
+
+
+def _listed(names: Iterable[str]) -> str:
+    return labels.host_list(list(dict.fromkeys(names)))
 
 
 def when(run: Run) -> str:

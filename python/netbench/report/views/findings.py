@@ -1,7 +1,8 @@
 """Turns findings into blocks. Similar findings are shown once, and every command is kept."""
 
+import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -26,7 +27,20 @@ def cards(findings: Sequence[Finding]) -> list[FindingCard]:
             blocks.append(_block(groups))
         else:
             blocks += [_block([group]) for group in groups]
-    return blocks
+    return list(_with_shared_fixes_once(blocks))
+
+
+def _with_shared_fixes_once(blocks: Sequence[FindingCard]) -> Iterator[FindingCard]:
+    """Replaces each repeat of a fix that has snippets with a reference to the first."""
+    first_codes: dict[object, str] = {}
+    for block in blocks:
+        snippets = block.finding.snippets
+        if snippets and snippets in first_codes:
+            reference = f"The fix for {first_codes[snippets]} above covers this too."
+            yield dataclasses.replace(block, advice=[reference], commands=[])
+        else:
+            first_codes.setdefault(snippets, block.finding.code)
+            yield block
 
 
 def _group_across_hosts(findings: Sequence[Finding]) -> list[list[Finding]]:
@@ -82,7 +96,7 @@ def _hosts(findings: Sequence[Finding]) -> list[str]:
 
 def _advice(findings: Sequence[Finding]) -> list[str]:
     """Returns every distinct piece of advice, since each may state a condition for its commands."""
-    texts = ((finding.advice if finding.commands else finding.fix, finding) for finding in findings)
+    texts = ((item.fix if item.advice is None else item.advice, item) for item in findings)
     by_text = grouped((text, finding) for text, finding in texts if text)
     all_hosts, advice = _hosts(findings), []
     for text, sources in by_text.items():
@@ -100,4 +114,8 @@ def _commands(findings: Sequence[Finding]) -> list[Commands]:
     shared = grouped(
         ((host is None, tuple(dict.fromkeys(lines))), host) for host, lines in by_host.items()
     )
-    return [Commands(list(filter(None, hosts)), lines) for (_, lines), hosts in shared.items()]
+    snippets = dict.fromkeys(snippet for finding in findings for snippet in finding.snippets)
+    return [
+        *(Commands(list(filter(None, hosts)), lines) for (_, lines), hosts in shared.items()),
+        *(Commands([], snippet.lines, snippet.heading) for snippet in snippets),
+    ]

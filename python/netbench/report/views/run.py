@@ -12,7 +12,7 @@ from ...model.index import IndexedRun
 from ...model.inventory import Host
 from ...model.run import Run, Scenario
 from ..blocks import Block, Details, Lines, Section, Text
-from . import controls, findings, links, phrases
+from . import containers, controls, findings, links, phrases
 from .fabric import fabrics
 from .sections import sections, skips
 
@@ -51,6 +51,7 @@ class Report:
         run, places = self.run, sections(self.run)
         return [
             self.verdict,
+            *([Text(where)] if (where := containers.where_tested(run)) else []),
             *(links.of_place(run, place) for place in places if place.is_job),
             *map(links.of_fabric, fabrics(run)),
             *(links.of_place(run, place) for place in places if not place.is_job),

@@ -71,8 +71,9 @@ SIGNATURES = (
         ),
         host_limits.shm_small,
         "/dev/shm is full on {host}. Docker limits it to 64 MB by default.",
-        "Enlarge /dev/shm on {host}. " + host_limits.SHM_FIX,
-        commands=(host_limits.enlarge_shm(BLAMED_HOST),),
+        "Enlarge /dev/shm on {host}. Start the container with --shm-size=8g. Outside a container, "
+        "enlarge /dev/shm.",
+        commands=(in_job(host_limits.enlarge_shm(BLAMED_HOST), Scope.BARE_HOST),),
         rules_out_network=True,
     ),
     Signature(

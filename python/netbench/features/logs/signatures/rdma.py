@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ....checks.findings import host_limits
-from ....checks.findings.fixes import sudo
+from ....checks.findings.fixes import Scope, in_job, sudo
 from ....checks.findings.rdma import gid_pinned, rdma_unusable
 from ....checks.findings.stability import link_flap
 from ..kinds import gpu_direct_broken
@@ -117,8 +117,9 @@ SIGNATURES = (
         host_limits.memlock_low,
         "{process} could not lock memory for RDMA, usually because the memlock limit is too low. "
         "If it is unlimited and /proc/meminfo shows CmaFree above CmaTotal, boot with kho=off.",
-        "Raise the memlock limit on {host}. " + host_limits.MEMLOCK_FIX,
-        commands=(host_limits.lift_memlock(BLAMED_HOST),),
+        "Raise the memlock limit on {host}. Start the container with --ulimit memlock=-1. Outside "
+        "a container, remove the limit and log in again.",
+        commands=(in_job(host_limits.lift_memlock(BLAMED_HOST), Scope.BARE_HOST),),
         certainty="suspected",
     ),
     _WRONG_GID,
