@@ -50,7 +50,8 @@ def enter_running(pattern: str, sudo: bool, user: str | None) -> str:
         if [ $# = 1 ]; then
             {HOST_FACTS}
             {fact("name", "$1")}
-            {fact("image", "$($sudo $engine inspect -f '{{.Image}} {{.Config.Image}}' $1 </dev/null)")}
+            image=$($sudo $engine inspect -f '{{{{.Image}}}} {{{{.Config.Image}}}}' $1 </dev/null)
+            {fact("image", "$image")}
             {NEXT_SCRIPT}
             exec $sudo $engine exec -i {as_user}"$1" sh
         fi"""
