@@ -16,7 +16,7 @@ from netbench import _core
 
 from ..protocol.faults import AgentError, FaultKind
 from ..protocol.messages.libraries import Installed, LibraryRequests
-from . import launchers, mpi_installs
+from . import launchers, library_search, mpi_installs
 from .linux import buses, read
 from .worker import Role
 
@@ -29,6 +29,7 @@ class LibraryProber(Role, LibraryRequests):
     """Probes one library. Each gets its own worker process, since loading it may crash."""
 
     launchers = staticmethod(launchers.collect)
+    search = staticmethod(library_search.search)
 
     def describe(self, subject: str, has_gpu: bool, chosen_nccl: str | None) -> Installed:
         probes = {"gpus": gpus, "mpi": lambda: mpi(has_gpu), "nccl": lambda: nccl(chosen_nccl)}

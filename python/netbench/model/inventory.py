@@ -8,6 +8,7 @@ from msgspec import Struct, field, structs
 
 from ..protocol.messages.survey import UnreadSubject
 from .containers import Container, ContainerView
+from .locations import Location
 from .network import Limits, Network
 from .short_repr import one_line_repr
 from .software import Launchers, Mpi, Program
@@ -294,6 +295,8 @@ class Host(Struct, kw_only=True):
     libraries: dict[str, str] = {}
     #: The reason why each requested library cannot be used.
     missing: dict[str, str] = {}
+    #: Other places with libraries. They are looked for only if some host lacks one.
+    locations: list[Location] = []
     mpi: Mpi | None = None
     nccl_library: str | None = None
     #: Whether `--nccl` named it.

@@ -442,6 +442,8 @@ class Run(Struct, kw_only=True):
     file_name: str | None = None
     #: The options as the user gave them.
     options: dict[str, Any] = {}
+    #: The options that were also given, but whose values may hold a password.
+    unrecorded_options: list[str] = []
     #: Extra names for `--redact` to remove: the accounts used, and each host's HostName in
     #: ssh_config.
     users: list[str] = []

@@ -1,6 +1,7 @@
 """Makes copies of runs that are safe to publish. Every string in every field is searched."""
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -56,7 +57,14 @@ def redacted(runs: Sequence[Run]) -> list[Run]:
 
 def _without_naming_options(run: Run) -> Run:
     options = {name: value for name, value in run.options.items() if name not in NAMING_OPTIONS}
-    return msgspec.structs.replace(run, options=options)
+    # The other containers and environments were recorded only so that no suggestion selects one.
+    hosts = [
+        msgspec.structs.replace(
+            host, locations=[each for each in host.locations if each.signs or each.libraries]
+        )
+        for host in run.hosts
+    ]
+    return msgspec.structs.replace(run, options=options, hosts=hosts)
 
 
 def _replace_strings(
@@ -194,6 +202,25 @@ def _container_names(run: Run) -> Iterator[tuple[str, str]]:
         # A fix may build another image, which it names after this one.
         yield "image", re.sub(r"@.*|:[^/]*$", "", image).rpartition("/")[2]
     yield from (("id", container.image_id) for container in entered)
+    yield from _suggested_names(run)
+
+
+def _suggested_names(run: Run) -> Iterator[tuple[str, str]]:
+    """Yields the same for the places that netbench found libraries in, and the globs for them."""
+    for location in (each for host in run.hosts for each in host.locations):
+        pythons = [location.python, location.from_home]
+        if location.kind == "environment":
+            pythons.append(location.name)
+        elif location.signs:
+            yield location.kind, location.name
+            yield "image", location.signs.get("image", "")
+        prefixes = (python.rpartition("/bin/")[0] for python in pythons if python)
+        if location.signs or location.libraries:
+            yield from (("environment", each) for each in prefixes if not each.startswith("/usr"))
+    for command in (command for finding in run.findings for command in finding.commands):
+        for flag, value in itertools.pairwise(command.argv):
+            if flag == "--container":
+                yield "container", value
 
 
 def _is_identifying(name: str) -> bool:

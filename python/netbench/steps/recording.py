@@ -17,7 +17,8 @@ from ..checks.findings.entry import Entry
 from ..checks.host_differences import Unexplained
 from ..errors import NetbenchError, UsageError
 from ..model.run import Finding, Run, RunKind
-from ..options.shared import RunOptions
+from ..options.fields import Group, options_of
+from ..options.shared import HostOptions, RunOptions
 from ..store import references, rescue
 from ..textfile import storable
 
@@ -32,6 +33,13 @@ else:
     OptionsT_co = TypeVar("OptionsT_co")
 
 
+def _unrecorded(options: RunOptions) -> list[str]:
+    """Returns the given options that affect the hosts, and whose values are not stored."""
+    declared = options_of(type(options)).values() if isinstance(options, HostOptions) else ()
+    unrecorded = (each for each in declared if not each.recorded and each.group != Group.FILES)
+    return [each.name for each in unrecorded if getattr(options, each.attribute)]
+
+
 class Recording(Generic[OptionsT_co]):
     """A context manager that runs `rules` and saves the results, however the block ends."""
 
@@ -44,6 +52,7 @@ class Recording(Generic[OptionsT_co]):
             started=datetime.now().astimezone().isoformat(timespec="seconds"),
             version=_core.VERSION,
             options=dict(options.given),
+            unrecorded_options=_unrecorded(options),
             pass_mark=options.min,
             rdma_asked_for=any(transport.verbs for transport in options.transport),
         )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ...checks import verdict
+from ...checks.findings import locations
 from ...checks.gaps import Gap
 from ...checks.verdict import GOOD, Criteria, Verdict
 from ...model.index import IndexedRun
@@ -21,6 +22,8 @@ def _coverage_gaps(run: IndexedRun) -> Iterator[Gap]:
         yield Gap("No link between the hosts was tried.")
     elif run.reachability and not (run.settings or run.launch):
         yield Gap("No one network joins all the hosts, so no job on them all was planned.", False)
+    if text := locations.unchecked_container(run):
+        yield Gap(text, False)
 
 
 def _conclude(run: IndexedRun) -> Verdict:
@@ -37,6 +40,10 @@ def _conclude(run: IndexedRun) -> Verdict:
     if names := " or ".join(misconfigured):
         return verdict.passed(
             run, f"The hosts can connect, but {names} needs a launch line to use it well."
+        )
+    if any(finding.code == locations.CODE for finding in run.findings):
+        return verdict.passed(
+            run, "The hosts show no fault, but your job's libraries may be elsewhere: see the note."
         )
     return verdict.passed(run, "Nothing was found that would break or slow a job.")
 

@@ -56,7 +56,7 @@ def run(recording: Recording, cluster: Cluster, links: JobLinks, progress: Progr
     if not installed:
         recording.problem(
             "No job was tried: the hosts' Python has neither torch nor mpi4py. "
-            "Give your job's Python with --python."
+            "Give your job's Python with --python, or its container with --container."
         )
 
 

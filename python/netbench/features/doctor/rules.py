@@ -14,6 +14,7 @@ from ...checks.findings import (
     variables,
 )
 from ...checks.findings.common import COMMON_RULES
+from ...checks.findings.locations import LOCATION_RULES
 
 # Other commands report these only if they affected a measurement.
 _PREFLIGHT = (
@@ -27,6 +28,7 @@ _PREFLIGHT = (
 )
 RULES = (
     *(entry.as_preflight() if entry in _PREFLIGHT else entry for entry in COMMON_RULES),
+    *LOCATION_RULES,
     host_limits.shm_small,
     job_cabling.crossed_cables,
     job_cabling.uncabled_pairs,

@@ -25,7 +25,7 @@ from ...plan.workload import Workload
 from ...progress import Progress
 from ...protocol.faults import FaultKind
 from ...report.views import phrases
-from ...steps import discovery
+from ...steps import discovery, library_search
 from ...steps.link_tests import LinkTests
 from ...steps.recording import Recording
 from .. import logs
@@ -53,6 +53,7 @@ def run(recording: Recording[SweepOptions], progress: Progress) -> None:
             port_pairs, paths = topology.port_pairs, topology.working
         progress.begin("looking for libraries")
         _look_for_libraries(cluster, options)
+        library_search.run(recording, cluster, progress)
         job = Networks(indexed(recording.run)).for_job if port_pairs else None
         planner = partial(_plan, recording.run, options, paths, job)
         plans = planner(cluster.hosts)
