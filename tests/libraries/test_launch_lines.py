@@ -118,7 +118,7 @@ def test_only_what_is_installed_or_asked_for_is_shown(lab):
         return set(re.findall(r"^# (\S+), on", doctor(lab, *flags).stderr, re.MULTILINE))
 
     assert (shown(), shown("-v")) == (set(), {"mpirun"})
-    assert shown("--for", "vllm,docker") == {"ray", "vllm", "docker"}
+    assert shown("--for", "vllm,docker") == {"vllm", "docker"}
     refused = doctor(lab, "--for", "deepsped")
     assert (refused.status, "deepspeed" in refused.text) == (2, True)
 

@@ -20,6 +20,9 @@ LAUNCHER_NAMES = (
     "accelerate",
     "ray",
     "vllm",
+    "llama-server",
+    "ggml-rpc-server",
+    "rpc-server",
     "mlx.launch",
     "docker",
 )
@@ -32,6 +35,8 @@ def collect(known: dict[str, str]) -> dict[str, Any]:
     paths = {
         name: shutil.which(name, path=search_path) or known.get(name) for name in LAUNCHER_NAMES
     }
+    # SGLang is started as a module of this Python.
+    paths["python3"] = sys.executable
     mpirun = paths["mpirun"] = known.get("mpi4py") or paths["mpirun"]
     mpi = None
     if mpirun and (name := mpi_installs.owner(mpirun)):

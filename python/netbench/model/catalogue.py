@@ -28,6 +28,8 @@ LAUNCHERS = (
     "accelerate",
     "vllm",
     "ray",
+    "sglang",
+    "llama.cpp",
     "mlx",
     "docker",
 )

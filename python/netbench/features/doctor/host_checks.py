@@ -3,7 +3,7 @@
 from ...checks import labels
 from ...checks.jobs import host_ring, prediction
 from ...checks.jobs.launch.spec import LaunchSpec, settings
-from ...checks.jobs.launch.table import LAUNCHERS, launch_lines
+from ...checks.jobs.launch.table import LAUNCHERS, launch_lines, missing_lines
 from ...checks.jobs.links import Networks
 from ...cluster.cluster import Cluster
 from ...measure.discovery import libraries, login_checks, name_lookups
@@ -86,6 +86,8 @@ def _recommend(recording: Recording[DoctorOptions], cluster: Cluster, progress: 
     ]
     job = LaunchSpec(record.hosts, links, ring)
     record.launch = launch_lines(job, options.launchers)
+    for explanation in missing_lines(job, options.launchers):
+        recording.problem(explanation)
     if not links:
         return
     record.settings, record.predictions = settings(job), prediction.predict(indexed_run)

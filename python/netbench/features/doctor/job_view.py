@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...checks import labels, shell_syntax
-from ...checks.jobs.launch.table import LAUNCHERS
+from ...checks.jobs.launch.table import launchers
 from ...checks.jobs.prediction import worst
 from ...grouping import grouped
 from ...model.index import IndexedRun
@@ -69,13 +69,15 @@ def launch_script(run: IndexedRun) -> Iterator[str]:
     requested = set(str(run.options.get("for", "")).lower().replace(",", " ").split())
     installed = {name for host in run.hosts for name in host.launchers.commands}
     for name, lines in run.launch.items():
-        launcher = LAUNCHERS.get(name)
+        launcher = launchers(run.launch).get(name)
         if not launcher or not (
             requested & set(launcher.names) if requested else installed >= set(launcher.programs)
         ):
             continue
+        yield from (f"# {note}" for note in launcher.notes)
         for host, line in lines.items():
-            yield f"# {name}, on {host}: {launcher.instruction}"
+            other = launcher.on_other_hosts if host != run.hosts[0].name else None
+            yield f"# {name}, on {host}: {other or launcher.instruction}"
             yield line
 
 

@@ -1,13 +1,13 @@
 """The launchers that netbench writes commands for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
+from . import serving
 from .docker import docker
 from .mlx import mlx
 from .mpi import mpirun
 from .pytorch import accelerate, deepspeed, torchrun, torchrun_c10d
-from .serving import ray, vllm
 from .slurm import srun, srun_torchrun
 from .spec import LaunchSpec, Lines
 
@@ -24,6 +24,12 @@ class Launcher(NamedTuple):
     #: Whether its ranks connect only to their neighbours, so that it needs `LaunchSpec.ring` and no
     #: network that joins all the hosts.
     uses_ring: bool = False
+    #: The instruction for every host but the first, if it differs.
+    on_other_hosts: str | None = None
+    #: Sentences that are printed once, above the commands.
+    notes: tuple[str, ...] = ()
+    #: Returns the reason why it cannot run on the job's hosts and links, if there is one.
+    obstacle: Callable[[LaunchSpec], str | None] = lambda _: None
 
 
 LAUNCHERS = {
@@ -36,19 +42,74 @@ LAUNCHERS = {
     "srun-torchrun": Launcher(srun_torchrun, "add your script", ("srun",), ("srun", "torchrun")),
     "deepspeed": Launcher(deepspeed, "add your script", ("deepspeed",)),
     "accelerate": Launcher(accelerate, "add your script", ("accelerate",)),
-    "ray": Launcher(ray, "a recent Ray needs the same ~/.ray/auth_token on each", ("ray", "vllm")),
-    "vllm": Launcher(vllm, "add the model, once Ray runs on every host", ("ray", "vllm")),
+    "ray": Launcher(
+        serving.ray,
+        "start this one first",
+        ("ray",),
+        on_other_hosts="a recent Ray needs a copy of ~/.ray/auth_token from the first host",
+    ),
+    "vllm": Launcher(
+        serving.vllm,
+        "add the model",
+        ("vllm",),
+        on_other_hosts="add the same model and options",
+        notes=serving.VLLM_NOTES,
+        obstacle=serving.some_hosts_lack_gpus,
+    ),
+    "sglang": Launcher(
+        serving.sglang,
+        "add the model",
+        ("sglang",),
+        on_other_hosts="add the same model and options",
+        notes=serving.SGLANG_NOTES,
+        obstacle=serving.some_hosts_lack_gpus,
+    ),
+    "llama.cpp": Launcher(
+        serving.llama_cpp,
+        "add the GGUF file of the model, and start this one last",
+        ("llama.cpp",),
+        on_other_hosts="run it as it is",
+        notes=serving.LLAMA_NOTES,
+        obstacle=serving.link_lacks_ipv4,
+    ),
     "mlx": Launcher(mlx, "add your command, such as python job.py", ("mlx",), uses_ring=True),
     "docker": Launcher(docker, "add the image and its command", ("docker",)),
 }
+VLLM_ON_RAY = Launcher(
+    serving.vllm_on_ray,
+    "add the model, once Ray runs on every host",
+    ("ray", "vllm"),
+    notes=serving.VLLM_NOTES,
+)
+
+
+def launchers(names: Collection[str]) -> dict[str, Launcher]:
+    """Returns the launchers by their keys in `Run.launch`. With Ray in `names`, vLLM runs on it."""
+    return LAUNCHERS | {"vllm": VLLM_ON_RAY} if "ray" in names else LAUNCHERS
+
+
+def _wanted(job: LaunchSpec, requested: Sequence[str]) -> dict[str, Launcher]:
+    return {
+        name: launcher
+        for name, launcher in launchers(requested).items()
+        if launcher.programs or {*launcher.names} & {*requested}
+        if (job.ring if launcher.uses_ring else job.links)
+    }
 
 
 def launch_lines(job: LaunchSpec, requested: Sequence[str]) -> dict[str, Lines]:
     """Returns the commands of the default launchers, installed or not, and of those in `--for`."""
-    wanted = (
-        (name, launcher)
-        for name, launcher in LAUNCHERS.items()
-        if launcher.programs or {*launcher.names} & {*requested}
-        if (job.ring if launcher.uses_ring else job.links)
-    )
-    return {name: launcher.lines(job) for name, launcher in wanted}
+    return {
+        name: launcher.lines(job)
+        for name, launcher in _wanted(job, requested).items()
+        if not launcher.obstacle(job)
+    }
+
+
+def missing_lines(job: LaunchSpec, requested: Sequence[str]) -> list[str]:
+    """Returns an explanation for each launcher that `launch_lines` omits for its obstacle."""
+    return [
+        f"There is no launch line for {name}: {reason}"
+        for name, launcher in _wanted(job, requested).items()
+        if (reason := launcher.obstacle(job))
+    ]
