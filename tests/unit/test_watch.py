@@ -205,7 +205,7 @@ class FakeScans:
     """Builds the processes and sockets that the agents on hosts a and b would report."""
 
     def __init__(self):
-        self.scans = {name: {"holders": [], "sockets": [], "strangers": 0} for name in "ab"}
+        self.scans = {name: {"holders": [], "sockets": []} for name in "ab"}
         self._ports = iter(range(40000, 50000))
 
     def add(self, name, pid, **fields):
@@ -216,6 +216,8 @@ class FakeScans:
             "parent": 0,
             "has_verbs": False,
             "has_ras": False,
+            "is_worker": False,
+            "ancestor_matches": False,
             **unset,
         }
         self.scans[name]["holders"].append(defaults | fields)

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from .. import units
-from ..protocol.messages.watch import Carrier, Library, ProcessState
+from ..protocol.messages.watch import Carrier, DeviceFault, Library, ProcessState
 from .short_repr import one_line_repr
 
 
@@ -37,6 +37,20 @@ class Process(Struct, kw_only=True):
     rank: int | None = None
     library: Library | None = None
     variables: dict[str, str] = {}
+    #: Whether a process title has overwritten its environment. If so, `variables` are those of the
+    #: ancestor with this name and PID, or are unknown if that is null.
+    is_environment_lost: bool = False
+    variables_from: tuple[str, int] | None = None
+    uid: int | None = None
+    #: Whether the user who logged in needs sudo to send it a signal.
+    needs_sudo: bool = False
+    #: The name and engine of its container, if it was watched from the host.
+    container: str | None = None
+    engine: str | None = None
+    #: Why it cannot open an RDMA device. Null if it can, or if that is unknown.
+    device_fault: DeviceFault | None = None
+    #: Its locked memory limit in bytes. Null if none applies, or if that is unknown.
+    memlock: int | None = None
     usage: list[Usage] = []
 
     @property

@@ -119,10 +119,10 @@ def memlock() -> int | None:
     return None if limit == resource.RLIM_INFINITY or is_exempt else limit
 
 
-def in_user_namespace() -> bool:
+def in_user_namespace(pid: int | str = "self") -> bool:
     # The initial user namespace maps all 2^32 - 1 UIDs to themselves.
     identity_map = ["0", "0", "4294967295"]
-    return (read("/proc/self/uid_map") or " ".join(identity_map)).split() != identity_map
+    return (read(f"/proc/{pid}/uid_map") or " ".join(identity_map)).split() != identity_map
 
 
 def tcp_settings() -> dict[str, str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -12,8 +13,8 @@ from ...protocol.bootstrap import MARKER
 from ...protocol.messages.watch import JobProcess, Library, ProcessState
 from ..inventory import VARIABLES
 from ..linux import listing, read
+from . import lineage, rdma_access
 
-SSH_PROGRAMS = ("ssh", "sshd", "sshd-session", "sshd-auth")
 # Each launcher's variables for the rank and the world size, innermost launcher first.
 RANK_VARIABLES = (
     ("RANK", "WORLD_SIZE"),
@@ -26,6 +27,10 @@ JOB_ID_VARIABLES = ("MASTER_ADDR", "MASTER_PORT", "PMIX_NAMESPACE", "SLURM_JOB_I
 VERBS_DEVICE_PREFIX = "/dev/infiniband/uverbs"
 # The wchan values of a thread that is waiting for another thread or for a socket.
 BLOCKING_WAIT_CHANNELS = ("futex", "wait_woken", "sk_wait_data")
+# A vLLM or SGLang worker's title ends in its rank in each dimension that has several ranks.
+_WORKER_TITLE = re.compile(r"\w+::(?:Worker|scheduler)((?:_[A-Z_]+\d+)*)")
+# These dimensions only regroup the ranks of the others.
+DERIVED_DIMENSIONS = ("EP", "DCP", "ATTN_CP", "MOE_DP")
 
 
 class Files(NamedTuple):
@@ -35,32 +40,51 @@ class Files(NamedTuple):
     has_verbs: bool
 
 
-def files_by_pid(of_anyone: bool) -> dict[int, Files]:
-    """Returns the sockets and RDMA devices that each process opened itself, by PID.
+class Table(NamedTuple):
+    """The host's processes, without ssh and netbench's agents."""
 
-    Those shared with the parent are left out, since DataLoader workers inherit the rank's sockets.
-    """
-    open_files = {}
+    #: What each process opened itself. Files shared with the parent are left out, since DataLoader
+    #: workers inherit the rank's sockets.
+    files: dict[int, Files]
+    #: The processes whose open files the agent may not list.
+    unreadable: list[int]
+    #: The sockets of every readable process, ssh included.
+    sockets: set[int]
+
+
+class Environment(NamedTuple):
+    variables: dict[str, str]
+    #: The process that started with these variables, or None if there is none to read.
+    pid: int | None
+
+
+def read_table() -> Table:
+    table, open_files = Table({}, [], set()), {}
     for pid in map(int, filter(str.isdecimal, listing("/proc"))):
-        with contextlib.suppress(OSError):
-            is_wanted = of_anyone or os.stat(f"/proc/{pid}").st_uid == os.geteuid()
-            if is_wanted and any(files := _files(pid)) and not _is_agent_or_ssh(pid):
+        try:
+            files = _files(pid)
+        except PermissionError:
+            # Kernel threads and zombies have no command line.
+            if lineage.command(pid) and not _is_agent_or_ssh(pid):
+                table.unreadable.append(pid)
+        except OSError:
+            continue
+        else:
+            table.sockets.update(files.sockets)
+            if any(files) and not _is_agent_or_ssh(pid):
                 open_files[pid] = files
-    nothing = Files(set(), False)
-    inherited = {pid: open_files.get(_parent(pid), nothing) for pid in open_files}
-    return {
-        # `>` on booleans: the process has an RDMA device open, and its parent does not.
-        pid: Files(
-            opened.sockets - inherited[pid].sockets, opened.has_verbs > inherited[pid].has_verbs
-        )
-        for pid, opened in open_files.items()
-    }
+    for pid, opened in open_files.items():
+        inherited = open_files.get(lineage.parent(pid), Files(set(), False))
+        has_own_device = opened.has_verbs and not inherited.has_verbs
+        table.files[pid] = Files(opened.sockets - inherited.sockets, has_own_device)
+    return table
 
 
 def _files(pid: int) -> Files:
     targets = []
     for name in os.listdir(f"/proc/{pid}/fd"):
-        with contextlib.suppress(OSError):
+        # Root without CAP_SYS_PTRACE can list this directory, and is denied only here.
+        with contextlib.suppress(FileNotFoundError):
             targets.append(os.readlink(f"/proc/{pid}/fd/{name}"))
     # A socket's link reads "socket:[inode]".
     sockets = {int(target[8:-1]) for target in targets if target.startswith("socket:[")}
@@ -68,26 +92,25 @@ def _files(pid: int) -> Files:
 
 
 def _is_agent_or_ssh(pid: int) -> bool:
-    return read(f"/proc/{pid}/comm") in SSH_PROGRAMS or MARKER in _command(pid)
+    return lineage.name(pid) in lineage.SSH_PROGRAMS or MARKER in lineage.command(pid)
 
 
-def _command(pid: int) -> str:
-    return (read(f"/proc/{pid}/cmdline") or "").replace("\0", " ")
+def environment(pid: int) -> Environment:
+    """Returns the environment that a process started with, or else its nearest ancestor's."""
+    if (variables := _intact_variables(pid)) is not None:
+        return Environment(variables, pid)
+    for ancestor in lineage.ancestors(pid):
+        if (variables := _intact_variables(ancestor)) is not None:
+            return Environment(variables, ancestor)
+    return Environment({}, None)
 
 
-def _stat(pid: int) -> list[str]:
-    """Returns the fields of /proc/PID/stat after the command name, which may contain anything."""
-    return (read(f"/proc/{pid}/stat") or "").rpartition(") ")[2].split()
-
-
-def _parent(pid: int) -> int:
-    # The parent's PID is the second field. If the process is gone, "00"[1] gives 0.
-    return int((_stat(pid) or "00")[1])
-
-
-def environment(pid: int) -> dict[str, str]:
-    """Returns the environment that a process started with."""
-    pairs = (entry.partition("=") for entry in (read(f"/proc/{pid}/environ") or "").split("\0"))
+def _intact_variables(pid: int) -> dict[str, str] | None:
+    """Returns None if the environment is unreadable, or setproctitle has filled it with NULs."""
+    text = read(f"/proc/{pid}/environ")
+    if text is None or "\0\0" in text or (text and "=" not in text):
+        return None
+    pairs = (entry.partition("=") for entry in text.split("\0"))
     return {name: value for name, _, value in pairs}
 
 
@@ -96,8 +119,19 @@ def number(variables: Mapping[str, str], name: str) -> int | None:
     return int(text) if text.isdecimal() and len(text) < 10 else None
 
 
-def rank_of(variables: Mapping[str, str]) -> tuple[int | None, int | None]:
-    """Returns the rank and world size in a process's environment, or None for each."""
+def is_worker(name: str) -> bool:
+    return bool(_WORKER_TITLE.fullmatch(name))
+
+
+def rank_of(name: str, variables: Mapping[str, str]) -> tuple[int | None, int | None]:
+    """Returns the rank and world size in a process's title or own environment, or None for each."""
+    title = _WORKER_TITLE.fullmatch(name)
+    if title and title[1]:
+        # The title wins, since all of a host's workers inherit the variables of Slurm's task. It
+        # lacks the dimensions' sizes, and so gives the global rank only if there is one dimension.
+        dimensions = re.findall(r"_([A-Z_]+)(\d+)", title[1])
+        ranks = [int(rank) for kind, rank in dimensions if kind not in DERIVED_DIMENSIONS]
+        return (ranks[0] if len(ranks) == 1 else None), None
     candidates = (
         (number(variables, rank_name), number(variables, size_name))
         for rank_name, size_name in RANK_VARIABLES
@@ -105,26 +139,45 @@ def rank_of(variables: Mapping[str, str]) -> tuple[int | None, int | None]:
     return next((pair for pair in candidates if pair[0] is not None), (None, None))
 
 
-def describe(pid: int, files: Files, variables: Mapping[str, str], match: str | None) -> JobProcess:
-    rank, ranks = rank_of(variables)
-    names = [variables.get(name) for name in JOB_ID_VARIABLES]
-    return JobProcess(
-        pid=pid,
-        parent=_parent(pid),
-        name=read(f"/proc/{pid}/comm") or "",
-        rank=rank,
-        ranks=ranks,
-        job=hashlib.sha256(repr(names).encode()).hexdigest()[:16] if any(names) else None,
-        store_port=number(variables, "MASTER_PORT"),
-        library=_library(pid, is_torch_rank="RANK" in variables),
-        has_verbs=files.has_verbs,
-        has_ras=False,
-        matches=bool(match and (match == str(pid) or match in _command(pid))),
-        variables={name: variables[name] for name in VARIABLES if name in variables},
+def is_rank(pid: int, settings: Environment) -> bool:
+    name = lineage.name(pid)
+    return is_worker(name) or (
+        settings.pid == pid and rank_of(name, settings.variables)[0] is not None
     )
 
 
-def _library(pid: int, is_torch_rank: bool) -> Library | None:
+def describe(pid: int, files: Files, settings: Environment, match: str | None) -> JobProcess:
+    (variables, source), name, uid = settings, lineage.name(pid), lineage.credentials(pid).uid
+    # An ancestor's rank is not this process's.
+    own_variables = variables if source == pid else {}
+    rank, ranks = rank_of(name, own_variables)
+    job_id = [variables.get(name) for name in JOB_ID_VARIABLES]
+    return JobProcess(
+        pid=pid,
+        parent=lineage.parent(pid),
+        name=name,
+        uid=uid,
+        needs_sudo=lineage.login_uid() not in (0, uid),
+        container=lineage.container(pid),
+        is_worker=is_worker(name),
+        rank=rank,
+        ranks=ranks,
+        job=hashlib.sha256(repr(job_id).encode()).hexdigest()[:16] if any(job_id) else None,
+        store_port=number(variables, "MASTER_PORT"),
+        library=library(pid, is_torch_rank="RANK" in own_variables),
+        has_verbs=files.has_verbs,
+        has_ras=False,
+        matches=lineage.has_text(pid, match),
+        ancestor_matches=lineage.ancestor_has_text(pid, match),
+        variables={name: variables[name] for name in VARIABLES if name in variables},
+        is_environment_lost=source != pid,
+        variables_from=(lineage.name(source), source) if source and source != pid else None,
+        device_fault=None if files.has_verbs else rdma_access.device_fault(pid),
+        memlock=rdma_access.memlock(pid),
+    )
+
+
+def library(pid: int, is_torch_rank: bool) -> Library | None:
     """Returns the communication library that a process uses.
 
     torch loads all of its backends, so only the thread names show which one is in use.
@@ -147,7 +200,7 @@ def _any_contains(names: Collection[str], word: str) -> bool:
 
 def state(pid: int) -> tuple[ProcessState, float, float]:
     """Returns the main thread's state, and the whole process's user and system CPU seconds."""
-    fields = _stat(pid)
+    fields = lineage.stat(pid)
     # The first field is the state: Z zombie, X dead, S sleeping, T or t stopped.
     if not fields or fields[0] in "ZX":
         return "gone", 0, 0

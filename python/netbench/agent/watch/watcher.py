@@ -26,7 +26,7 @@ from ..linux import rdma
 from ..linux.interfaces import NET
 from ..system import counters, interfaces, routing
 from ..worker import Role, Shared
-from . import processes, ras
+from . import processes, ras, unseen
 
 RDMA_TIMEOUT_COUNTERS = ("local_ack_timeout_err", "completer_retry_err")
 
@@ -53,16 +53,26 @@ class Watcher(Role, WatchRequests):
         to_peers = {
             inode for inode, entry in sockets.items() if entry["peer_address"] in peer_addresses
         }
-        result = JobDiscovery(holders=[], sockets=[], strangers=0)
-        for pid, files in processes.files_by_pid(of_anyone=bool(match)).items():
+        table = processes.read_table()
+        result = JobDiscovery(
+            holders=[],
+            sockets=[],
+            unseen=unseen.find(table, (sockets[inode] for inode in to_peers), match),
+            has_hidepid=unseen.are_processes_hidden(),
+            is_root=os.geteuid() == 0,
+        )
+        for pid, files in table.files.items():
             process_sockets = [sockets[inode] for inode in files.sockets if inode in sockets]
-            variables = processes.environment(pid)
-            # An MPI rank may reach the other hosts only through another rank of its own host.
-            is_rank = bool(process_sockets) and processes.rank_of(variables)[0] is not None
-            if not (files.sockets & to_peers or files.has_verbs or is_rank):
+            if not (process_sockets or files.has_verbs):
                 continue
-            process = processes.describe(pid, files, variables, match)
-            self._files[pid], self._ras_ports[pid] = files, ras.port_of(variables)
+            settings = processes.environment(pid)
+            # An MPI rank may reach the other hosts only through another rank of its own host.
+            if not (
+                files.sockets & to_peers or files.has_verbs or processes.is_rank(pid, settings)
+            ):
+                continue
+            process = processes.describe(pid, files, settings, match)
+            self._files[pid], self._ras_ports[pid] = files, ras.port_of(settings.variables)
             listening = [
                 entry["port"] for entry in process_sockets if entry["state"] == "listening"
             ]
@@ -72,11 +82,6 @@ class Watcher(Role, WatchRequests):
             result["sockets"] += [
                 _with_route(pid, entry) for entry in process_sockets if _is_connection(entry)
             ]
-        others = (sockets[inode] for inode in to_peers if sockets[inode]["uid"] != os.geteuid())
-        # Connections to privileged TCP ports, such as ssh and NFS, are not a job's.
-        result["strangers"] = sum(
-            min(entry["port"], entry["peer_port"]) >= 1024 for entry in others
-        )
         return result
 
     def begin(self, pids: list[int], sources: list[Source], tick: float | None) -> None:

@@ -1,28 +1,32 @@
 """The steps of `watch`: find a running job, sample it, and record what the samples show."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 
 from ... import units
 from ...checks import labels
 from ...checks.findings import launch as launch_findings
 from ...checks.jobs.launch.spec import LaunchSpec
-from ...checks.jobs.launch.table import launch_lines
+from ...checks.jobs.launch.table import LAUNCHERS, launch_lines
 from ...cluster.agent import RemoteError
 from ...cluster.cluster import Cluster
 from ...errors import NetbenchError, UsageError
 from ...measure.discovery import libraries
 from ...model.evidence import Fault
 from ...model.index import indexed
+from ...model.watch import Process
 from ...plan import selection
 from ...progress import Progress
 from ...protocol.faults import FaultKind
 from ...protocol.messages.watch import JobDiscovery
 from ...steps import coverage, discovery
 from ...steps.recording import Recording
-from . import hangs, load, sampling, slower_links, view
+from . import hangs, link_choice, load, sampling, slower_links, view
 from .job_finder import RunningJob, find_jobs
 from .options import WatchOptions
 from .timeline import MIN_DATA_BITS_PER_S, Timeline
+from .unseen import UnseenJobs
 
 DEFAULT_SECONDS, MAX_SECONDS = 10.0, 3600.0
 # After Ctrl-C, how long the hosts have to send their last samples.
@@ -39,10 +43,7 @@ def run(recording: Recording[WatchOptions], progress: Progress) -> None:
     if seconds > MAX_SECONDS:
         raise UsageError("--duration: a watch lasts at most 1h.")
     progress.begin("starting the agents")
-    with Cluster.start(options, progress) as cluster:
-        _record_hosts(recording, cluster)
-        progress.begin("looking for the job")
-        job = _find_job(recording, cluster)
+    with _start_where_the_job_is_readable(recording, progress) as (cluster, job, unseen):
         session = sampling.Session(cluster, job)
         session.begin(seconds)
         recording.save()
@@ -56,7 +57,33 @@ def run(recording: Recording[WatchOptions], progress: Progress) -> None:
             raise
         finally:
             _record_samples(recording, session)
-        _follow_up(recording, cluster, session, job)
+        _follow_up(recording, cluster, session, job, unseen)
+
+
+@contextlib.contextmanager
+def _start_where_the_job_is_readable(
+    recording: Recording[WatchOptions], progress: Progress
+) -> Iterator[tuple[Cluster, RunningJob | None, UnseenJobs | None]]:
+    """Starts the agents and finds the job, which is None if only interface counters can be read.
+
+    In a container, even root cannot read another user's processes without CAP_SYS_PTRACE. So if
+    that hides the job, the agents start again as the job's user.
+    """
+    options = recording.options
+    while True:
+        with Cluster.start(options, progress) as cluster:
+            _record_hosts(recording, cluster)
+            progress.begin("looking for the job")
+            if (scans := _scan(recording, cluster)) is None:
+                yield cluster, None, None
+                return
+            jobs = find_jobs(list(map(cluster.host, scans)), scans, options.match)
+            unseen = UnseenJobs(recording.run, options, scans, jobs[0] if jobs else None)
+            may_enter_again = options.container and not options.container_user
+            if not (user := unseen.user_to_enter_as() if may_enter_again else None):
+                yield cluster, _choose_job(recording, cluster, scans, jobs, unseen), unseen
+                return
+        options = dataclasses.replace(options, container_user=user)
 
 
 def _record_hosts(recording: Recording[WatchOptions], cluster: Cluster) -> None:
@@ -67,6 +94,8 @@ def _record_hosts(recording: Recording[WatchOptions], cluster: Cluster) -> None:
     for fault in filter(launch_findings.is_unknown_name, cluster.unreached):
         failure = discovery.explain(fault)
         raise UsageError(f"{failure.evidence} {failure.fix}")
+    # The agents may have been started before, as another user.
+    recording.observed.clear()
     discovery.record_hosts(recording, cluster)
     recording.run.not_checked.clear()
     coverage.record_unread(recording, cluster.hosts, looks_for_links=False)
@@ -78,8 +107,8 @@ def _record_hosts(recording: Recording[WatchOptions], cluster: Cluster) -> None:
                 recording.run.expected.setdefault(host.name, {})[nic.name] = rate
 
 
-def _find_job(recording: Recording[WatchOptions], cluster: Cluster) -> RunningJob | None:
-    """Returns the job to watch, or None if only interface counters can be read."""
+def _scan(recording: Recording[WatchOptions], cluster: Cluster) -> dict[str, JobDiscovery] | None:
+    """Returns each host's processes, or None if only interface counters can be read."""
     match = recording.options.match
     answers = sampling.scan_processes(cluster, match)
     scans = {host: answer for host, answer in answers.items() if isinstance(answer, dict)}
@@ -97,17 +126,38 @@ def _find_job(recording: Recording[WatchOptions], cluster: Cluster) -> RunningJo
                 + (", whatever --match says" if match else "")
             )
             return None
-    if not (running := find_jobs(list(map(cluster.host, scans)), scans, match)):
+    return scans
+
+
+def _choose_job(
+    recording: Recording[WatchOptions],
+    cluster: Cluster,
+    scans: Mapping[str, JobDiscovery],
+    jobs: Sequence[RunningJob],
+    unseen: UnseenJobs,
+) -> RunningJob:
+    """Returns the job to watch, and records the jobs and ranks that will not be watched."""
+    recording.run.users = sorted({*recording.run.users, *unseen.names_to_redact()})
+    if not jobs or unseen.outranks_job:
         discovery.record_losses(recording, cluster)
-        raise NetbenchError(_no_job_message(scans, match) if scans else "Nothing was watched.")
-    job, *others = running
+        if not scans:
+            raise NetbenchError("Nothing was watched.")
+        raise NetbenchError(
+            unseen.instead_of_job() or _no_job_message(scans, recording.options.match)
+        )
+    job, *others = jobs
+    job.has_unseen_ranks = bool(unseen.ranks)
+    if problem := unseen.problem():
+        recording.problem(problem)
+    elif note := unseen.note():
+        recording.run.not_checked.append(note)
     if others:
         recording.problem(
             f"{len(others) + 1} jobs are running, and only the busiest was watched. "
             "Choose another with --match and a word of its command line, or a pid: "
             + "; ".join(map(_job_label, others[:4]))
         )
-    if job.is_partial and not cluster.lost:
+    if job.is_partial and not cluster.lost and not job.has_unseen_ranks:
         recording.run.not_checked.append(
             "which host is late: some of the job's ranks are not on these hosts. Name them all."
         )
@@ -121,12 +171,8 @@ def _job_label(job: RunningJob) -> str:
 
 def _no_job_message(scans: Mapping[str, JobDiscovery], match: str | None) -> str:
     hosts = labels.host_list(list(scans))
-    which = "whose command line contains that text" if match else "of yours"
-    text = f"No job was found: no process {which} on {hosts} is connected to another of the hosts."
-    # "strangers" means that other users' processes are connected to the watched hosts.
-    if any(scan["strangers"] for scan in scans.values()):
-        return f"{text} Another user's processes are: run as that user, or as root with --match."
-    return f"{text} If it runs in containers, enter them with --launcher."
+    which = " whose command line contains that text" if match else ""
+    return f"No job was found: no process{which} on {hosts} is connected to another of the hosts."
 
 
 def _show_live_table(progress: Progress, hosts: Sequence[sampling.WatchedHost]) -> None:
@@ -159,6 +205,7 @@ def _follow_up(
     cluster: Cluster,
     session: sampling.Session,
     job: RunningJob | None,
+    unseen: UnseenJobs | None,
 ) -> None:
     """Gathers what the rules need beyond the samples: NCCL's counts, and a better launch line."""
     record = recording.run
@@ -173,18 +220,29 @@ def _follow_up(
         and not (job and len(timeline.bursts) > MAX_IDLE_BURSTS)
     ):
         record.watch, record.traffic = None, []
-        raise NetbenchError(view.no_traffic_message(watch))
+        raise NetbenchError((unseen and unseen.instead_of_job()) or view.no_traffic_message(watch))
     if job and hangs.is_silent(timeline) and not hangs.stalled_connections(indexed_run):
         watch.lags = session.ask_nccl()
     record.not_checked += view.not_checked(indexed_run)
     if (exited := view.exited_ranks_message(watch)) and not hangs.find_hang(indexed_run):
         recording.problem(exited)
-    if job and not watch.is_partial and slower_links.find_slower_link(indexed_run):
+    if job and not watch.is_partial and (slower := slower_links.find_slower_link(indexed_run)):
         links = indexed_run.derived(slower_links.best_links)
         assert links
+        if link_choice.ranks_without_devices(indexed_run, slower):
+            # No launch line can help until they have them.
+            return
         libraries.find_launchers(cluster)
-        lines = launch_lines(
-            LaunchSpec(list(map(indexed_run.host, links.sockets[0].hosts)), links), ()
-        )
-        launcher = "mpirun" if any(r.library == "mpi" for r in watch.processes) else "torchrun"
-        record.launch = {launcher: lines[launcher]}
+        spec = LaunchSpec(list(map(indexed_run.host, links.sockets[0].hosts)), links)
+        launcher = _launcher_of(watch.processes)
+        record.launch = {launcher: launch_lines(spec, [launcher])[launcher]}
+
+
+def _launcher_of(ranks: Sequence[Process]) -> str:
+    """Returns the launcher whose line restarts a job of these ranks."""
+    for rank in ranks:
+        # vLLM, SGLang and Ray put their own name before the :: of a process's title.
+        program, is_title, _ = rank.name.lower().partition("::")
+        if is_title and program in LAUNCHERS:
+            return program
+    return "mpirun" if any(rank.library == "mpi" for rank in ranks) else "torchrun"

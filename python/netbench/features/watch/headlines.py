@@ -40,6 +40,15 @@ def rank_names(ranks: Sequence[Process]) -> str:
     return f"{name} on {first.host}"
 
 
+def with_pid(ranks: Sequence[Process]) -> str:
+    """Returns, for example, "rank 1 on b (pid 412)" or "3 ranks on a, b"."""
+    return rank_names(ranks) + ("" if ranks[1:] else f" (pid {ranks[0].pid})")
+
+
+def capitalised(sentence: str) -> str:
+    return sentence[0].upper() + sentence[1:]
+
+
 def _hang(run: IndexedRun, finding: Finding) -> str | None:
     timeline, hang = run.derived(Timeline), run.derived(hangs.find_hang)
     if not hang:

@@ -10,13 +10,17 @@ from ...model.inventory import Host
 from ...model.watch import TrafficChannel
 from ...plan.networks import connected_components
 from ...plan.selection import is_wired
-from ...protocol.messages.watch import JobDiscovery, JobProcess, Socket, Source
+from ...protocol.messages.watch import (
+    LAUNCHERS,
+    MIN_RANK_PORT,
+    JobDiscovery,
+    JobProcess,
+    Socket,
+    Source,
+)
 
 # A connection with less than this share of the busiest one's bytes carries only heartbeats.
 MIN_DATA_SHARE = 1e-3
-# Lower TCP ports are privileged, and belong to servers rather than ranks.
-MIN_RANK_PORT = 1024
-LAUNCHERS = ("torchrun", "pt_elastic", "mpirun", "prterun", "prted", "orted", "hydra_pmi_proxy")
 
 #: A process's host and pid.
 ProcessKey = tuple[str, int]
@@ -50,6 +54,8 @@ class RunningJob:
     processes: dict[ProcessKey, JobProcess]
     #: Maps each endpoint to the other end of its connection, or None if no known process has it.
     endpoints: dict[Endpoint, Endpoint | None]
+    #: Whether some of its ranks are on the watched hosts, but cannot be read.
+    has_unseen_ranks: bool = False
 
     @cached_property
     def ranks(self) -> dict[ProcessKey, JobProcess]:
@@ -63,13 +69,18 @@ class RunningJob:
             for key, process in processes
             if process["rank"] is not None and (key in with_backend or key not in parents)
         }
-        return numbered or with_backend or self.processes
+        workers = {key: process for key, process in processes if process["is_worker"]}
+        return workers or numbered or with_backend or self.processes
 
     @property
     def is_marked(self) -> bool:
-        """Whether a rank number, a library or `--match` identifies this as a distributed job."""
+        """Whether a rank, a library or `--match` identifies this as a distributed job."""
         return any(
-            process["rank"] is not None or process["library"] or process["matches"]
+            process["rank"] is not None
+            or process["is_worker"]
+            or process["library"]
+            or process["matches"]
+            or process["ancestor_matches"]
             for process in self.processes.values()
         )
 
@@ -78,12 +89,16 @@ class RunningJob:
         """Whether fewer ranks were found than the world size, or None if that is unknown."""
         world_size = max(rank["ranks"] or 0 for rank in self.ranks.values())
         numbers = {rank["rank"] for rank in self.ranks.values()}
-        return len(numbers) < world_size if world_size else None
+        if world_size:
+            return len(numbers) < world_size
+        # A title gives no world size, but a gap in the numbers still shows a missing rank.
+        return max(number or 0 for number in numbers) >= len(self.ranks) or None
 
     @property
     def is_partial(self) -> bool:
-        """Whether the job has ranks on hosts that are not watched."""
-        return bool(self.lacks_ranks) or any(end.peer not in self.hosts for end in self.data_ends)
+        """Whether the job has ranks that are not watched."""
+        has_other_hosts = any(end.peer not in self.hosts for end in self.data_ends)
+        return bool(self.lacks_ranks) or has_other_hosts or self.has_unseen_ranks
 
     @property
     def spans_hosts(self) -> bool:
@@ -104,7 +119,7 @@ class RunningJob:
         ]
         # NCCL's RAS subsystem sends heartbeats between ranks, and an unknown program may do the
         # same. Leave out connections that carry so little.
-        if any(rank["has_ras"] or rank["rank"] is None for rank in self.ranks.values()):
+        if any(rank["has_ras"] or rank["ranks"] is None for rank in self.ranks.values()):
             max_bytes = max((end.total_bytes for end in ends), default=0)
             return [end for end in ends if end.total_bytes >= MIN_DATA_SHARE * max_bytes]
         return ends
@@ -223,7 +238,10 @@ def find_jobs(
     )
     jobs = [job for job in groups if job.spans_hosts]
     if match:
-        jobs = [job for job in jobs if any(p["matches"] for p in job.processes.values())]
+        # An ancestor, such as a script that names both, may have started several jobs.
+        jobs = [job for job in jobs if any(p["matches"] for p in job.processes.values())] or [
+            job for job in jobs if any(p["ancestor_matches"] for p in job.processes.values())
+        ]
     if marked := [job for job in jobs if job.is_marked]:
         return sorted(marked, key=lambda job: -sum(end.total_bytes for end in job.endpoints))
     # Watch the unidentified processes together: only their traffic can show that they are a job.

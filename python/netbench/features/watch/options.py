@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+from ...model.targets import SLURM, SSH
 from ...options import values
 from ...options.fields import Group, option
 from ...options.shared import HostOptions
@@ -17,3 +18,7 @@ class WatchOptions(HostOptions):
         "Watch the job that has this text in a command line, or that has this PID.",
         recorded=False,
     )
+
+    @property
+    def has_custom_launcher(self) -> bool:
+        return self.launcher not in (SSH, SLURM)

@@ -12,13 +12,13 @@ from ...grouping import grouped
 from ...model.index import IndexedRun
 from ...model.jobs import InterfaceSelection
 from ...model.run import Command
-from ...model.watch import Connection, Process
-from . import hangs
+from ...model.watch import Connection
+from . import hangs, link_choice
 from .hangs import Hang, find_hang, hosts_of, is_stuck
-from .headlines import rank_names
+from .headlines import capitalised, with_pid
 from .idle_twins import job_leaves_twin_idle, loads_with_idle_twin
 from .load import Load, highest_load, interface_loads
-from .slower_links import SlowerLink, best_links, find_slower_link
+from .slower_links import best_links, find_slower_link
 from .stragglers import MIN_WAIT_SHARE, find_stragglers
 from .timeline import Timeline, before_first_lost_host
 
@@ -30,17 +30,6 @@ MIN_RESTART_BUSY_SHARE = 0.01
 MIN_SATURATION = 0.6
 # An interface is about as busy as the busiest if it reaches this fraction of that one's load.
 MIN_SIMILAR_LOAD = 0.6
-# The environment variables with which each library selects its interface or transport.
-SELECTION_VARIABLES = {
-    "mlx": (),
-    "gloo": ("GLOO_SOCKET_IFNAME",),
-    "nccl": ("NCCL_IB_DISABLE", "NCCL_NET", "NCCL_IB_HCA", "NCCL_SOCKET_IFNAME"),
-    "mpi": (
-        *("OMPI_MCA_pml", "OMPI_MCA_btl", "OMPI_MCA_btl_tcp_if_include"),
-        *("OMPI_MCA_btl_tcp_if_exclude", "UCX_NET_DEVICES", "UCX_TLS", "FI_PROVIDER"),
-        "FI_TCP_IFACE",
-    ),
-}
 ACTIVITY_PHRASES = {
     "asleep": "is asleep",
     "computing": "is computing",
@@ -55,11 +44,6 @@ def _netbench_on_all(run: IndexedRun, subcommand: str, *flags: str) -> Command:
 def _sole_host(run: IndexedRun, hosts: Sequence[str]) -> str | None:
     """Returns the host to blame: the only one in `hosts`, if all the job's hosts were watched."""
     return hosts[0] if len(hosts) == 1 and not run.derived(Timeline).watch.is_partial else None
-
-
-def _with_pid(ranks: Sequence[Process]) -> str:
-    """Returns, for example, "rank 1 on b (pid 412)" or "3 ranks on a, b"."""
-    return rank_names(ranks) + ("" if ranks[1:] else f" (pid {ranks[0].pid})")
 
 
 @finding("link-down", "`ip link set … up`, or the cable", variant="watch", stage=Stage.RUNNING_JOB)
@@ -169,18 +153,14 @@ def job_hung(run: IndexedRun) -> Iterator[Diagnosis]:
         certainty="proved" if is_proved else "suspected",
         host=host if host in run.positions else None,
         evidence=f"No traffic for {idle}, although the connections are healthy. "
-        + _capitalised(_explain_hang(run.derived(Timeline), hang)),
+        + capitalised(_explain_hang(run.derived(Timeline), hang)),
         fix=fix,
         commands=commands,
     )
 
 
-def _capitalised(sentence: str) -> str:
-    return sentence[0].upper() + sentence[1:]
-
-
 def _explain_hang(timeline: Timeline, hang: Hang) -> str:
-    who = _with_pid(hang.ranks) if hang.ranks else f"a rank on {labels.host_list(hang.hosts)}"
+    who = with_pid(hang.ranks) if hang.ranks else f"a rank on {labels.host_list(hang.hosts)}"
     is_single = len(hang.ranks) <= 1
     if hang.symptom == "stopped":
         return f"{who} {'is' if is_single else 'are'} stopped, by a signal or a debugger."
@@ -210,14 +190,22 @@ def _explain_hang(timeline: Timeline, hang: Hang) -> str:
 
 def _fix_for_hang(run: IndexedRun, hang: Hang) -> Fix:
     if hang.symptom == "stopped":
-        pids = grouped((rank.host, rank.pid) for rank in hang.ranks)
-        return Fix("", [in_job(command(host, "kill", "-CONT", *pids[host])) for host in pids])
+        pids = grouped(((rank.host, rank.needs_sudo), rank.pid) for rank in hang.ranks)
+        resume = (
+            command(host, "kill", "-CONT", *pids[host, root], root=root) for host, root in pids
+        )
+        return Fix("", list(map(in_job, resume)))
     if hang.symptom == "exited":
         explain_log = command(None, "netbench", "doctor", "--log", "FILE")
         return Fix("Find out why it exited, with the job's log as FILE.", [explain_log])
     ranks = run.derived(Timeline).watch.processes
     rank = (hang.ranks or [rank for rank in ranks if rank.host in hang.hosts] or ranks)[0]
-    is_python = rank.name.startswith(("python", "pt_")) or rank.library in ("gloo", "torch", "mlx")
+    # vLLM, SGLang and Ray give their Python processes titles such as VLLM::Worker_TP0.
+    is_python = (
+        rank.name.startswith(("python", "pt_"))
+        or "::" in rank.name
+        or rank.library in ("gloo", "torch", "mlx")
+    )
     dump_stack = ("py-spy", "dump", "--pid") if is_python else ("gdb", "-batch", "-ex", "bt", "-p")
     return Fix(
         "Unless it is saving a checkpoint or similar, look for uneven batches, or code that only "
@@ -240,7 +228,7 @@ def straggler(run: IndexedRun) -> Iterator[Diagnosis]:
             certainty="suspected",
             host=_sole_host(run, hang.hosts),
             evidence=f"The other ranks worked for {units.duration(hang.lead_seconds)}, and have "
-            f"since waited {units.duration(hang.waited_seconds)} for {_with_pid(hang.ranks)}. "
+            f"since waited {units.duration(hang.waited_seconds)} for {with_pid(hang.ranks)}. "
             "It is either slow or hung.",
             fix="Watch for several steps.",
             commands=[_netbench_on_all(run, "watch", "--duration", "2m")],
@@ -251,7 +239,7 @@ def straggler(run: IndexedRun) -> Iterator[Diagnosis]:
     if waits := len(stragglers.waits):
         share = stragglers.waited_seconds / run.derived(before_first_lost_host).seconds
         evidence = (
-            f"The other ranks waited for {_with_pid(ranks)} {units.count(waits, 'time')}, for "
+            f"The other ranks waited for {with_pid(ranks)} {units.count(waits, 'time')}, for "
             f"{units.duration(stragglers.waited_seconds / waits)} on average. That is "
             f"{share:.0%} of the job's time."
         )
@@ -259,7 +247,7 @@ def straggler(run: IndexedRun) -> Iterator[Diagnosis]:
         how = "poll the network" if ranks[0].library == "mpi" else "block"
         evidence = (
             f"While there is no traffic, the other ranks {how}, as waiting ranks do, but "
-            f"{_with_pid(ranks)} hardly ever {'do' if ranks[1:] else 'does'}."
+            f"{with_pid(ranks)} hardly ever {'do' if ranks[1:] else 'does'}."
         )
     is_proved = stragglers.is_certain and not timeline.watch.is_partial
     yield warning(
@@ -280,7 +268,7 @@ def straggler(run: IndexedRun) -> Iterator[Diagnosis]:
 )
 def job_takes_slower_link(run: IndexedRun) -> Iterator[Diagnosis]:
     """A running job uses a slower link than the hosts share, or TCP while RDMA is idle. A warning
-    if it hardly uses the link, or if no setting disabled RDMA.
+    if it hardly uses the link, or if neither a setting nor a missing device file explains the TCP.
     """
     slower, load = run.derived(find_slower_link), run.derived(highest_load)
     if not slower or not load or is_stuck(run):
@@ -291,13 +279,10 @@ def job_takes_slower_link(run: IndexedRun) -> Iterator[Diagnosis]:
     used = labels.way(host, InterfaceSelection((nic.name,), "rdma" if flow.by == "rdma" else "tcp"))
     over_tcp = " by TCP" if slower.recommended.by == "rdma" != flow.by else ""
     portion = "The" if slower.share > 0.95 else f"{slower.share:.0%} of the"
-    settings = _selection_settings(rank) if rank else []
-    is_rdma_disabled = any(
-        setting.startswith(("NCCL_IB_DISABLE=1", "NCCL_NET=Socket")) for setting in settings
-    )
-    is_misconfigured = is_rdma_disabled or not slower.lacks_rdma
+    causes = link_choice.explain(run, slower, rank) if rank else link_choice.Causes()
+    is_misconfigured = causes.disables_rdma or not slower.lacks_rdma
     is_serious = is_misconfigured and load.busy_share >= MIN_RESTART_BUSY_SHARE
-    restart, commands = _how_to_restart(run)
+    restart, commands = causes.fix or _how_to_restart(run)
     # A host that was not watched may lack the better link.
     is_proved = rank is not None and not watch.is_partial
     yield Diagnosis(
@@ -308,9 +293,11 @@ def job_takes_slower_link(run: IndexedRun) -> Iterator[Diagnosis]:
         evidence=f"{portion} {'job' if watch.processes else 'host'}'s traffic uses {used}"
         f"{over_tcp}, and keeps it busy for {load.busy_share:.0%} of the time. The hosts also "
         f"share {labels.way(host, slower.recommended)}."
-        + (f" {_explain_selection(rank, settings, slower)}".rstrip() if rank else ""),
+        + "".join(f" {sentence}" for sentence in causes.sentences),
         fix=f"{restart} That link was not tested, so test it first.",
-        commands=[_netbench_on_all(run, "verify"), *commands],
+        commands=[*commands, _netbench_on_all(run, "verify")]
+        if causes.fix
+        else [_netbench_on_all(run, "verify"), *commands],
     )
 
 
@@ -327,24 +314,6 @@ def _how_to_restart(run: IndexedRun) -> Fix:
         "Restart the job, and wherever it is given a host, give it the address on the faster link: "
         f"{addresses}. With --for, doctor prints such lines for MLX, llama.cpp and others."
     )
-
-
-def _selection_settings(rank: Process) -> list[str]:
-    """Returns NAME=value for each variable of the rank that selects an interface or transport."""
-    all_names = [name for names in SELECTION_VARIABLES.values() for name in names]
-    names = SELECTION_VARIABLES.get(rank.library or "", all_names)
-    return [f"{name}={rank.variables[name]}" for name in names if name in rank.variables]
-
-
-def _explain_selection(rank: Process, settings: Sequence[str], slower: SlowerLink) -> str:
-    if slower.lacks_rdma and rank.library == "gloo":
-        return "Gloo cannot use RDMA, but NCCL can."
-    if rank.library == "mlx":
-        return "MLX uses the addresses in its hostfile."
-    if not rank.library and not settings:
-        return ""
-    variables = " ".join(settings) or "no variable that selects an interface"
-    return _capitalised(f"{_with_pid([rank])} was started with {variables}.")
 
 
 @finding("network-bound", "A faster link, or less data per step", stage=Stage.RUNNING_JOB, rank=5)

@@ -89,6 +89,14 @@ class Session:
                 rank=rank["rank"],
                 library=rank["library"],
                 variables=rank["variables"],
+                is_environment_lost=rank["is_environment_lost"],
+                variables_from=rank["variables_from"],
+                uid=rank["uid"],
+                needs_sudo=rank["needs_sudo"],
+                container=rank["container"]["name"] if rank["container"] else None,
+                engine=rank["container"]["engine"] if rank["container"] else None,
+                device_fault=rank["device_fault"],
+                memlock=rank["memlock"],
             )
             for (name, pid), rank in (self._job.ranks.items() if self._job else ())
             if name == host.name

@@ -1,5 +1,6 @@
 """The text that `watch` shows about a running job, both live and in the report."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -64,7 +65,9 @@ def facts(run: IndexedRun) -> str:
 
 
 def _programs(ranks: Sequence[Process], limit: int) -> str:
-    return ", ".join(list(dict.fromkeys(rank.name for rank in ranks))[:limit])
+    # A title such as VLLM::Worker_PP0_TP1 ends in the process's own ranks.
+    names = (re.sub(r"(::.+?)(?:_[A-Z_]+\d+)+$", r"\1", rank.name) for rank in ranks)
+    return ", ".join(list(dict.fromkeys(names))[:limit])
 
 
 def rows(run: Run) -> list[list[str]]:

@@ -12,6 +12,15 @@ Carrier = Literal["tcp", "rdma", "counters"]
 # blocked: waiting for another thread or a socket. asleep: waiting for anything else. idle: either,
 # on a kernel that does not report which.
 ProcessState = Literal["running", "blocked", "asleep", "idle", "stopped", "gone"]
+# Why a process cannot open an RDMA device. absent: it has no /dev/infiniband/uverbs*. denied: it
+# may not open them. mounted: its container has them as a volume, which grants no access to them.
+DeviceFault = Literal["absent", "denied", "mounted"]
+# A TCP connection's local address and port, and its peer's.
+Addresses = tuple[str, int, str, int]
+
+# Lower TCP ports are privileged, and belong to servers rather than ranks.
+MIN_RANK_PORT = 1024
+LAUNCHERS = ("torchrun", "pt_elastic", "mpirun", "prterun", "prted", "orted", "hydra_pmi_proxy")
 
 
 class Socket(TypedDict):
@@ -43,12 +52,29 @@ class OwnedSocket(TypedDict):
     routed_by: str | None
 
 
+class JobContainer(TypedDict):
+    """The container of a process, as seen from its host."""
+
+    #: docker or podman, or None for any other.
+    engine: str | None
+    #: Its name, or the start of its ID if the engine does not tell this user.
+    name: str
+    #: Whether `--container` can enter it by that name as the user who logged in, or with `--sudo`.
+    entry: Literal["user", "sudo"] | None
+
+
 class JobProcess(TypedDict):
     """A process that may belong to the watched job."""
 
     pid: int
     parent: int
     name: str
+    uid: int
+    #: Whether the user who logged in needs sudo to send it a signal.
+    needs_sudo: bool
+    container: JobContainer | None
+    #: Whether its title is that of a vLLM or SGLang worker.
+    is_worker: bool
     rank: int | None
     ranks: int | None
     #: A hash that is the same for all of one job's processes, if its launcher identifies the job.
@@ -60,9 +86,35 @@ class JobProcess(TypedDict):
     has_verbs: bool
     #: Whether it listens on NCCL's RAS port.
     has_ras: bool
-    #: Whether `--match` is its PID or occurs in its command line.
+    #: Whether `--match` is its PID or occurs in its command line, and the same for its ancestors.
     matches: bool
+    ancestor_matches: bool
     variables: dict[str, str]
+    #: Whether a title has overwritten its environment. If so, `variables` are those of the ancestor
+    #: with this name and PID, or else empty.
+    is_environment_lost: bool
+    variables_from: tuple[str, int] | None
+    device_fault: DeviceFault | None
+    memlock: int | None
+
+
+class Unseen(TypedDict):
+    """Processes of one user that may be a job, and whose sockets the agent cannot sample."""
+
+    #: denied: the agent lacks the rights. outside: they are in no PID namespace that it can see.
+    #: network: they have a network namespace of their own.
+    reason: Literal["denied", "outside", "network"]
+    owner: str
+    #: Their UID:GID, one program's name, and their container, as far as they are known.
+    user: str | None
+    name: str | None
+    container: JobContainer | None
+    #: Whether a title, a thread's name or a launcher's name shows that they are a job.
+    is_job: bool
+    #: Whether `--match` selects one of them, or None if their command lines are hidden.
+    matches: bool | None
+    #: The connections that they may hold. Only the user and the network namespace are certain.
+    connections: list[Addresses]
 
 
 class JobDiscovery(TypedDict):
@@ -71,9 +123,10 @@ class JobDiscovery(TypedDict):
     #: The processes that have a rank, a connection to a watched host, or an RDMA device open.
     holders: list[JobProcess]
     sockets: list[OwnedSocket]
-    #: How many connections other users have to the watched hosts, between TCP ports of 1024 or
-    #: above.
-    strangers: int
+    unseen: list[Unseen]
+    #: Whether /proc hides other users' processes, and whether the agent runs as root.
+    has_hidepid: bool
+    is_root: bool
 
 
 class Source(TypedDict):
