@@ -60,7 +60,9 @@ def test_ssh_is_tried_between_the_hosts_and_variables_are_read_in_the_container(
         "podman exec job sh -c 'mkdir -p ~; echo export GLOO_SOCKET_IFNAME=gone0 > ~/.bashrc'"
     )
     outcome = doctor(hosts, *PLACE)
-    assert outcome.finding("ssh-failed")["evidence"].startswith("b cannot ssh to a: it accepts none")
+    assert outcome.finding("ssh-failed")["evidence"].startswith(
+        "b cannot ssh to a: it accepts none"
+    )
     variable = outcome.finding("no-such-interface")
     assert (variable["host"], "the container's" in variable["fix"]) == ("a", True)
     assert "of_the_host" not in outcome.text

@@ -39,9 +39,15 @@ def install_podman(host, *shared):
     """Sets up Podman and `IMAGE`. Every container also gets the `shared` paths, read-only."""
     needs.program("podman")
     needs.program("crun")
-    # The lab's NICs are directories under the host's folder, which /sys/class/net links to.
-    paths = ["/usr", "/sys/class/net", *host.folder.glob("pci*"), host.folder / "drivers", *shared]
-    volumes = repr([f"{path}:{path}:ro" for path in paths])
+    # The lab's NICs are directories under the host's folder, which /sys/class/net links to. A
+    # volume's path cannot hold their colon, and the whole folder would expose the host's home.
+    nics = host.folder / "nics"
+    for directory in (*host.folder.glob("pci*"), host.folder / "drivers"):
+        host.sh(
+            f"mkdir -p {nics / directory.name}; mount --bind {directory} {nics / directory.name}"
+        )
+    paths = ["/usr", "/sys/class/net", *shared]
+    volumes = repr([f"{nics}:{host.folder}:ro", *(f"{path}:{path}:ro" for path in paths)])
     for directory in STATE_DIRECTORIES:
         host.sh(f"mkdir -p {directory}; mount -t tmpfs podman {directory}")
     for name, text in CONFIG_FILES.items():
@@ -51,6 +57,7 @@ def install_podman(host, *shared):
         mkdir -p {host.folder}/image/{{etc,root,tmp,usr}}; cd {host.folder}/image; chmod 1777 tmp
         ln -s usr/bin usr/sbin usr/lib usr/lib64 .
         cp -r /etc/{{alternatives,group,ld.so.cache,passwd}} etc
+        sed -i 's|{host.home}|/root|' etc/passwd
         tar -c . | podman import --quiet - {IMAGE}""")
 
 
