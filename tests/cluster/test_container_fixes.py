@@ -5,8 +5,6 @@ import pytest
 from support import cli, containers, needs
 from support.findings import commands_of, doctor, firewall, run_fix
 
-pytestmark = pytest.mark.parallel
-
 PLACE = "--container", "job"
 
 
@@ -26,6 +24,7 @@ def codes(outcome):
     return {finding["code"] for finding in outcome.run["findings"]}
 
 
+@pytest.mark.parallel
 def test_the_mtu_is_fixed_on_the_host_and_the_name_in_the_container(hosts):
     names = hosts["b"].folder / "hosts"
     names.write_text(names.read_text().replace("198.18.0.2 b", "127.0.1.1 b"))
@@ -41,7 +40,6 @@ def test_the_mtu_is_fixed_on_the_host_and_the_name_in_the_container(hosts):
     assert not staged & codes(doctor(hosts, *PLACE))
 
 
-@pytest.mark.slow
 def test_a_firewall_is_listed_with_the_hosts_tools(hosts):
     start(hosts, f"-v {hosts['a'].scratch}:/usr/sbin")
     firewall(hosts["b"], 'iifname "qsfp0" meta l4proto tcp reject')
@@ -51,6 +49,7 @@ def test_a_firewall_is_listed_with_the_hosts_tools(hosts):
     assert "reject" in hosts["b"].sh(f"{needs.program('nft')} list ruleset")
 
 
+@pytest.mark.parallel
 @pytest.mark.slow
 def test_ssh_is_tried_between_the_hosts_and_variables_are_read_in_the_container(hosts):
     start(hosts)
@@ -68,7 +67,6 @@ def test_ssh_is_tried_between_the_hosts_and_variables_are_read_in_the_container(
     assert "of_the_host" not in outcome.text
 
 
-@pytest.mark.slow
 def test_no_mpirun_line_would_leave_the_containers(hosts):
     start(hosts)
     flags = "--launcher", "ssh {host} podman exec -i job", "--for", "mpirun"

@@ -9,8 +9,6 @@ import pytest
 
 from support import cli, containers, jobs, needs
 
-pytestmark = pytest.mark.parallel
-
 TORCH_JOB, MPI_JOB = jobs.FOLDER / "by_torch.py", jobs.FOLDER / "by_mpi.py"
 RUNNING, TEMPORARY = ("--container", "job_*"), ("--image", containers.IMAGE)
 # Fails outside a container, and otherwise runs its arguments.
@@ -67,6 +65,7 @@ def assert_runs_inside(lab, lines, program, statuses=frozenset([0])):
     cli.wait_until(lambda: not job_processes(lab))
 
 
+@pytest.mark.parallel
 def test_gloo_and_no_false_alarm_about_ssh(make_cluster):
     lab = make_cluster("torch")
     advice = doctor(lab, "torch", *RUNNING, "--for", "torchrun")
@@ -79,10 +78,10 @@ def test_gloo_and_no_false_alarm_about_ssh(make_cluster):
 @pytest.mark.parametrize(
     ("environment", "hosts", "shell", "place"),
     [
-        ("system-mpi", 2, "bash", RUNNING),
-        ("openmpi5", 3, "fish", RUNNING),
-        pytest.param("system-mpi", 3, "tcsh", TEMPORARY, marks=pytest.mark.slow),
-        pytest.param("openmpi5", 2, "zsh", TEMPORARY, marks=pytest.mark.slow),
+        pytest.param("system-mpi", 2, "bash", RUNNING, marks=pytest.mark.parallel),
+        pytest.param("openmpi5", 3, "fish", RUNNING, marks=pytest.mark.parallel),
+        ("system-mpi", 3, "tcsh", TEMPORARY),
+        ("openmpi5", 2, "zsh", TEMPORARY),
     ],
 )
 def test_open_mpi(make_cluster, environment, hosts, shell, place):
@@ -93,7 +92,6 @@ def test_open_mpi(make_cluster, environment, hosts, shell, place):
     assert_runs_inside(lab, lines_of(advice, "mpirun"), f"{{}} {python(environment)} {MPI_JOB}")
 
 
-@pytest.mark.slow
 def test_mpich(make_cluster, tmp_path):
     variables = jobs.mpich_variables(tmp_path)
     lab = make_cluster("system-mpi", tmp_path)
@@ -105,7 +103,6 @@ def test_mpich(make_cluster, tmp_path):
 
 
 @pytest.mark.parametrize("place", [RUNNING, TEMPORARY], ids=["container", "image"])
-@pytest.mark.slow
 def test_mpirun_passes_on_a_failure_and_ends_on_ctrl_c(make_cluster, place):
     lab = make_cluster("openmpi5")
     lines = lines_of(doctor(lab, "openmpi5", *place, "--for", "mpirun"), "mpirun")
@@ -135,7 +132,6 @@ def interrupt(lab, line, ranks):
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh", "tcsh", "fish"])
-@pytest.mark.slow
 def test_mlx_in_each_shell_and_ctrl_c(make_cluster, shell):
     shell = needs.program(shell)
     lab = make_cluster("mlx", shell=shell)
@@ -146,11 +142,11 @@ def test_mlx_in_each_shell_and_ctrl_c(make_cluster, shell):
 
 
 @pytest.mark.parametrize("place", [RUNNING, TEMPORARY], ids=["container", "image"])
-@pytest.mark.slow
-def test_try(make_cluster, place):
-    lab = make_cluster("torch")
-    outcome = doctor(lab, "torch", *place, "--try")
-    advised = {trial["library"]: trial for trial in outcome.run["job_trials"] if trial["advised"]}
-    used = {library: trial["interfaces"] for library, trial in advised.items()}
-    assert used == dict.fromkeys(["gloo", "mpi"], {"a": ["cx0"], "b": ["cx1"]}), outcome.stderr
+@pytest.mark.parametrize(("environment", "library"), [("torch", "gloo"), ("system-mpi", "mpi")])
+def test_try(make_cluster, environment, library, place):
+    lab = make_cluster(environment)
+    outcome = doctor(lab, environment, *place, "--try")
+    advised, current = outcome.run["job_trials"]
+    assert (advised["library"], current["library"], current["fault"]) == (library, library, None)
+    assert advised["interfaces"] == {"a": ["cx0"], "b": ["cx1"]}, outcome.stderr
     cli.wait_until(lambda: not job_processes(lab))
