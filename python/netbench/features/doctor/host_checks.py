@@ -11,7 +11,7 @@ from ...model.catalogue import Library
 from ...model.index import indexed
 from ...model.targets import SSH
 from ...progress import Progress
-from ...steps import discovery
+from ...steps import discovery, library_search
 from ...steps.recording import Recording
 from . import extra_checks, job_trials, ssh_checks
 from .options import DoctorOptions
@@ -33,6 +33,7 @@ def run(recording: Recording[DoctorOptions], progress: Progress) -> None:
             host.prompt_variables = {name: host.prompt_variables[name] for name in kept}
         record.not_checked += libraries.try_cma(cluster)
         libraries.probe(cluster, list(Library), True, options.nccl)
+        library_search.run(recording, cluster, progress)
         if len(cluster.hosts) < 2:
             if options.try_jobs or options.launchers:
                 recording.problem("A job needs two hosts: name them with --hosts.")
