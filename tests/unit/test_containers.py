@@ -20,7 +20,10 @@ DAEMON = "Error response from daemon: Container"
         ("Error from server (BadRequest): pod left does not have a host assigned", "Start left"),
         ('exec: "sh": executable file not found in $PATH: unknown', "an image that has sh"),
         ("permission denied while trying to connect to the Docker daemon socket", "docker group"),
-        ("Cannot connect to the Docker daemon at unix:///run/none.sock.", "Run: docker ps"),
+        (
+            "Cannot connect to the Docker daemon at unix:///run/none.sock.",
+            "Run: sudo systemctl start docker",
+        ),
         ("The connection to the server 127.0.0.1:1 was refused", "Run: kubectl get pods"),
         ("error: You must be logged in to the server (Unauthorized)", "Run: kubectl get pods"),
         ("the input device is not a TTY", "with no terminal"),
@@ -31,4 +34,4 @@ def test_the_advice_fits_what_was_printed(printed, advice):
     host = Unreached(HostSpec("left"), FaultKind.LOST, "", printed, ("docker", "exec", "{host}"))
     found = unreachable_host_finding(host, [], how_to_install("left", {}))
     assert advice in found.fix
-    assert printed in found.evidence
+    assert printed.rstrip(".") in found.evidence

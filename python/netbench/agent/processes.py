@@ -16,7 +16,7 @@ from typing import IO, NoReturn
 
 from ..protocol.masking import last_lines
 from ..protocol.wire import Decoder, Message, encode
-from . import worker
+from . import privileges, worker
 from .linux import read
 from .scratch import MAX_OUTPUT_BYTES
 
@@ -147,6 +147,7 @@ def _become_worker(
                 with contextlib.suppress(OSError):
                     os.close(fd)
         kill_group_on_close(liveness_fd)
+        privileges.limit_to(role)
         worker.serve(channel, role, shared)
     except BaseException:
         traceback.print_exc()

@@ -4,18 +4,29 @@ import contextlib
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 
+from ..protocol.bootstrap import CONTAINER_TAG
 from ..protocol.masking import last_lines
+from ..protocol.wire import SCRATCH_PREFIX
 from .linux import listing
 
 MAX_OUTPUT_BYTES = 16 << 10
-# Reads paths from stdin until EOF, and then removes them and the directory $0. It ignores signals,
-# because a scheduler that cancels a job signals every process in it.
+# Reads paths from stdin until EOF, and then removes them and the directory that is its argument.
+# It ignores signals, because a scheduler that cancels a job signals every process in it. It is in
+# Python because an image may have no other program.
 CLEANUP_SCRIPT = """
-    trap "" HUP INT TERM
-    while read -r file; do set -- "$@" "$file"; done
-    /bin/sleep 0.2; /bin/rm -rf -- "$0" "$@"
+import os, signal, sys, time
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+    signal.signal(number, signal.SIG_IGN)
+files = sys.stdin.read().splitlines()
+time.sleep(0.2)
+for file in filter(os.path.exists, files):
+    os.unlink(file)
+if os.path.exists(sys.argv[1]):
+    import shutil
+    shutil.rmtree(sys.argv[1], ignore_errors=True)
 """
 
 
@@ -23,11 +34,14 @@ class Scratch:
     def __init__(self) -> None:
         # Open MPI puts its shared memory files here, so use a tmpfs as it does by default.
         in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
-        self.path = tempfile.mkdtemp(prefix="netbench-series-", dir=in_memory)
+        prefix = SCRATCH_PREFIX + os.environ.get(CONTAINER_TAG, "")
+        self.path = tempfile.mkdtemp(prefix=prefix, dir=in_memory)
         self._extra_files: list[str] = []
         # It waits for EOF on a pipe that only the agent holds, so it cleans up even after SIGKILL.
         self._cleaner = subprocess.Popen(
-            ["/bin/sh", "-c", CLEANUP_SCRIPT, self.path],
+            [sys.executable, "-BSc", CLEANUP_SCRIPT, self.path],
+            # The working directory comes first on Python's path.
+            cwd="/",
             bufsize=0,
             stdin=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

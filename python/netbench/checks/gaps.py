@@ -9,7 +9,7 @@ from ..model.evidence import Direction, Reach
 from ..model.index import IndexedRun
 from ..model.run import Link, Run
 from . import labels
-from .findings.launch import ssh_failed
+from .findings.launch import START_CODES
 from .findings.shortfall import above_ceiling
 from .topology import Layout
 
@@ -27,7 +27,7 @@ def unfinished(run: Run, needs_every_host: bool) -> Iterator[Gap]:
     if run.status == "interrupted":
         yield Gap("The run was interrupted.")
     if needs_every_host:
-        failures = (finding for finding in run.findings if finding.code == ssh_failed.code)
+        failures = (finding for finding in run.findings if finding.code in START_CODES)
         if hosts := list(dict.fromkeys(finding.host or "a host" for finding in failures)):
             yield Gap(f"netbench could not start on {labels.host_list(hosts)}.")
     yield from map(Gap, run.problems)

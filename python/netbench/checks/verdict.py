@@ -13,7 +13,7 @@ from ..model.index import IndexedRun
 from ..model.run import Finding, Run
 from . import gaps, labels, pair_accounting
 from .findings.interfaces import link_down, link_missing
-from .findings.launch import ssh_failed
+from .findings.launch import START_CODES
 from .gaps import Gap
 
 # Exit statuses.
@@ -116,8 +116,8 @@ def describe_failure(run: Run, criteria: Criteria) -> str | None:
 def _errors(run: Run, criteria: Criteria) -> list[Finding]:
     """Returns the findings that make the run a failure."""
     errors = (finding for finding in run.findings if finding.severity == "error")
-    gap_code = ssh_failed.code if criteria.measures_links else None
-    return [finding for finding in errors if finding.code != gap_code]
+    gap_codes = START_CODES if criteria.measures_links else ()
+    return [finding for finding in errors if finding.code not in gap_codes]
 
 
 def name_causes(findings: Sequence[Finding]) -> str:

@@ -16,12 +16,15 @@ from ..protocol.bootstrap import MARKER
 from ..protocol.faults import FaultDetail, FaultKind
 from ..protocol.masking import HIDDEN, last_lines, mask
 from ..protocol.wire import HEARTBEAT_TIMEOUT_SECONDS, Decoder, Message, encode, mask_reply, request
-from . import bundle
+from . import bundle, container_session
 from .channel import Channel
 
 MAX_OUTPUT_BYTES = 4096
 # Time for a host that is still in --shell-init to kill it, before the launcher is killed.
 DISCONNECT_GRACE_SECONDS = 0.5
+# Only the host can tell why an agent in a container is silent, which it does once the channel has
+# closed. That takes this much of the heartbeat timeout.
+CONTAINER_REPORT_SECONDS = container_session.EXIT_SECONDS + 2
 # Anyone with a token can join a series, and the user's flags and --match may hold a password.
 UNLOGGED_KEYS = ("token", "mpi_args", "daemons", "match")
 
@@ -69,6 +72,7 @@ class Agent:
         self._lock = threading.Lock()
         self._last_received = time.monotonic()
         self._output = b""
+        self._silence: str | None = None
 
     @property
     def is_lost(self) -> bool:
@@ -81,7 +85,13 @@ class Agent:
 
     def record_stderr(self, printed: bytes) -> None:
         log.info("%s printed: %s", self.name, printed.decode(errors="replace").rstrip())
-        self._output = last_lines(self._output + printed, MAX_OUTPUT_BYTES)
+        keyword, detail = parse_status_line(printed)
+        if keyword == "fact":
+            # The first report has the cause. Any other follows from netbench's own clean-up.
+            name, _, value = detail.partition(" ")
+            self.facts.setdefault(name, value)
+        else:
+            self._output = last_lines(self._output + printed, MAX_OUTPUT_BYTES)
 
     def run_channel(self, channel: Channel, drain_stderr: Callable[[], None]) -> None:
         """Performs the bootstrap handshake, and then delivers replies until the channel closes."""
@@ -98,7 +108,8 @@ class Agent:
         # The reason is usually the last line on stderr.
         drain_stderr()
         last_line = " ".join(self.output.splitlines()[-1:])
-        self.lose(FaultKind.LOST, f"the connection to its agent closed. {last_line}".strip())
+        closed = f"the connection to its agent closed. {last_line}".strip()
+        self.lose(FaultKind.LOST, container_session.why_lost(self.facts) or self._silence or closed)
         channel.close()
         channel.incoming.close()
 
@@ -126,10 +137,14 @@ class Agent:
         """Sends a heartbeat, or drops the agent if it has been silent for too long."""
         if not self.ready.done() or self.loss or not self._channel:
             return
-        if time.monotonic() - self._last_received > HEARTBEAT_TIMEOUT_SECONDS:
-            self.drop(
-                FaultKind.LOST, f"its agent has not answered for {HEARTBEAT_TIMEOUT_SECONDS:.0f} s"
-            )
+        silent_seconds = time.monotonic() - self._last_received
+        timeout = HEARTBEAT_TIMEOUT_SECONDS
+        if silent_seconds > timeout:
+            silence = f"its agent has not answered for {timeout:.0f} s"
+            self.drop(FaultKind.LOST, container_session.why_lost(self.facts) or silence)
+        elif "engine" in self.facts and silent_seconds > timeout - CONTAINER_REPORT_SECONDS:
+            self._silence = f"its agent has not answered for {silent_seconds:.0f} s"
+            self._channel.close()
         else:
             self._channel.send(encode({}))
 
@@ -149,6 +164,7 @@ class Agent:
         """Marks the agent as lost and aborts its channel. It then exits with its workers."""
         self.lose(kind, message)
         if self._channel:
+            self._channel.close()
             self._channel.abort()
 
     def disconnect(self) -> None:

@@ -18,14 +18,14 @@ from ..options.shared import HostOptions
 from ..plan.containers import forget_common_packages, mark_private_interfaces
 from ..progress import Progress
 from ..protocol.faults import FaultKind
-from ..protocol.masking import learn_secrets
+from ..protocol.masking import learn_secrets, mask
 from ..protocol.messages.agent import AgentRequests
 from ..protocol.messages.jobs import JobExit
 from ..protocol.messages.survey import SurveyRequests
 from ..protocol.roles import HOST_INSPECTOR
 from ..protocol.wire import HEARTBEAT_SECONDS
 from ..textfile import storable
-from . import containers, host_shell, script, ssh
+from . import container_session, containers, host_shell, script, ssh, sudo
 from .agent import Agent, Args, Method, RemoteError, Reply, Result
 from .launcher import Launcher, PerHostLauncher
 from .replies import gather_outcomes, wait_with_progress
@@ -33,6 +33,7 @@ from .slurm import Slurm
 
 # Extra time to upload the agent over a slow link, or to activate conda from a cold disk.
 SLOW_START_SECONDS = 60.0
+CONTAINER_START_SECONDS = 100.0
 # Three pipes to its launcher, and as many again while that is being started.
 OPEN_FILES_PER_HOST = 8
 
@@ -142,11 +143,16 @@ class Cluster:
                 f"{waiting_for}, then --shell-init,",
             )
         wait_with_progress([agent.ready for agent in agents], waiting_for, timeout, progress)
+        # The first start of a large image is slow, and so is that of a rootless container.
+        entering = [agent for agent in agents if "engine" in agent.facts and not agent.greeted]
+        waiting = [agent.ready for agent in entering]
+        wait_with_progress(waiting, "the container", CONTAINER_START_SECONDS, progress)
         greeted = [agent.ready for agent in agents if agent.greeted]
         wait_with_progress(greeted, "the agent to load", SLOW_START_SECONDS, progress)
         for agent in agents:
             if not agent.ready.done():
-                agent.drop(FaultKind.SILENT, f"no answer in {timeout:.0f} s")
+                waited = timeout + CONTAINER_START_SECONDS * (agent in entering)
+                agent.drop(FaultKind.SILENT, f"no answer in {waited:.0f} s")
         launcher.started()
         self.local = launcher.local
         for name, spec in self.specs.items():
@@ -164,7 +170,7 @@ class Cluster:
         names_by_identity: dict[str, str] = {}
         for agent, inventory in zip(agents, inventories, strict=True):
             if isinstance(inventory, Fault):
-                self._exclude(agent, inventory)
+                self._exclude(agent, inventory, options)
                 continue
             host = msgspec.convert({**inventory, "name": agent.name}, Host)
             if self.is_nested:
@@ -184,7 +190,7 @@ class Cluster:
         mark_private_interfaces(self.hosts)
         forget_common_packages(self.hosts)
 
-    def _exclude(self, agent: Agent, fault: Fault) -> None:
+    def _exclude(self, agent: Agent, fault: Fault, options: HostOptions) -> None:
         """Drops a host that did not start or gave no inventory, and records it as unreached."""
         error = agent.ready.exception()
         if isinstance(error, RemoteError):
@@ -192,19 +198,27 @@ class Cluster:
         else:
             kind, detail = FaultKind.NO_INVENTORY, fault.headline
         agent.drop(kind, detail)
-        spec = self.specs[agent.name]
-        self.unreached.append(Unreached(spec, kind, detail, agent.output, self.launcher))
+        unreached = Unreached(
+            self.specs[agent.name],
+            kind,
+            detail,
+            agent.output,
+            self.launcher,
+            container=options.container,
+            image=options.image,
+            python=options.python,
+            sudo=options.sudo,
+            facts={name: mask(value) for name, value in agent.facts.items()},
+        )
+        self.unreached.append(unreached)
 
 
 def _scripts(options: HostOptions) -> list[str]:
     """Returns the scripts that lead to the agent. Each starts the shell that reads the next."""
-    start_agent = script.start_agent(options.python, options.shell_init)
-    if options.container:
-        enter = containers.enter_running(options.container, options.sudo, options.container_user)
-        return [enter, start_agent]
-    if options.image:
-        return [containers.enter_temporary(options.image, options.sudo), start_agent]
-    return [script.become_root(), start_agent] if options.sudo else [start_agent]
+    start_agent = script.start_agent(options.python, options.shell_init, options.in_container)
+    if options.in_container:
+        return [container_session.DETACH, containers.enter(options), start_agent]
+    return [sudo.gain_capabilities(), start_agent] if options.sudo else [start_agent]
 
 
 def _allow_open_files(extra: int) -> None:

@@ -37,9 +37,20 @@ WATCHDOG = """
     kill -KILL -"$1"
 """
 
-
 # Asks the controller for another script, which the shell that this one starts will read.
 NEXT_SCRIPT = f"echo; echo {bootstrap.MARKER} next"
+
+TOO_OLD_STATUS = 121
+# Python 2 can run this too.
+CHECK_VERSION = f"""import sys
+if sys.version_info < (3, 9):
+    print("\\n{bootstrap.MARKER} fact old_python %d.%d" % sys.version_info[:2])
+    sys.exit({TOO_OLD_STATUS})
+"""
+
+
+def bootstrap_source() -> str:
+    return Path(bootstrap.__file__).read_text()
 
 
 def for_stdin(script: str) -> bytes:
@@ -47,28 +58,21 @@ def for_stdin(script: str) -> bytes:
     return f"{{ {script}\n}}\n".encode(errors="surrogateescape")
 
 
-def become_root() -> str:
-    """Returns a script that starts `sh` as root, without ever asking for a password."""
-    return f"""
-        refusal=$(sudo -n true 2>&1 </dev/null) || {{ {exit_with(FaultKind.NO_SUDO, "$refusal")}; }}
-        {NEXT_SCRIPT}
-        exec sudo -n sh"""
-
-
-def start_agent(python: str | None, shell_init: str | None) -> str:
+def start_agent(python: str | None, shell_init: str | None, in_container: bool = False) -> str:
     if python:
         pythons = [python]
+    elif in_container:
+        pythons = list(PYTHON_CANDIDATES)
     elif shell_init:
         # The point of --shell-init is the environment that it activates.
         pythons = ["python3", "python", sys.executable, *PYTHON_CANDIDATES[2:]]
     else:
         pythons = [sys.executable, *PYTHON_CANDIDATES]
-    source = Path(bootstrap.__file__).read_text()
     script = f"""
         for netbench_python in {" ".join(map(_quote_path, pythons))}; do
-            if "$netbench_python" -Sc 'import sys; sys.exit(sys.version_info < (3, 9))' \\
-                </dev/null >/dev/null 2>&1
-            then exec "$netbench_python" -c {shlex.quote(source)}
+            if "$netbench_python" -Sc {shlex.quote(CHECK_VERSION)} \\
+                </dev/null 2>/dev/null {"" if in_container else ">/dev/null"}
+            then exec "$netbench_python" -c {shlex.quote(bootstrap_source())}
             fi
         done
         {exit_with(FaultKind.NO_PYTHON)}"""

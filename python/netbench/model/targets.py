@@ -1,7 +1,7 @@
 """The hosts and interfaces that the user names, and how the hosts are reached."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network
 
 from ..protocol.faults import FaultKind
@@ -10,6 +10,8 @@ from ..protocol.faults import FaultKind
 SSH: tuple[str, ...] = ("ssh",)
 SLURM: tuple[str, ...] = ("slurm",)
 HOST = "{host}"
+#: The container engines, in the order in which they are asked.
+ENGINES = ("docker", "podman")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,18 @@ class Unreached:
     launcher: tuple[str, ...] = SSH
     #: The host that tried to connect, if it was not the controller.
     caller: str | None = None
+    #: The options of the same names.
+    container: str | None = None
+    image: str | None = None
+    python: str | None = None
+    sudo: bool = False
+    #: What the launch scripts reported about the host, on the way into a container.
+    facts: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def is_about_container(self) -> bool:
+        """Whether the host was reached, and `--container` or `--image` then failed."""
+        return bool(self.facts and (self.container or self.image))
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,22 @@ from typing import Any
 MARKER = "@netbench@"
 # Under Slurm, this variable holds "port:token" for connecting to the controller.
 CALLBACK = "NETBENCH_CALLBACK"
+# In a container, this variable holds the tag that is in the names of the run's temporary files.
+CONTAINER_TAG = "NETBENCH_CONTAINER_TAG"
 COMPILED_DIGESTS = f"compiled.{sys.implementation.cache_tag}.json"
 MAX_UNUSED_DAYS = 30
 READ_TIMEOUT_SECONDS = 25
+PR_SET_CHILD_SUBREAPER = 36
+# The workers die with the agent, and the process that removes their files takes a moment longer.
+REAP_SECONDS = 1.5
+# A module that replaces itself with the extension, which Python cannot import from a zip file.
+EXTENSION_LOADER = """
+import importlib.machinery, importlib.util, sys
+loader = importlib.machinery.ExtensionFileLoader(__name__, {path!r})
+module = importlib.util.module_from_spec(importlib.util.spec_from_loader(__name__, loader))
+sys.modules[__name__] = module
+loader.exec_module(module)
+"""
 
 
 def send_status(keyword: str, detail: str = "") -> None:
@@ -35,6 +48,11 @@ def receive(length: int) -> bytes:
             sys.exit(1)
         data += chunk
     return bytes(data)
+
+
+def download() -> bytes:
+    send_status("send")
+    return receive(int(receive(16)))
 
 
 def connect_to_controller(port: str, token: str) -> None:
@@ -147,9 +165,7 @@ def install(manifest: dict[str, Any]) -> str:
             if os.statvfs(root).f_flag & getattr(os, "ST_NOEXEC", 0):
                 raise OSError("it is mounted noexec")
             if not has_files(directory, manifest["files"]):
-                if not archive:
-                    send_status("send")
-                    archive = receive(int(receive(16)))
+                archive = archive or download()
                 unpack(archive, directory)
             if not is_compiled(directory):
                 compile_all(directory, manifest["files"])
@@ -159,6 +175,71 @@ def install(manifest: dict[str, Any]) -> str:
             problems.append(f"{root}: {error.strerror or error}")
     send_status("no-cache", "; ".join(problems))
     sys.exit(1)
+
+
+def call_libc(function: str, *arguments: object) -> int:
+    """Returns a C function's result, or -1 if this Python has no ctypes or its libc no such one."""
+    try:
+        import ctypes
+
+        return int(getattr(ctypes.CDLL(None), function)(*arguments))
+    except (ImportError, AttributeError):
+        return -1
+
+
+def new_memory_file() -> str:
+    """Returns the path of a file in memory, which other processes can open until this one exits."""
+    # Python builds for old C libraries, such as conda's, lack os.memfd_create.
+    create = getattr(os, "memfd_create", lambda name, flags: call_libc("memfd_create", name, flags))
+    close_on_exec = 1
+    if (descriptor := create(b"netbench", close_on_exec)) < 0:
+        raise OSError("memfd_create is not available")
+    return f"/proc/{os.getpid()}/fd/{descriptor}"
+
+
+def install_in_memory(manifest: dict[str, Any]) -> str:
+    """Returns a zip file in memory with the controller's agent, or else the result of `install`.
+
+    This leaves nothing in a container, and works even if it has no writable directory.
+    """
+    import io
+    import zipfile
+
+    try:
+        package, extension = new_memory_file(), new_memory_file()
+    except OSError:
+        return install(manifest)
+    with zipfile.ZipFile(io.BytesIO(download())) as bundle, zipfile.ZipFile(package, "w") as copy:
+        for name in bundle.namelist():
+            if name.endswith(".py"):
+                copy.writestr(name, bundle.read(name))
+            else:
+                with open(extension, "wb") as file:
+                    file.write(bundle.read(name))
+        copy.writestr("netbench/_core.py", EXTENSION_LOADER.format(path=extension))
+    return package
+
+
+def fork_under_reaper() -> None:
+    """Returns in a child process. The parent reaps orphans, and exits soon after the child.
+
+    A container's PID 1 is often `sleep`, which would keep every killed rank as a zombie. And if the
+    agent were PID 1 itself, the kernel would not deliver its watchdog's SIGKILL.
+    """
+    import contextlib
+    import time
+
+    call_libc("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if (agent := os.fork()) == 0:
+        return
+    while (exited := os.wait())[0] != agent:
+        pass
+    deadline = time.monotonic() + REAP_SECONDS
+    with contextlib.suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                time.sleep(0.01)
+    os._exit(1 if exited[1] else 0)
 
 
 def installed_locations() -> list[str]:
@@ -197,7 +278,8 @@ def find_agent(manifest: dict[str, Any]) -> str | None:
     system = os.uname()
     problem = f"it runs {system.sysname} on {system.machine}, unlike the controller"
     if [system.sysname, system.machine] == manifest["platform"]:
-        if not (error := import_netbench(install(manifest))):
+        location = (install_in_memory if CONTAINER_TAG in os.environ else install)(manifest)
+        if not (error := import_netbench(location)):
             return None
         problem = f"the controller's build does not load there ({error})"
     # The files at the top of the package differ between installations.
@@ -227,6 +309,8 @@ def main() -> None:
     if problem := find_agent(manifest):
         send_status("not-installed", problem)
         sys.exit(1)
+    if CONTAINER_TAG in os.environ:
+        fork_under_reaper()
     from netbench.agent import router
 
     send_status("ready")

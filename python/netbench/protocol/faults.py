@@ -40,7 +40,6 @@ class FaultKind(Code):
     NO_CACHE = "no-cache"
     NO_CALLBACK = "no-callback"
     NO_CONTAINER = "no-container"
-    NO_ENGINE = "no-engine"
     NO_IMAGE = "no-image"
     NO_INVENTORY = "no-inventory"
     NO_LAUNCHER = "no-launcher"
@@ -52,6 +51,7 @@ class FaultKind(Code):
     SHELL_INIT = "shell-init"
     SILENT = "silent"
     SLURM = "slurm"
+    WRONG_ARCHITECTURE = "wrong-architecture"
     # From the controller. `ENDED` means that the run stopped the agent, not that the host failed.
     CARRIER_LOST = "carrier-lost"
     ENDED = "ended"

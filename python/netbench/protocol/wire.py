@@ -27,6 +27,10 @@ SLOW_LOOKUP_SECONDS = 0.9
 MAX_MESSAGE_BYTES = 16 << 20
 # The variable in which the launch script keeps PATH as it was before --shell-init.
 PLAIN_PATH = "NETBENCH_PLAIN_PATH"
+# This variable is set if --sudo has given capabilities to the agent.
+HAS_SUDO = "NETBENCH_SUDO"
+# The name of a series' temporary directory starts with this.
+SCRATCH_PREFIX = "netbench-series-"
 # The fields of a reply that hold other programs' text. The rest are data, such as paths and
 # addresses, which must arrive unchanged.
 TEXT_FIELDS = ("message", "output", "crashed", "no_proxy")

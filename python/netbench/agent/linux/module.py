@@ -6,6 +6,7 @@ import shutil
 
 from ...protocol import programs
 from ...protocol.faults import AgentError, FaultKind
+from ...protocol.wire import HAS_SUDO
 
 # No serial number, so that a result can be shared.
 REPORTED_FIELDS = re.compile(
@@ -16,7 +17,7 @@ UNINFORMATIVE_VALUES = re.compile(r"Off|0k?m|No|Yes")
 
 def describe(interface: str) -> dict[str, str]:
     """Returns the vendor, signal levels and active alarms that `ethtool -m` reports."""
-    if os.geteuid() != 0:
+    if os.geteuid() != 0 and HAS_SUDO not in os.environ:
         raise AgentError(FaultKind.UNSUPPORTED, "reading it needs root")
     ethtool = shutil.which("ethtool", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")
     if not ethtool:
