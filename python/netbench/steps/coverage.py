@@ -39,6 +39,33 @@ def record_unread(recording: Recording, hosts: Sequence[Host], looks_for_links: 
             recording.run.not_checked.append(f"some {subject} on {where}: {why}")
 
 
+def record_unlinked(
+    recording: Recording[LinkOptions], hosts: Sequence[Host], topology: Topology
+) -> None:
+    """Records as a problem the hosts that are on no link."""
+    cut_off = recording.run.cut_off = [host.name for host in hosts if host.is_cut_off]
+    if cut_off:
+        recording.problem(
+            f"No link was tested on {labels.host_list(cut_off)}, because no other host can reach "
+            "the container there."
+        )
+    accounted = {*cut_off, *(host for link in topology.links for host in link.hosts)}
+    unlinked = [host for host in hosts if host.name not in accounted]
+    # A host whose only peers are cut off had nothing to be linked to.
+    if not unlinked or (cut_off and len(hosts) - len(cut_off) < 2):
+        return
+    names = ", ".join(host.name for host in unlinked)
+    if recording.options.iface:
+        recording.problem(f"No link was found on the chosen interfaces of {names}.")
+    elif any(host.has_own_network for host in unlinked):
+        recording.problem(f"No link was found in the containers on {names}.")
+    else:
+        recording.problem(
+            f"No link was found on the wired interfaces of {names}. To test Wi-Fi or a VPN, name "
+            "it with --iface."
+        )
+
+
 def record_missing_bursts(recording: Recording, hosts: Sequence[Host]) -> None:
     """Records as a problem each NIC that connects, but accepted no burst of connections."""
     by_name, flooded = {host.name: host for host in hosts}, storms.flooded_ports(hosts)

@@ -51,7 +51,9 @@ def record_hosts(recording: Recording[HostOptions], cluster: Cluster) -> None:
     recording.run.hosts = cluster.hosts
     recording.run.users, recording.run.ssh_hostnames = cluster.users, cluster.ssh_hostnames
     recording.run.not_checked += availability.platform_limitations(cluster.hosts)
-    if not cluster.unreached:
+    # A container that is cut off has none of the interfaces, and that is the fault to report.
+    is_cut_off = len(cluster.hosts) > 1 and any(host.is_cut_off for host in cluster.hosts)
+    if not (cluster.unreached or is_cut_off):
         options = recording.options
         selection.check_selectors("--iface", options.iface, cluster.hosts)
         selection.check_each_host_is_selected(
@@ -91,11 +93,7 @@ def find_links(recording: Recording[LinkOptions], cluster: Cluster, progress: Pr
     if options.ports and topology.links:
         run.not_checked.append("the ports outside --ports, which a job's libraries pick at random")
     run.not_checked += _twins_left_out(cluster, topology)
-    linked = {host for link in topology.links for host in link.hosts}
-    if unlinked := [host.name for host in remaining(cluster) if host.name not in linked]:
-        scope = "the chosen interfaces" if options.iface else "the wired interfaces"
-        advice = "" if options.iface else " To test Wi-Fi or a VPN, name it with --iface."
-        recording.problem(f"No link was found on {scope} of {', '.join(unlinked)}.{advice}")
+    coverage.record_unlinked(recording, remaining(cluster), topology)
     cluster.update_busy_cpus([host.name for host in cluster.hosts])
     # If every neighbour was already known, the ARP probes were the first broadcasts.
     idle_rates.look_for_storms(cluster)

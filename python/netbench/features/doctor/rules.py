@@ -2,6 +2,7 @@
 
 from ...checks.findings import (
     addressing,
+    containers,
     host_limits,
     job_cabling,
     job_limits,
@@ -19,6 +20,7 @@ from ...checks.findings.locations import LOCATION_RULES
 # Other commands report these only if they affected a measurement.
 _PREFLIGHT = (
     addressing.duplicate_address,
+    *containers.NEEDS,
     host_limits.memlock_low,
     host_limits.memory_unpinnable,
     libraries.mpi_mismatch,
@@ -29,6 +31,7 @@ _PREFLIGHT = (
 RULES = (
     *(entry.as_preflight() if entry in _PREFLIGHT else entry for entry in COMMON_RULES),
     *LOCATION_RULES,
+    containers.image_mismatch,
     host_limits.shm_small,
     job_cabling.crossed_cables,
     job_cabling.uncabled_pairs,
