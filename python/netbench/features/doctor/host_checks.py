@@ -3,7 +3,7 @@
 from ...checks import labels
 from ...checks.jobs import host_ring, prediction
 from ...checks.jobs.launch.spec import LaunchSpec, settings
-from ...checks.jobs.launch.table import LAUNCHERS, launch_lines, missing_lines
+from ...checks.jobs.launch.table import LAUNCHERS, launch_lines, launchers, missing_lines
 from ...checks.jobs.links import Networks
 from ...cluster.cluster import Cluster
 from ...measure.discovery import libraries, login_checks, name_lookups
@@ -31,6 +31,8 @@ def run(recording: Recording[DoctorOptions], progress: Progress) -> None:
             # agent was started with override those of the interactive shell.
             kept = host.prompt_variables.keys() - host.variables.keys()
             host.prompt_variables = {name: host.prompt_variables[name] for name in kept}
+            # Nobody can type it before a line that enters a container, so the line sets them.
+            host.prompt_variables |= host.variables if host.container else {}
         record.not_checked += libraries.try_cma(cluster)
         libraries.probe(cluster, list(Library), True, options.nccl)
         library_search.run(recording, cluster, progress)
@@ -40,7 +42,7 @@ def run(recording: Recording[DoctorOptions], progress: Progress) -> None:
             name_lookups.begin(cluster, [])
             discovery.conclude(recording, cluster)
             return
-        if cluster.local:
+        if cluster.local and not cluster.is_nested:
             record.not_checked.append(
                 f"the environment of an ssh command on {cluster.local}: it is this machine"
             )
@@ -87,8 +89,10 @@ def _recommend(recording: Recording[DoctorOptions], cluster: Cluster, progress: 
     ]
     job = LaunchSpec(record.hosts, links, ring)
     record.launch = launch_lines(job, options.launchers)
-    for explanation in missing_lines(job, options.launchers):
-        recording.problem(explanation)
+    record.no_launch = missing_lines(job, options.launchers)
+    for name, reason in record.no_launch.items():
+        if {*launchers(options.launchers)[name].names} & {*options.launchers}:
+            recording.problem(f"There is no launch line for {name}: {reason}")
     if not links:
         return
     record.settings, record.predictions = settings(job), prediction.predict(indexed_run)

@@ -68,34 +68,55 @@ def launch_script(run: IndexedRun) -> Iterator[str]:
     """Yields the commands of the launchers that `--for` names, or else of the installed ones."""
     requested = set(str(run.options.get("for", "")).lower().replace(",", " ").split())
     installed = {name for host in run.hosts for name in host.launchers.commands}
-    for name, lines in run.launch.items():
-        launcher = launchers(run.launch).get(name)
-        if not launcher or not (
-            requested & set(launcher.names) if requested else installed >= set(launcher.programs)
-        ):
-            continue
-        yield from (f"# {note}" for note in launcher.notes)
-        for host, line in lines.items():
+    shown = {
+        name: launcher
+        for name, launcher in launchers(run.launch).items()
+        if (requested & set(launcher.names) if requested else installed >= set(launcher.programs))
+    }
+    if shown.keys() & run.launch.keys() - {"docker"}:
+        yield from (f"# {note}" for note in _container_notes(run))
+    for name, launcher in shown.items():
+        if name in run.launch:
+            yield from (f"# {note}" for note in launcher.notes)
+        # One that was asked for is among the run's problems.
+        elif name in run.no_launch and not requested:
+            yield f"# There is no launch line for {name}: {run.no_launch[name]}"
+        for host, line in run.launch.get(name, {}).items():
             other = launcher.on_other_hosts if host != run.hosts[0].name else None
             yield f"# {name}, on {host}: {other or launcher.instruction}"
             yield line
 
 
+def _container_notes(run: Run) -> Iterator[str]:
+    if not (container := run.hosts[0].container):
+        return
+    yield "Paste these on the hosts themselves, with paths as the container sees them."
+    if container.temporary:
+        yield "Each starts a new container. To give it a host's files, add -v after each 'run'."
+
+
 def settings_caveat(run: IndexedRun) -> str:
     """Returns the note that is printed with the environment variables."""
-    caveat = "torchrun ignores MASTER_ADDR: give it --master-addr"
+    caveat = "torchrun ignores MASTER_ADDR: give it --master-addr."
+    if container := run.hosts[0].container:
+        how = "Pass them" if container.temporary else "Put them in its ~/.bashrc, or pass them"
+        caveat = (
+            f"These are for the container, which does not inherit the host's variables. {how} "
+            f"with -e. {caveat}"
+        )
     hint = "" if any(launch_script(run)) else " No launcher was found; --for names one."
-    return f"{caveat}.{hint}"
+    return caveat + hint
 
 
 def settings_script(run: Run) -> Iterator[str]:
     """Yields `export` lines for each host's shell. Hosts with identical lines are grouped."""
-    shells = {host.name: host.shell for host in run.hosts}
+    syntaxes = {host.name: shell_syntax.for_job(host) for host in run.hosts}
+    where = "in the container on" if run.hosts[0].container else "on"
 
     def lines(host: str) -> tuple[str, ...]:
-        syntax = shell_syntax.of(shells.get(host, ""))
+        syntax = syntaxes.get(host, shell_syntax.SH)
         return tuple(syntax.export(name, value) for name, value in run.settings[host].items())
 
     for shared, hosts in grouped((lines(host), host) for host in run.settings).items():
-        yield f"# on {', '.join(hosts)}"
+        yield f"# {where} {', '.join(hosts)}"
         yield from shared

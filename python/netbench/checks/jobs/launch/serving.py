@@ -75,6 +75,15 @@ def link_lacks_ipv4(job: LaunchSpec) -> str | None:
     )
 
 
+def container_is_temporary(job: LaunchSpec) -> str | None:
+    if not (job.first.container and job.first.container.temporary):
+        return None
+    return (
+        "Ray and its job need one container that keeps running. Start one on each host with the "
+        "line of --for docker, and name it with --container."
+    )
+
+
 def vllm(job: LaunchSpec) -> Lines:
     """Returns a `vllm serve` command for each host. Only the first host serves the API."""
     return {
@@ -99,6 +108,7 @@ def ray(job: LaunchSpec) -> Lines:
             "ray",
             *("start", *(head if host is job.first else joining)),
             *("--node-ip-address", job.addresses[host.name]),
+            is_daemon=True,
         )
         for host in job.hosts
     }

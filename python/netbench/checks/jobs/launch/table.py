@@ -6,10 +6,10 @@ from typing import NamedTuple
 from . import serving
 from .docker import docker
 from .mlx import mlx
-from .mpi import mpirun
+from .mpi import mpirun, mpirun_obstacle
 from .pytorch import accelerate, deepspeed, torchrun, torchrun_c10d
-from .slurm import srun, srun_torchrun
-from .spec import LaunchSpec, Lines
+from .slurm import srun, srun_obstacle, srun_torchrun
+from .spec import LaunchSpec, Lines, ssh_obstacle
 
 
 class Launcher(NamedTuple):
@@ -37,9 +37,13 @@ LAUNCHERS = {
     "torchrun-c10d": Launcher(
         torchrun_c10d, "add your script", ("torchrun", "torchrun-c10d"), ("torchrun",)
     ),
-    "mpirun": Launcher(mpirun, "add your program", ("mpirun",), ("mpirun",)),
-    "srun": Launcher(srun, "add your program", ("srun",), ("srun",)),
-    "srun-torchrun": Launcher(srun_torchrun, "add your script", ("srun",), ("srun", "torchrun")),
+    "mpirun": Launcher(
+        mpirun, "add your program", ("mpirun",), ("mpirun",), obstacle=mpirun_obstacle
+    ),
+    "srun": Launcher(srun, "add your program", ("srun",), ("srun",), obstacle=srun_obstacle),
+    "srun-torchrun": Launcher(
+        srun_torchrun, "add your script", ("srun",), ("srun", "torchrun"), obstacle=srun_obstacle
+    ),
     "deepspeed": Launcher(deepspeed, "add your script", ("deepspeed",)),
     "accelerate": Launcher(accelerate, "add your script", ("accelerate",)),
     "ray": Launcher(
@@ -47,6 +51,7 @@ LAUNCHERS = {
         "start this one first",
         ("ray",),
         on_other_hosts="a recent Ray needs a copy of ~/.ray/auth_token from the first host",
+        obstacle=serving.container_is_temporary,
     ),
     "vllm": Launcher(
         serving.vllm,
@@ -72,7 +77,13 @@ LAUNCHERS = {
         notes=serving.LLAMA_NOTES,
         obstacle=serving.link_lacks_ipv4,
     ),
-    "mlx": Launcher(mlx, "add your command, such as python job.py", ("mlx",), uses_ring=True),
+    "mlx": Launcher(
+        mlx,
+        "add your command, such as python job.py",
+        ("mlx",),
+        uses_ring=True,
+        obstacle=ssh_obstacle,
+    ),
     "docker": Launcher(docker, "add the image and its command", ("docker",)),
 }
 VLLM_ON_RAY = Launcher(
@@ -80,6 +91,7 @@ VLLM_ON_RAY = Launcher(
     "add the model, once Ray runs on every host",
     ("ray", "vllm"),
     notes=serving.VLLM_NOTES,
+    obstacle=serving.container_is_temporary,
 )
 
 
@@ -106,10 +118,10 @@ def launch_lines(job: LaunchSpec, requested: Sequence[str]) -> dict[str, Lines]:
     }
 
 
-def missing_lines(job: LaunchSpec, requested: Sequence[str]) -> list[str]:
-    """Returns an explanation for each launcher that `launch_lines` omits for its obstacle."""
-    return [
-        f"There is no launch line for {name}: {reason}"
+def missing_lines(job: LaunchSpec, requested: Sequence[str]) -> dict[str, str]:
+    """Returns the reason for each launcher that `launch_lines` omits for its obstacle."""
+    return {
+        name: reason
         for name, launcher in _wanted(job, requested).items()
         if (reason := launcher.obstacle(job))
-    ]
+    }
