@@ -25,6 +25,7 @@ from ...steps.recording import Recording
 from . import hangs, link_choice, load, sampling, slower_links, view
 from .job_finder import RunningJob, find_jobs
 from .options import WatchOptions
+from .stack_sampling import StackSession
 from .timeline import MIN_DATA_BITS_PER_S, Timeline
 from .unseen import UnseenJobs
 
@@ -46,17 +47,22 @@ def run(recording: Recording[WatchOptions], progress: Progress) -> None:
     with _start_where_the_job_is_readable(recording, progress) as (cluster, job, unseen):
         session = sampling.Session(cluster, job)
         session.begin(seconds)
+        stacks = StackSession(cluster, job)
+        stacks.begin(seconds)
         recording.save()
         progress.expect([seconds])
         progress.begin(f"watching for {units.duration(seconds)}")
         try:
             session.sample(seconds, lambda hosts: _show_live_table(progress, hosts))
+            stacks.stop()
             session.stop()
         except KeyboardInterrupt:
+            stacks.stop(INTERRUPTED_TIMEOUT_SECONDS)
             session.stop(INTERRUPTED_TIMEOUT_SECONDS)
             raise
         finally:
             _record_samples(recording, session)
+            stacks.record(recording.run)
         _follow_up(recording, cluster, session, job, unseen)
 
 
@@ -219,7 +225,7 @@ def _follow_up(
         and not (job and job.is_marked)
         and not (job and len(timeline.bursts) > MAX_IDLE_BURSTS)
     ):
-        record.watch, record.traffic = None, []
+        record.watch, record.stacks, record.traffic = None, None, []
         raise NetbenchError((unseen and unseen.instead_of_job()) or view.no_traffic_message(watch))
     if job and hangs.is_silent(timeline) and not hangs.stalled_connections(indexed_run):
         watch.lags = session.ask_nccl()

@@ -1,0 +1,98 @@
+"""The stacks that `watch` records of real jobs."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import cli, containers
+from support.jobs import FOLDER
+from support.running_jobs import LINK, mlx, open_mpi, pretend_nccl, watch
+from support.scenes import QSFP, named
+from support.training_jobs import final_locations, profile_of, train
+
+USR = Path("/usr")
+
+
+@pytest.mark.parallel
+def test_the_worker_of_a_stuck_loader_is_found(make_lab):
+    lab = make_lab(LINK, user="ordinary")
+    train(lab, "--fault stuck-loader")
+    profile = profile_of(watch(lab, seconds=4))
+    assert final_locations(profile) == [("backward", "<module>"), ("DataLoader", "<module>")]
+    rank = next(rank for rank in profile.stacks.ranks if rank.host == "b")
+    ((worker, stay),) = profile.loading_workers(rank)
+    assert stay.location.frame.function == "read_shard"
+    assert worker.pid != rank.pid
+
+
+def test_an_extra_barrier_is_told_from_the_reduction_of_gradients(make_lab):
+    lab = make_lab(LINK)
+    train(lab, "--fault extra-barrier")
+    assert final_locations(profile_of(watch(lab))) == [
+        ("backward", "<module>"),
+        ("barrier", "save_checkpoint"),
+    ]
+
+
+def test_the_shares_show_who_waits_for_a_slow_loader(make_lab):
+    lab = make_lab(LINK)
+    train(lab, "--fault slow-loader")
+    profile = profile_of(watch(lab, seconds=4))
+    for rank, what in zip(profile.stacks.ranks, ("backward", "DataLoader"), strict=True):
+        location, share = next(iter(profile.shares(rank.main).items()))
+        assert (location.what, share > 0.7, rank.main.samples > 40) == (what, True, True)
+
+
+@pytest.mark.parallel
+def test_an_mpi4py_collective_is_named_although_it_has_no_frame(make_lab):
+    lab = make_lab(LINK)
+    open_mpi(lab, "--stray 0")
+    profile = profile_of(watch(lab, seconds=3))
+    assert final_locations(profile) == [("idle", "work"), ("Allreduce", "allreduce")]
+
+
+def test_an_mlx_rank_waits_where_it_evaluates(make_lab):
+    lab = make_lab(QSFP)
+    mlx(lab, "--stray 0")
+    assert final_locations(profile_of(watch(lab))) == [("idle", "work"), ("all_sum", "allreduce")]
+
+
+@pytest.mark.parallel
+def test_a_sampler_that_crashes_leaves_the_rest_of_the_watch(make_lab):
+    lab = make_lab(LINK)
+    pretend_nccl(lab, "--send 1024")
+    process = cli.start_in(lab, "watch", *named(lab), "--duration", "4s", "-v")
+    while "begins: watching" not in (line := process.stderr.readline()):
+        assert line
+
+    def samplers():
+        # The sampler is the newest of the agent, its two other workers and itself.
+        pids = cli.agent_processes(lab["b"])
+        return pids if len(pids) >= 4 else None
+
+    lab["b"].sh(f"kill -SEGV {max(cli.wait_until(samplers))}")
+    run = cli.finish(process).run
+    assert (len(run["traffic"]), run["problems"]) == (2, [])
+    assert [rank["obstacle"] for rank in run["stacks"]["ranks"]] == [None, "failed"]
+    assert any("on b: py-spy failed" in text and "SIGSEGV" in text for text in run["not_checked"])
+
+
+@pytest.mark.parallel
+def test_root_on_the_host_reads_the_stack_and_the_source_of_a_rank_in_a_container(make_lab):
+    lab = make_lab(LINK)
+    for rank, host in enumerate(lab.hosts):
+        containers.install_podman(host, *{FOLDER, Path(sys.prefix), Path(sys.base_prefix)} - {USR})
+        containers.start(host)
+        # This copy exists only in the container.
+        host.sh(f"""
+            podman exec job cp {FOLDER}/pretend_nccl.py /tmp/inside.py
+            setsid --fork podman exec -e RANK={rank} -e WORLD_SIZE=2 job \\
+                {sys.executable} /tmp/inside.py --send 1024 > {host.folder}/job.log 2>&1""")
+    logs = [host.folder / "job.log" for host in lab.hosts]
+    cli.wait_until(lambda: all("running" in log.read_text() for log in logs), 60)
+    profile = profile_of(watch(lab, seconds=3))
+    for rank in profile.stacks.ranks:
+        frames = [location.frame for location in profile.shares(rank.main)]
+        assert ("/tmp/inside.py", ("time.sleep",)) in [(at.file, at.calls) for at in frames]
+    assert len(profile.stacks.ranks) == 2
