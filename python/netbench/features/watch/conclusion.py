@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ... import units
 from ...model.index import IndexedRun
-from . import hangs
+from . import rank_states
 from .load import highest_load
 from .timeline import Timeline
 
@@ -31,10 +31,10 @@ def conclude(run: IndexedRun) -> Conclusion:
             "It is still starting, or is waiting for a host that has not joined. To find out why, "
             "run netbench doctor.",
         )
-    if hangs.is_silent(timeline) or not load:
+    if rank_states.is_silent(timeline) or not load:
         return Conclusion(False, "The job sent nothing.", _explain_no_traffic(timeline))
     step = timeline.step_seconds
-    if step and timeline.idle_seconds > max(1, hangs.MIN_HANG_STEPS * step):
+    if step and timeline.idle_seconds > max(1, rank_states.MIN_HANG_STEPS * step):
         idle = units.duration(timeline.idle_seconds)
         headline = f"The job stopped sending {idle} before the watch ended."
         return Conclusion(False, headline, "That is too short to judge. Watch it again.")
@@ -57,7 +57,7 @@ def conclude(run: IndexedRun) -> Conclusion:
 
 
 def _explain_no_traffic(timeline: Timeline) -> str:
-    activities = {hangs.activity(timeline, rank) for rank in timeline.watch.processes}
+    activities = {rank_states.activity(timeline, rank) for rank in timeline.watch.processes}
     at_least = "" if timeline.connections or timeline.bursts else "at least "
     opening = f"No traffic for {at_least}{units.duration(timeline.idle_seconds)}"
     if activities <= {"asleep", "computing"}:

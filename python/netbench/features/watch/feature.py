@@ -13,7 +13,7 @@ from ...model.index import IndexedRun
 from ...report.blocks import Block, Script, Section, Table, Text
 from ...report.views.run import MAX_ROWS, Layout
 from ..feature import Feature
-from . import hangs, headlines, rules, view
+from . import headlines, rank_states, rules, view
 from .conclusion import conclude
 from .timeline import Timeline
 
@@ -35,7 +35,9 @@ def _conclude(run: IndexedRun) -> Verdict:
         fallback = headlines.word(run.findings[0]), f"{verdict.name_causes(run.findings)}."
         word, headline = headlines.first_line(run, run.findings) or fallback
         # A job that sends nothing may be hung, whichever rank is to blame.
-        outcome: Outcome = "incomplete" if hangs.is_silent(run.derived(Timeline)) else "measured"
+        outcome: Outcome = (
+            "incomplete" if rank_states.is_silent(run.derived(Timeline)) else "measured"
+        )
         return Verdict(outcome, word, headline, GOOD, has_warnings=True)
     is_conclusive, headline, explanation = conclude(run)
     details = (explanation,) if explanation else ()

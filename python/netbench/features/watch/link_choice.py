@@ -9,9 +9,9 @@ from ...checks.findings.fixes import Fix, command, sudo
 from ...grouping import grouped
 from ...model.index import IndexedRun
 from ...model.watch import Process
-from .headlines import capitalised, with_pid
 from .slower_links import SlowerLink
 from .timeline import Timeline
+from .wording import capitalised, with_pid
 
 # The environment variables with which each library selects its interface or transport.
 SELECTION_VARIABLES = {

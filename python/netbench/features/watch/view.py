@@ -10,8 +10,9 @@ from ...model.index import IndexedRun
 from ...model.run import Run
 from ...model.watch import Process, Traffic, TrafficChannel, Watch
 from ...protocol.messages.watch import Update
-from . import hangs
+from .rank_states import is_silent
 from .timeline import Timeline
+from .wording import hosts_of
 
 LIVE_HEADINGS = ("Host", "Interface", "Sends", "Receives", "Ranks")
 HEADINGS = ("Direction", "Interface", "Mean rate", "Ceiling", "Busy")
@@ -115,9 +116,7 @@ def exited_ranks_message(watch: Watch) -> str:
         return ""
     first_index, first_host = min(exits)
     is_sole_first = all(host == first_host for index, host in exits if index == first_index)
-    where = (
-        f", first on {first_host}" if is_sole_first and hangs.hosts_of(watch.processes)[1:] else ""
-    )
+    where = f", first on {first_host}" if is_sole_first and hosts_of(watch.processes)[1:] else ""
     return (
         f"{len(exits)} of the job's {len(watch.processes)} ranks exited during the watch{where}. "
         "If it failed, give its output to netbench doctor --log."
@@ -137,7 +136,7 @@ def not_checked(run: IndexedRun) -> Iterator[str]:
             f"to within {units.duration(watch.clock_error_seconds)}"
         )
     uses_nccl = any(rank.library == "nccl" for rank in watch.processes)
-    if uses_nccl and hangs.is_silent(timeline) and watch.lags is None:
+    if uses_nccl and is_silent(timeline) and watch.lags is None:
         yield (
             "each rank's count of collectives: this needs NCCL 2.24 or later, and a RAS port that "
             "no other job shares"

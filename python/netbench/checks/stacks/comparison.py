@@ -1,0 +1,136 @@
+"""Compares where the ranks of a stuck job are, and says which of them the others wait for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from ...grouping import grouped
+from ...model.stacks import Stack
+from .locations import Location, locate
+
+Kind = Literal[
+    "elsewhere",  # Some ranks wait for others, which are not in that collective.
+    "mismatch",  # Most ranks are in one collective, and the rest in another or on another line.
+    "no-majority",  # All wait, in different places, and the stacks single out none of them.
+    "same",  # All wait in the same place, so the stacks do not explain the hang.
+    "none-waiting",  # No rank is seen to wait for another.
+]
+
+
+class Position(NamedTuple):
+    """Where one process is."""
+
+    pid: int | None
+    stack: Stack
+    location: Location
+
+    @classmethod
+    def of(cls, stack: Stack, pid: int | None = None) -> "Position":
+        return cls(pid, stack, locate(stack))
+
+
+class RankPosition(NamedTuple):
+    """Where a rank is. A log may not give its number or its host."""
+
+    rank: int | None
+    host: str | None
+    main: Position
+    #: Its child processes, the likeliest to be stuck first.
+    children: Sequence[Position] = ()
+
+    @property
+    def worker(self) -> Position | None:
+        """The child that the rank is waiting for, such as a DataLoader worker."""
+        activity = self.main.location.activity
+        if activity == "loading":
+            return next((c for c in self.children if c.location.activity == "loading"), None)
+        if activity == "idle":
+            return next((c for c in self.children if c.location.activity != "idle"), None)
+        return None
+
+    @property
+    def innermost(self) -> Position:
+        """The process that holds the rank up: its worker, or else itself."""
+        return self.worker or self.main
+
+
+class RankGroup(NamedTuple):
+    """Ranks that are in the same place."""
+
+    ranks: list[RankPosition]
+    #: Whether they wait for other ranks.
+    waits: bool
+
+    @property
+    def location(self) -> Location:
+        return self.ranks[0].main.location
+
+
+@dataclass(frozen=True)
+class Comparison:
+    kind: Kind
+    #: The groups that stand out, the smallest first. Only `elsewhere` and `mismatch` have any.
+    odd: list[RankGroup]
+    others: list[RankGroup]
+
+    @property
+    def groups(self) -> list[RankGroup]:
+        return self.odd + self.others
+
+    @property
+    def odd_ranks(self) -> list[RankPosition]:
+        return [rank for group in self.odd for rank in group.ranks]
+
+    @property
+    def code(self) -> str:
+        """The code of the finding, if the job is hung."""
+        in_collectives = sum(group.location.activity == "collective" for group in self.groups)
+        differ = self.kind == "mismatch" or (self.kind == "no-majority" and in_collectives > 1)
+        return "collective-mismatch" if differ else "rank-divergence"
+
+
+def compare_ranks(ranks: Sequence[RankPosition], uses_gpu: bool = False) -> Comparison:
+    """Groups the ranks by where they are. No rank, not even rank 0, is assumed to be right.
+
+    `uses_gpu` says that collectives return once they are queued, as NCCL's and MLX's do. A rank
+    then waits for its peers at its next synchronisation.
+    """
+    groups = _group(ranks, uses_gpu)
+    waiting = [group for group in groups if group.waits]
+    if not waiting:
+        return Comparison("none-waiting", [], groups)
+    # However many they are, the ranks that wait for nobody are those that hold up the rest.
+    if elsewhere := [group for group in groups if not group.waits]:
+        return Comparison("elsewhere", elsewhere, waiting)
+    *odd, largest = groups
+    if not odd:
+        return Comparison("same", [], groups)
+    in_collective = [group.location.activity == "collective" for group in odd]
+    if 2 * len(largest.ranks) > len(ranks):
+        if largest.location.activity != "point-to-point" and all(in_collective):
+            return Comparison("mismatch", odd, [largest])
+        # Ranks at different synchronisations may still be waiting for the same collective.
+        if largest.location.activity == "collective" and all(g.location.communicates for g in odd):
+            return Comparison("elsewhere", odd, [largest])
+    return Comparison("no-majority", [], groups)
+
+
+def _group(ranks: Sequence[RankPosition], uses_gpu: bool) -> list[RankGroup]:
+    """Returns the groups, the smallest first."""
+    # A line's source may be readable on only some of the hosts.
+    locations = (rank.main.location for rank in ranks)
+    known = {at.chain: at for at in locations if at.activity != "unknown"}
+
+    def resolved(rank: RankPosition) -> RankPosition:
+        at = rank.main.location
+        if at.activity == "unknown" and at.chain in known:
+            at = replace(known[at.chain], frame=at.frame)
+        return rank._replace(main=rank.main._replace(location=at))
+
+    in_order = sorted(map(resolved, ranks), key=lambda rank: (rank.rank is None, rank.rank or 0))
+    places = grouped(((rank.main.location, rank.innermost.location), rank) for rank in in_order)
+    groups = [
+        RankGroup(members, at.may_wait if uses_gpu else at.communicates)
+        for (at, _), members in places.items()
+    ]
+    return sorted(groups, key=lambda group: len(group.ranks))

@@ -1,0 +1,110 @@
+"""Words a comparison of the ranks' stacks: its headline, its table and its quotes."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from .. import labels
+from .comparison import Comparison, Position, RankGroup, RankPosition
+from .files import identify
+from .locations import frame_label, own_frames
+
+# A group's ranks are listed as at most this many numbers or ranges.
+MAX_RANGES = 8
+MAX_QUOTED_GROUPS, MAX_QUOTED_FRAMES = 4, 6
+
+
+def rank_list(ranks: Sequence[RankPosition]) -> str:
+    """Returns, for example, "rank 1", "ranks 0, 2-7" or, without their numbers, "3 ranks"."""
+    numbers = sorted({rank.rank for rank in ranks if rank.rank is not None})
+    if len(numbers) < len(ranks):
+        pid = ranks[0].main.pid
+        return f"{len(ranks)} ranks" if ranks[1:] else f"process {pid}" if pid else "a rank"
+    parts: list[str] = []
+    for _, pairs in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        run = [str(number) for _, number in pairs]
+        parts += [f"{run[0]}-{run[-1]}"] if run[2:] else run
+    if len(parts) > MAX_RANGES:
+        return f"{len(ranks)} ranks"
+    return f"rank{'s' if ranks[1:] else ''} {', '.join(parts)}"
+
+
+def ranks_on_hosts(ranks: Sequence[RankPosition]) -> str:
+    """Returns, for example, "rank 1 on b"."""
+    hosts = list(dict.fromkeys(rank.host for rank in ranks if rank.host))
+    is_known = all(rank.host for rank in ranks)
+    return rank_list(ranks) + (f" on {labels.host_list(hosts)}" if is_known else "")
+
+
+def headline(comparison: Comparison) -> str:
+    """Returns the sentence that follows "HANG:"."""
+    kind, odd, usual = comparison.kind, comparison.odd_ranks, comparison.groups[-1].location
+    if kind == "none-waiting":
+        return "no rank is waiting for another."
+    if kind == "same":
+        return f"all the ranks wait in the same {usual.what}."
+    if kind == "no-majority":
+        if comparison.code == "collective-mismatch":
+            return "the ranks are in different collectives."
+        return "all the ranks are waiting, in different places."
+    who, is_ = ranks_on_hosts(odd), "are" if odd[1:] else "is"
+    if kind == "elsewhere":
+        if all(group.location.activity == "point-to-point" for group in comparison.others):
+            return f"the other ranks wait in a send or receive, and {who} {is_} elsewhere."
+        return f"{who} {is_} not in the collective that the others wait in."
+    names = {group.location.what for group in comparison.odd}
+    if names == {usual.what}:
+        return f"{who} called {usual.what} from a different line than the others."
+    if len(names) > 1 or usual.activity != "collective":
+        return f"{who} {is_} not in the collective that the others wait in."
+    return f"{who} {is_} in {names.pop()}, while the others wait in {usual.what}."
+
+
+def table(comparison: Comparison) -> list[tuple[str, str, str]]:
+    """Returns a row for each group, the odd one out first: its ranks, what they do, and where."""
+    groups = comparison.groups
+    return [
+        (rank_list(group.ranks), group.location.what, _where(group, groups)) for group in groups
+    ]
+
+
+def _where(group: RankGroup, groups: Sequence[RankGroup]) -> str:
+    first = group.ranks[0]
+    location = first.innermost.location
+    text = location.where
+    # Groups on the same line differ in a caller, so the innermost such caller is shown too.
+    chains = (other.ranks[0].innermost.location.chain for other in groups)
+    twins = [chain for chain in chains if chain != location.chain]
+    for depth, (file, function, line) in enumerate(reversed(location.chain), 1):
+        had_twins = bool(twins)
+        twins = [chain for chain in twins if chain[-depth:] == location.chain[-depth:]]
+        if depth > 1 and had_twins and not twins:
+            text += f", called from {file}:{line} in {function}"
+    if first.worker:
+        has_pid = first.worker.pid and not group.ranks[1:]
+        text += f" (worker pid {first.worker.pid})" if has_pid else " (in a worker)"
+    return text
+
+
+def quotes(comparison: Comparison) -> tuple[str, ...]:
+    """Returns the stacks for `Finding.quotes`: those of the odd ranks, or else of every group."""
+    lines: list[str] = []
+    for group in (comparison.odd or comparison.groups)[:MAX_QUOTED_GROUPS]:
+        rank = group.ranks[0]
+        lines += _quoted_stack(ranks_on_hosts([rank]), rank.main)
+        if rank.worker:
+            lines += _quoted_stack("its worker", rank.worker)
+    return tuple(lines)
+
+
+def _quoted_stack(name: str, position: Position) -> Iterator[str]:
+    """Yields the program's own frames, with the first and last of the library's that they call."""
+    stack, chain = own_frames(position.stack), position.location.chain
+    in_chain = {(file, line) for file, _, line in chain}
+    own = [at for at, f in enumerate(stack) if (identify(f.file).name, f.line) in in_chain]
+    shown = sorted({*own, *(at for at in (max(own, default=0) + 1, len(stack) - 1))})
+    frames = [stack[at] for at in shown if 0 <= at < len(stack)]
+    pid = f" (pid {position.pid})" if position.pid and str(position.pid) not in name else ""
+    yield f"{name}{pid}, most recent call last:"
+    if omitted := len(frames[:-MAX_QUOTED_FRAMES]):
+        yield f"  ({omitted} outer frames omitted)"
+    yield from (f"  {frame_label(frame)}" for frame in frames[-MAX_QUOTED_FRAMES:])
