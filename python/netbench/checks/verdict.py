@@ -34,11 +34,19 @@ class Verdict:
     details: tuple[str, ...] = ()
     #: Whether an outcome that is `ok` comes with something that will slow a job.
     has_warnings: bool = False
+    #: Rows without headings that belong directly under the headline, such as where each rank is.
+    table: Sequence[Sequence[str]] = ()
 
     @property
     def ok(self) -> bool:
         """Whether all that was asked for was done, and nothing failed."""
         return self.outcome in ("pass", "measured")
+
+    @property
+    def table_lines(self) -> list[str]:
+        """The table's rows as text, with their columns aligned."""
+        widths = [max(map(len, column)) for column in zip(*self.table, strict=True)]
+        return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in self.table]
 
     def __str__(self) -> str:
         return f"{self.word}: {self.headline}"
@@ -59,6 +67,8 @@ class Criteria:
     name_failure: Callable[[IndexedRun, Sequence[Finding]], tuple[str, str] | None] = (
         lambda _run, _errors: None
     )
+    #: Returns the table that goes under the headline of a failure.
+    failure_table: Callable[[IndexedRun], Sequence[Sequence[str]]] = lambda _run: ()
     #: Whether the command measures links. If so, an unreachable host is a gap, since it says
     #: nothing about that host's links. Otherwise it is a fault in the job's setup.
     measures_links: bool = True
@@ -86,7 +96,8 @@ def judge(run: IndexedRun, criteria: Criteria) -> Verdict:
         if status == GOOD:
             texts.append("The command got its figures, so it exits with 0. verify exits with 1.")
         word, headline = criteria.name_failure(run, _errors(run, criteria)) or ("FAIL", failure)
-        verdict = Verdict("fail", word, headline, status, tuple(texts))
+        table = criteria.failure_table(run)
+        verdict = Verdict("fail", word, headline, status, tuple(texts), table=table)
     elif missing:
         headline, *rest = texts[0].split("\n", 1)
         verdict = Verdict("incomplete", "INCOMPLETE", headline, status, (*rest, *texts[1:]))

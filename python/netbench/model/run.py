@@ -419,10 +419,14 @@ class Finding(Struct, frozen=True, kw_only=True):
     advice: str | None = None
     snippets: tuple[Snippet, ...] = ()
     commands: tuple[Command, ...] = ()
-    #: The log lines that support it, each prefixed with its line number.
+    #: The log lines that support it, each prefixed with its line number, or a rank's stack.
     quotes: tuple[str, ...] = ()
     #: If the cause is unknown, every difference that comparing the hosts found, likeliest first.
     leads: tuple[Lead, ...] = ()
+
+    @property
+    def labelled_quotes(self) -> list[str]:
+        return [f"line {quote}" if quote[:1].isdigit() else quote for quote in self.quotes]
 
     def __repr__(self) -> str:
         return one_line_repr(self, f"{self.severity} {self.code}", self.host, self.evidence)

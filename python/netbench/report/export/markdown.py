@@ -46,6 +46,8 @@ def _paragraphs(blocks: Iterable[Block]) -> Iterator[str]:
         match block:
             case Verdict():
                 yield f"**{block.word}:** {escaped(block.headline)}"
+                if block.table:
+                    yield _code(block.table_lines, "text")
                 yield from _paragraphs(map(Text, block.details))
             case Section() if block.blocks:
                 yield f"### {escaped(': '.join(filter(None, [block.title, block.facts])))}"
@@ -83,7 +85,7 @@ def _text(text: str) -> Iterator[str]:
 def _finding(card: FindingCard) -> Iterator[str]:
     yield f"**{escaped(card.label)}:** {escaped(card.finding.evidence)}"
     if card.finding.quotes:
-        yield _code((f"line {quote}" for quote in card.finding.quotes), "text")
+        yield _code(card.finding.labelled_quotes, "text")
     yield _bullets(finding.evidence for finding in card.others)
     yield from (f"Try: {escaped(advice)}" for advice in card.advice)
     for commands in card.commands:

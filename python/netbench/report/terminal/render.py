@@ -51,6 +51,8 @@ def _show(block: Block, screen: Screen, indent: int) -> None:
             tone = tone_of(block)
             style = "bold" if tone == "unknown" else f"bold {STYLES[tone]}"
             screen.say(block.headline, "bold", label=f"{block.word}:", label_style=style)
+            for line in block.table_lines:
+                screen.verbatim(f"  {line}")
             for detail in block.details:
                 screen.say(detail)
         case Section() if block.blocks:
@@ -113,8 +115,8 @@ def _show_finding(block: FindingCard, screen: Screen) -> None:
     is_brief = finding.severity == "note" and not finding.quotes
     text = " ".join([finding.evidence, *block.advice]) if is_brief else finding.evidence
     screen.say(text, label=f"{block.label}:", label_style=STYLES[finding.severity])
-    for quote in finding.quotes:
-        screen.quote(f"line {quote}", indent=2)
+    for quote in finding.labelled_quotes:
+        screen.quote(quote, indent=2)
     if screen.verbose:
         for other in block.others:
             screen.say(other.evidence, indent=2)
