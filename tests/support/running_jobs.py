@@ -72,6 +72,16 @@ def mlx(lab, flags="", link=1):
     _wait_until_running(logs, len(logs))
 
 
+def plain_sockets(lab, flags="", link=1):
+    """Starts a server on b and its client on a, on the link of that number."""
+    program = [sys.executable, FOLDER / "plain_sockets.py"]
+    arguments = [f"198.18.{link}.2", *flags.split()]
+    server = _start(lab, "b", [*program, "server", *arguments], "plain.log")
+    cli.wait_until(lambda: "listening" in server.read_text(), 60)
+    client = _start(lab, "a", [*program, "client", *arguments], "plain.log")
+    _wait_until_running([server, client], 2)
+
+
 def signal_ranks(host, name):
     """Sends the named signal to the job's newest process on the host."""
     pids = [pid for pid, command in host.processes().items() if f"python {PROGRAM}" in command]

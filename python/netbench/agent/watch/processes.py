@@ -13,10 +13,11 @@ from ...protocol.bootstrap import MARKER
 from ...protocol.messages.watch import JobProcess, Library, ProcessState
 from ..inventory import VARIABLES
 from ..linux import listing, read
-from . import lineage, rdma_access
+from . import lineage, mlx, rdma_access
 
 # Each launcher's variables for the rank and the world size, innermost launcher first.
 RANK_VARIABLES = (
+    ("MLX_RANK", "MLX_WORLD_SIZE"),
     ("RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
@@ -161,10 +162,10 @@ def describe(pid: int, files: Files, settings: Environment, match: str | None) -
         container=lineage.container(pid),
         is_worker=is_worker(name),
         rank=rank,
-        ranks=ranks,
+        ranks=ranks or mlx.ring_size(pid, own_variables),
         job=hashlib.sha256(repr(job_id).encode()).hexdigest()[:16] if any(job_id) else None,
         store_port=number(variables, "MASTER_PORT"),
-        library=library(pid, is_torch_rank="RANK" in own_variables),
+        library=library(pid, own_variables),
         has_verbs=files.has_verbs,
         has_ras=False,
         matches=lineage.has_text(pid, match),
@@ -177,21 +178,26 @@ def describe(pid: int, files: Files, settings: Environment, match: str | None) -
     )
 
 
-def library(pid: int, is_torch_rank: bool) -> Library | None:
+def library(pid: int, variables: Mapping[str, str]) -> Library | None:
     """Returns the communication library that a process uses.
 
     torch loads all of its backends, so only the thread names show which one is in use.
     """
     threads = [read(f"/proc/{pid}/task/{task}/comm") or "" for task in listing(f"/proc/{pid}/task")]
     mapped = read(f"/proc/{pid}/maps") or ""
-    has_torch = "/libtorch" in mapped
+    has_torch, has_mlx = "/libtorch" in mapped, "/libmlx.so" in mapped
+    # MLX may also load NCCL and MPI, and the models' libraries may load torch.
+    if mlx.is_ring_rank(variables):
+        return "mlx"
     if _any_contains(threads, "nccl") or ("/libnccl" in mapped and not has_torch):
         return "nccl"
     # Old torch versions do not name their threads, but without a GPU Gloo is the likely backend.
     has_gpu = "/dev/nvidia" in mapped or "/dev/kfd" in mapped
-    if _any_contains(threads, "gloo") or (has_torch and is_torch_rank and not has_gpu):
+    if _any_contains(threads, "gloo") or (has_torch and "RANK" in variables and not has_gpu):
         return "gloo"
-    return "mpi" if "/libmpi" in mapped else "torch" if has_torch else None
+    if "/libmpi" in mapped:
+        return "mpi"
+    return "mlx" if has_mlx else "torch" if has_torch else None
 
 
 def _any_contains(names: Collection[str], word: str) -> bool:

@@ -92,7 +92,7 @@ def _is_job(pid: int) -> bool:
 
 
 def _is_rank(pid: int) -> bool:
-    return processes.is_worker(lineage.name(pid)) or bool(processes.library(pid, False))
+    return processes.is_worker(lineage.name(pid)) or bool(processes.library(pid, {}))
 
 
 def _matches(pid: int, match: str | None) -> bool:

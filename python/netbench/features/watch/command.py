@@ -34,6 +34,11 @@ DEFAULT_SECONDS, MAX_SECONDS = 10.0, 3600.0
 INTERRUPTED_TIMEOUT_SECONDS = 2.0
 # Unidentified processes with little traffic count as a job only with more bursts than this.
 MAX_IDLE_BURSTS = 20
+LAUNCHER_OF_LIBRARY = {
+    "mpi": "mpirun",
+    "mlx": "mlx",
+    **dict.fromkeys(("nccl", "gloo", "torch"), "torchrun"),
+}
 
 
 def run(recording: Recording[WatchOptions], progress: Progress) -> None:
@@ -220,11 +225,8 @@ def _follow_up(
         raise NetbenchError("Nothing was watched.")
     timeline = indexed_run.derived(Timeline)
     is_idle = sum(traffic.bits_per_s for traffic in record.traffic) < MIN_DATA_BITS_PER_S
-    if (
-        is_idle
-        and not (job and job.is_marked)
-        and not (job and len(timeline.bursts) > MAX_IDLE_BURSTS)
-    ):
+    has_steps = len(timeline.bursts) > MAX_IDLE_BURSTS
+    if is_idle and not (job and (job.is_marked or job.has_exchanged_data or has_steps)):
         record.watch, record.stacks, record.traffic = None, None, []
         raise NetbenchError((unseen and unseen.instead_of_job()) or view.no_traffic_message(watch))
     if job and hangs.is_silent(timeline) and not hangs.stalled_connections(indexed_run):
@@ -238,17 +240,20 @@ def _follow_up(
         if link_choice.ranks_without_devices(indexed_run, slower):
             # No launch line can help until they have them.
             return
-        libraries.find_launchers(cluster)
-        spec = LaunchSpec(list(map(indexed_run.host, links.sockets[0].hosts)), links)
-        launcher = _launcher_of(watch.processes)
-        record.launch = {launcher: launch_lines(spec, [launcher])[launcher]}
+        if launcher := _launcher_of(watch.processes):
+            libraries.find_launchers(cluster)
+            hosts = list(map(indexed_run.host, links.sockets[0].hosts))
+            # For an MLX job, the best links are a ring.
+            spec = LaunchSpec(hosts, links, ring=links)
+            lines = launch_lines(spec, [launcher]).get(launcher)
+            record.launch = {launcher: lines} if lines else {}
 
 
-def _launcher_of(ranks: Sequence[Process]) -> str:
-    """Returns the launcher whose line restarts a job of these ranks."""
+def _launcher_of(ranks: Sequence[Process]) -> str | None:
+    """Returns the launcher whose line restarts a job of these ranks, if one is known."""
     for rank in ranks:
         # vLLM, SGLang and Ray put their own name before the :: of a process's title.
         program, is_title, _ = rank.name.lower().partition("::")
         if is_title and program in LAUNCHERS:
             return program
-    return "mpirun" if any(rank.library == "mpi" for rank in ranks) else "torchrun"
+    return next((LAUNCHER_OF_LIBRARY[rank.library] for rank in ranks if rank.library), None)

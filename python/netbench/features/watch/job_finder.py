@@ -21,6 +21,8 @@ from ...protocol.messages.watch import (
 
 # A connection with less than this share of the busiest one's bytes carries only heartbeats.
 MIN_DATA_SHARE = 1e-3
+# Processes of no known library may be a job, even while silent, once they have exchanged this much.
+MIN_JOB_BYTES = 1 << 20
 
 #: A process's host and pid.
 ProcessKey = tuple[str, int]
@@ -82,6 +84,13 @@ class RunningJob:
             or process["matches"]
             or process["ancestor_matches"]
             for process in self.processes.values()
+        )
+
+    @property
+    def has_exchanged_data(self) -> bool:
+        """Whether a connection between its hosts has carried more than an idle service's would."""
+        return any(
+            end.total_bytes >= MIN_JOB_BYTES and end.peer != end.host for end in self.data_ends
         )
 
     @property
@@ -273,7 +282,7 @@ def _pair_endpoints(
 
 
 def _has_backend(process: JobProcess) -> bool:
-    return process["library"] in ("nccl", "gloo", "mpi")
+    return process["library"] in ("nccl", "gloo", "mpi", "mlx")
 
 
 def _is_broken(socket: Socket) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal, Protocol, TypedDict
 
 # The communication library of a watched job. `torch` means that its threads reveal no backend.
-Library = Literal["nccl", "gloo", "mpi", "torch"]
+Library = Literal["nccl", "gloo", "mpi", "mlx", "torch"]
 # Where `watch` gets its byte counts: TCP sockets, an RDMA port's counters, or an interface's
 # counters. It has nothing to do with an interface's carrier (link state).
 Carrier = Literal["tcp", "rdma", "counters"]
