@@ -13,6 +13,7 @@ __all__ = [
     "RdmaConnections",
     "Sampler",
     "Session",
+    "StackReader",
     "TcpConnections",
     "TcpListener",
     "UdpSocket",
