@@ -11,6 +11,7 @@ from rich.console import Console
 import netbench
 from netbench import store
 from netbench.checks.link_verdicts import judge
+from netbench.checks.stacks.files import without_directories
 from netbench.features.registry import diagnose
 from netbench.features.stress import scenarios
 
@@ -61,6 +62,8 @@ def _record(live, path):
     run["hosts"] = [_without(host, PRIVATE) for host in run["hosts"]]
     for rank in (run["watch"] or {}).get("processes", ()):
         rank["variables"] = _without(rank["variables"], ["LD_LIBRARY_PATH"])
+    for frame in (run.get("stacks") or {}).get("frames", ()):
+        frame[0] = without_directories(frame[0])
     text = json.dumps(_compact(run), separators=(",", ":"))
     assert not re.findall(r'[" =]/(?!bin/)\w[^" ]*', text), "it holds paths of this machine"
     path.write_text(f"{text}\n")

@@ -10,14 +10,15 @@ from .jobs import FOLDER
 from .running_jobs import _start, _wait_until_running
 
 
-def train(lab, flags="", link="cx0"):
-    """Starts `jobs/train.py` with one rank on each host. Its faults begin as this returns."""
-    shared = f"WORLD_SIZE={len(lab.hosts)} MASTER_ADDR=a MASTER_PORT=29500 OMP_NUM_THREADS=1"
+def train(lab, flags="", link="cx0", per_host=1):
+    """Starts `jobs/train.py` on every host. Its faults begin as this returns."""
+    hosts = [host.name for host in lab.hosts for _ in range(per_host)]
+    shared = f"WORLD_SIZE={len(hosts)} MASTER_ADDR=a MASTER_PORT=29500 OMP_NUM_THREADS=1"
     program = [needs.python("torch")[1], FOLDER / "train.py", "--seconds", "600", *flags.split()]
     command = [*shared.split(), f"GLOO_SOCKET_IFNAME={link}", *program]
     logs = [
-        _start(lab, host.name, ["env", f"RANK={rank}", *command], "train.log")
-        for rank, host in enumerate(lab.hosts)
+        _start(lab, host, ["env", f"RANK={rank}", *command], f"train-{rank}.log")
+        for rank, host in enumerate(hosts)
     ]
     _wait_until_running(logs, 1)
 

@@ -75,6 +75,28 @@ class Child(Struct, kw_only=True):
     main: Thread
 
 
+class StateCounts(Struct, kw_only=True):
+    """In how many samples a process's main thread had each state, according to /proc."""
+
+    samples: int = 0
+    #: Running or runnable.
+    running: int = 0
+    #: Waiting for another thread (on a futex), and for a pipe or a socket.
+    locked: int = 0
+    reading: int = 0
+    #: Sleeping, on a kernel that does not say for what.
+    unknown: int = 0
+    #: The share of the time for which it was runnable, and waited for a CPU.
+    run_queue_share: float = 0.0
+
+
+class States(Struct, kw_only=True):
+    """The states of a rank, and of its forks and DataLoader workers."""
+
+    main: StateCounts
+    workers: list[StateCounts] = []
+
+
 class RankStacks(Struct, kw_only=True):
     """The stacks of one rank. A log may not say which host, process or rank they belong to."""
 
@@ -90,6 +112,8 @@ class RankStacks(Struct, kw_only=True):
     unread_children: int = 0
     #: Why its stacks are missing or end early.
     obstacle: Obstacle | None = None
+    #: `watch` samples these even if it cannot read the stacks.
+    states: States | None = None
 
     @property
     def key(self) -> tuple[str | None, int | None]:

@@ -9,6 +9,7 @@ parser.add_argument("library", choices=["gloo", "mpi", "mlx"])
 parser.add_argument("--kib", type=int, default=1024)
 parser.add_argument("--work", type=float, default=0.05, help="seconds in a step")
 parser.add_argument("--spin", action="store_true", help="work on the processor, and not asleep")
+parser.add_argument("--count", type=int, default=0, help="numbers to add up in a step, as well")
 parser.add_argument("--late", type=int, nargs="*", default=[], help="these work 4 times as long")
 parser.add_argument("--stray", type=int, nargs="*", default=[], help="these leave after --warm")
 parser.add_argument("--warm", type=int, default=3, help="quick steps before it says 'running'")
@@ -42,6 +43,7 @@ else:
 
 
 def work(seconds):
+    sum(range(args.count))
     end = time.monotonic() + seconds
     time.sleep(0 if args.spin else seconds)
     while time.monotonic() < end:

@@ -18,7 +18,7 @@ MAX_THREADS, MAX_CHILDREN = 32, 128
 # Of a deeper stack, the middle is left out.
 OUTER_FRAMES, INNER_FRAMES = 64, 192
 # For each sample of its rank, a child gets a fraction of a sample, and all children a few at most.
-CHILD_RATE, MAX_CHILDREN_PER_TICK = 0.25, 2
+CHILD_RATE, MAX_CHILDREN_PER_TICK = 0.5, 2
 # The job is not paused, so a stack may change while it is read. Such a read is repeated.
 READ_ATTEMPTS = 3
 # A process is given up after this many failures to find its interpreter.

@@ -21,6 +21,12 @@ def stat(pid: int, thread: int | None = None) -> list[str]:
     return fields if fields and fields[0] not in "ZX" else []
 
 
+def run_queue_seconds(pid: int) -> float:
+    """Returns how long a main thread has waited for a CPU, or 0 if the kernel does not count it."""
+    fields = (read(f"/proc/{pid}/schedstat") or "").split()
+    return int(fields[1]) / 1e9 if fields else 0.0
+
+
 def is_python(pid: int) -> bool:
     with contextlib.suppress(OSError):
         if os.path.basename(os.readlink(f"/proc/{pid}/exe")).startswith("python"):

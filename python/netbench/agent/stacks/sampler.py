@@ -13,6 +13,7 @@ from ..worker import Role, Shared
 from . import procfs
 from .family import Family
 from .sources import FileSystemView, SourceFile, read_calls
+from .states import FamilyStates
 from .tally import Frame, Stack
 
 # The share of one CPU that sampling may use on a host. If the job fills the CPUs, any time taken
@@ -29,6 +30,7 @@ class StackSampler(Role, StackRequests):
     def __init__(self, shared: Shared) -> None:
         super().__init__(shared)
         self._families: list[Family] = []
+        self._states: list[FamilyStates] = []
         self._views: list[FileSystemView] = []
         self._sampled: set[int] = set()
         self._stopped = threading.Event()
@@ -41,12 +43,13 @@ class StackSampler(Role, StackRequests):
     def begin(self, pids: list[int], interval: float) -> None:
         self._began, self._cpu_seconds = time.monotonic(), time.process_time()
         self._families = [Family(pid, self._clock) for pid in pids]
+        self._states = list(map(FamilyStates, pids))
         self._views = list(map(FileSystemView, pids))
         self._sampled = set(pids)
         threading.Thread(target=self._survey, daemon=True).start()
         # A thread for each rank, so that a read that blocks costs only that rank's samples.
-        for family in self._families:
-            threading.Thread(target=self._sample, args=[family, interval], daemon=True).start()
+        for samplers in zip(self._families, self._states):
+            threading.Thread(target=self._sample, args=[*samplers, interval], daemon=True).start()
 
     def _survey(self) -> None:
         tree = procfs.ProcessTree([family.pid for family in self._families])
@@ -66,9 +69,13 @@ class StackSampler(Role, StackRequests):
             spare = (idle - idle_before) / (at - at_before) - 0.5
             self._budget = max(BUSY_BUDGET, IDLE_BUDGET * min(1, 2 * spare))
 
-    def _sample(self, family: Family, interval: float) -> None:
-        mean_cost, spent = 0.0, time.thread_time()
-        while family.tick(budget := self._budget / len(self._sampled)):
+    def _sample(self, family: Family, states: FamilyStates, interval: float) -> None:
+        mean_cost, spent, reads_stacks = 0.0, time.thread_time(), True
+        is_alive = True
+        while is_alive:
+            budget = self._budget / len(self._sampled)
+            is_alive = states.tick(family.descendants)
+            reads_stacks = reads_stacks and family.tick(budget)
             before, spent = spent, time.thread_time() - family.attach_seconds
             mean_cost += COST_WEIGHT * (spent - before - mean_cost)
             # At random times, so that samples do not fall on the same points of each step.
@@ -88,6 +95,7 @@ class StackSampler(Role, StackRequests):
             frames=table.frames(),
             stacks=list(map(list, table.stacks)),
             ranks=ranks,
+            states=[states.report() for states in self._states],
             cpu_seconds=cpu_seconds,
         )
 

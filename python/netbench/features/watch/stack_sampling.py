@@ -14,7 +14,7 @@ from ...cluster.replies import gather_outcomes
 from ...grouping import grouped
 from ...model.evidence import Fault
 from ...model.run import Run
-from ...model.stacks import Child, Frame, Place, RankStacks, StackInterner, Thread
+from ...model.stacks import Child, Frame, Place, RankStacks, StackInterner, States, Thread
 from ...protocol.faults import FaultKind
 from ...protocol.masking import mask
 from ...protocol.messages.agent import AgentRequests
@@ -85,6 +85,8 @@ class StackSession:
                 errors[host] = "" if self._cluster.is_lost(host) else _cause(outcome)
             else:
                 ranks = [_convert(rank, outcome, interner) for rank in outcome["ranks"]]
+                for rank, states in zip(ranks, outcome["states"], strict=True):
+                    rank.states = msgspec.convert(states, States)
                 errors[host] = mask(max(rank["error"] for rank in outcome["ranks"]))
                 if run.watch and host in run.watch.cpu_seconds:
                     run.watch.cpu_seconds[host] += outcome["cpu_seconds"]
@@ -121,8 +123,9 @@ def _convert(rank: SampledRank, host: SampledStacks, interner: StackInterner) ->
         )
 
     def matters(sampled: SampledThread) -> bool:
-        stacks = (stack(place[0]) for place in sampled["places"])
-        return any(frames and locate(frames).activity != "idle" for frames in stacks)
+        locations = map(locate, filter(None, (stack(place[0]) for place in sampled["places"])))
+        # A thread that sleeps in the program's own code may be pacing the rank's input.
+        return any(at.activity != "idle" or at.is_from_line for at in locations)
 
     return RankStacks(
         pid=rank["pid"],

@@ -37,6 +37,20 @@ class SampledRank(TypedDict):
     error: str
 
 
+class StateCounts(TypedDict):
+    samples: int
+    running: int
+    locked: int
+    reading: int
+    unknown: int
+    run_queue_share: float
+
+
+class SampledStates(TypedDict):
+    main: StateCounts
+    workers: list[StateCounts]
+
+
 class SampledStacks(TypedDict):
     """One host's samples. Times are seconds since `StackRequests.begin`."""
 
@@ -44,6 +58,8 @@ class SampledStacks(TypedDict):
     frames: list[tuple[str, str, int, tuple[str, ...] | None]]
     stacks: list[list[int]]
     ranks: list[SampledRank]
+    #: In the same order as `ranks`.
+    states: list[SampledStates]
     cpu_seconds: float
 
 
