@@ -175,7 +175,6 @@ def first_line(run):
             "the other ranks are waiting for rank 1 on b",
         ),
         ([("blocked", -3), ("stopped", -3)], "gloo", "rank 1 on b is stopped"),
-        ([("blocked", -3), ("gone", -3)], "gloo", "rank 1 on b has exited"),
     ],
 )
 def test_a_hang_headline_names_the_rank_and_the_run_still_fails(ranks, library, cause):
@@ -205,7 +204,7 @@ class FakeScans:
     """Builds the processes and sockets that the agents on hosts a and b would report."""
 
     def __init__(self):
-        self.scans = {name: {"holders": [], "sockets": []} for name in "ab"}
+        self.scans = {name: {"holders": [], "sockets": [], "has_hidepid": False} for name in "ab"}
         self._ports = iter(range(40000, 50000))
 
     def add(self, name, pid, **fields):
@@ -280,39 +279,6 @@ def test_a_rank_on_a_host_that_was_not_named_makes_the_view_partial():
     processes.connect(1, 1)
     processes.connect(1, None, peer_address="10.0.0.3")
     assert processes.jobs()[0].is_partial
-
-
-MISMATCH = "#0-0 (1f) MISMATCH\n  Communicator ranks have different {} operation counts\n{}\n"
-WHERE = "-- GPU 1 managed by process 7 on node"
-
-
-@pytest.mark.parametrize(
-    ("kind", "lines", "expected"),
-    [
-        (
-            "collective",
-            "  6 ranks have launched up to operation 9\n  2 ranks have launched up to operation 8\n"
-            f"  Rank 2 {WHERE} 10.0.0.2\n  Rank 3 {WHERE} fd00::2\n",
-            [(2, "10.0.0.2", 8), (3, "fd00::2", 8)],
-        ),
-        (
-            "AllReduce",
-            "  3 ranks have launched up to operation 9\n"
-            "  Rank 1 has not launched any operations -- [process information not found]\n",
-            [(1, None, 0)],
-        ),
-        # The only rank that is named is ahead of the others.
-        (
-            "Broadcast",
-            "  3 ranks have launched up to operation 8\n"
-            f"  Rank 0 has launched up to operation 9 {WHERE} 10.0.0.1\n",
-            [(None, None, 8)],
-        ),
-    ],
-)
-def test_parsing_the_nccl_ras_report(kind, lines, expected):
-    lags = ras.behind(MISMATCH.format(kind, lines))
-    assert [(lag["rank"], lag["address"], lag["launched"]) for lag in lags] == expected
 
 
 def test_the_ras_port_is_used_only_on_loopback_and_if_no_other_job_shares_it():

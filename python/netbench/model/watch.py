@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from .. import units
 from ..protocol.messages.watch import Carrier, DeviceFault, Library, ProcessState
+from .roll_call import Exit, NcclStatus, RollCall
 from .short_repr import one_line_repr
 
 
@@ -52,6 +53,8 @@ class Process(Struct, kw_only=True):
     #: Its locked memory limit in bytes. Null if none applies, or if that is unknown.
     memlock: int | None = None
     usage: list[Usage] = []
+    #: Null if it was still running at the end, or if that was not checked.
+    exit: Exit | None = None
 
     @property
     def key(self) -> tuple[str, int | None]:
@@ -142,8 +145,11 @@ class Watch(Struct, kw_only=True):
     #: The sampled traffic, for each process and peer or for each interface.
     lanes: list[TrafficChannel] = []
     connections: list[Connection] = []
-    #: Null if NCCL was not asked, or did not answer.
+    #: The ranks that were behind in two queries, between which no count changed. This and `nccl`
+    #: are null if NCCL was not asked, or did not answer.
     lags: list[Lag] | None = None
+    nccl: NcclStatus | None = None
+    roll_call: RollCall | None = None
     #: The CPU time that watching used on each host.
     cpu_seconds: dict[str, float] = {}
 

@@ -5,6 +5,8 @@ report's wording follow NCCL's `src/ras/client_support.cc`.
 """
 
 import argparse
+import itertools
+import json
 import os
 import socket
 import threading
@@ -31,20 +33,27 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--connections", type=int, default=1, help="for data")
 parser.add_argument("--send", type=int, default=0, help="bytes on each, every 20 ms")
 parser.add_argument("--rdma", help="a folder of counters, to which it adds 1 Gb/s")
+parser.add_argument("--reports", help="a JSON list of RAS reports, to serve in turn")
 args = parser.parse_args()
 
 
 def answer_ras():
     Path(f"/proc/self/task/{threading.get_native_id()}/comm").write_text("pt_nccl_watchdg")
     server = socket.create_server(("127.0.0.1", 28028))
-    while True:
+    for query in itertools.count():
         with server.accept()[0] as client, client.makefile() as requests:
+            reports = json.loads(Path(args.reports).read_text()) if args.reports else [REPORT]
+            report = reports[query % len(reports)]
             for request in map(str.lower, requests):
                 if request == "verbose status\n":
-                    client.sendall(REPORT.encode())
+                    client.sendall(report.encode())
                     break
-                is_greeting = request.startswith("client protocol ")
-                client.sendall(b"SERVER PROTOCOL 2\n" if is_greeting else b"OK\n")
+                if request.startswith("client protocol "):
+                    client.sendall(b"SERVER PROTOCOL 2\n")
+                elif request.startswith("set format ") and not report.startswith("{"):
+                    client.sendall(f"ERROR: Unknown command {request}".encode())
+                else:
+                    client.sendall(b"OK\n")
 
 
 def call():

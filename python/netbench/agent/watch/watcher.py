@@ -10,10 +10,11 @@ from typing import Any
 
 from netbench import _core
 
+from ...protocol.messages.roll_call import Presence, RasReport
 from ...protocol.messages.watch import (
+    LAUNCHERS,
     FinalState,
     JobDiscovery,
-    LaggingRank,
     OwnedSocket,
     Socket,
     Source,
@@ -26,7 +27,7 @@ from ..linux import rdma
 from ..linux.interfaces import NET
 from ..system import counters, interfaces, routing
 from ..worker import Role, Shared
-from . import processes, ras, unseen
+from . import lineage, presence, processes, ras, unseen
 
 RDMA_TIMEOUT_COUNTERS = ("local_ack_timeout_err", "completer_retry_err")
 
@@ -39,6 +40,7 @@ class Watcher(Role, WatchRequests):
         self._files: dict[int, processes.Files] = {}
         self._ras_ports: dict[int, int] = {}
         self._pids: list[int] = []
+        self._exits = presence.ExitWatcher([])
         self._sources: list[Source] = []
         self._sampler: _core.Sampler | None = None
         self._totals: dict[str, tuple[int, int]] = {}
@@ -66,10 +68,10 @@ class Watcher(Role, WatchRequests):
             if not (process_sockets or files.has_verbs):
                 continue
             settings = processes.environment(pid)
-            # An MPI rank may reach the other hosts only through another rank of its own host.
-            if not (
-                files.sockets & to_peers or files.has_verbs or processes.is_rank(pid, settings)
-            ):
+            # An MPI rank may reach the other hosts only through another rank of its own host, and a
+            # launcher reaches none once their ranks have exited.
+            is_of_job = processes.is_rank(pid, settings) or lineage.name(pid) in LAUNCHERS
+            if not (files.sockets & to_peers or files.has_verbs or is_of_job):
                 continue
             process = processes.describe(pid, files, settings, match)
             self._files[pid], self._ras_ports[pid] = files, ras.port_of(settings.variables)
@@ -86,6 +88,7 @@ class Watcher(Role, WatchRequests):
 
     def begin(self, pids: list[int], sources: list[Source], tick: float | None) -> None:
         self._pids, self._sources = pids, sources
+        self._exits = presence.ExitWatcher(pids)
         self._timeouts = self._count_timeouts()
         if tick:
             self._sampler = _core.Sampler(list(map(_sampler_config, sources)), tick)
@@ -112,12 +115,15 @@ class Watcher(Role, WatchRequests):
         ports = {nic["name"]: (nic["up"], nic["carrier"]) for nic in interfaces.collect()}
         return FinalState(at=at, sockets=sockets, ports=ports, rdma_timeouts=timeouts)
 
-    def ask_nccl(self) -> list[LaggingRank] | None:
+    def ask_nccl(self) -> RasReport | None:
         sockets = _core.tcp_sockets()
         for port in {self._ras_ports[pid] for pid in self._pids}:
             if address := ras.listener(sockets, port, self._inodes()):
                 return ras.ask(address, port)
         return None
+
+    def presence(self, pids: list[int]) -> Presence:
+        return presence.take(pids, self._exits)
 
     def _inodes(self) -> set[int]:
         return {inode for pid in self._pids for inode in self._files[pid].sockets}

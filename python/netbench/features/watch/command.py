@@ -22,9 +22,10 @@ from ...protocol.faults import FaultKind
 from ...protocol.messages.watch import JobDiscovery
 from ...steps import coverage, discovery
 from ...steps.recording import Recording
-from . import hangs, link_choice, load, sampling, slower_links, view
+from . import failures, hangs, link_choice, load, sampling, slower_links, view
 from .job_finder import RunningJob, find_jobs
 from .options import WatchOptions
+from .roll_call import RollCaller
 from .stack_sampling import StackSession
 from .timeline import MIN_DATA_BITS_PER_S, Timeline
 from .unseen import UnseenJobs
@@ -34,6 +35,9 @@ DEFAULT_SECONDS, MAX_SECONDS = 10.0, 3600.0
 INTERRUPTED_TIMEOUT_SECONDS = 2.0
 # Unidentified processes with little traffic count as a job only with more bursts than this.
 MAX_IDLE_BURSTS = 20
+SOME_RANKS_ELSEWHERE = (
+    "which host is late: some of the job's ranks are not on these hosts. Name them all."
+)
 LAUNCHER_OF_LIBRARY = {
     "mpi": "mpirun",
     "mlx": "mlx",
@@ -169,9 +173,7 @@ def _choose_job(
             + "; ".join(map(_job_label, others[:4]))
         )
     if job.is_partial and not cluster.lost and not job.has_unseen_ranks:
-        recording.run.not_checked.append(
-            "which host is late: some of the job's ranks are not on these hosts. Name them all."
-        )
+        recording.run.not_checked.append(SOME_RANKS_ELSEWHERE)
     return job
 
 
@@ -229,11 +231,18 @@ def _follow_up(
     if is_idle and not (job and (job.is_marked or job.has_exchanged_data or has_steps)):
         record.watch, record.stacks, record.traffic = None, None, []
         raise NetbenchError((unseen and unseen.instead_of_job()) or view.no_traffic_message(watch))
-    if job and hangs.is_silent(timeline) and not hangs.stalled_connections(indexed_run):
-        watch.lags = session.ask_nccl()
+    if job and job.is_marked and not hangs.stalled_connections(indexed_run):
+        RollCaller(cluster, session, job, watch).record(hangs.is_silent(timeline))
+    if (
+        watch.roll_call
+        and watch.roll_call.is_complete
+        and SOME_RANKS_ELSEWHERE in record.not_checked
+    ):
+        record.not_checked.remove(SOME_RANKS_ELSEWHERE)
     record.not_checked += view.not_checked(indexed_run)
-    if (exited := view.exited_ranks_message(watch)) and not hangs.find_hang(indexed_run):
-        recording.problem(exited)
+    absent = view.exited_ranks_message(watch) or failures.incomplete_message(watch)
+    if absent and not hangs.is_stuck(indexed_run):
+        recording.problem(absent)
     if job and not watch.is_partial and (slower := slower_links.find_slower_link(indexed_run)):
         links = indexed_run.derived(slower_links.best_links)
         assert links

@@ -58,6 +58,8 @@ class RunningJob:
     endpoints: dict[Endpoint, Endpoint | None]
     #: Whether some of its ranks are on the watched hosts, but cannot be read.
     has_unseen_ranks: bool = False
+    #: Whether /proc hides other users' processes on any of the hosts.
+    has_hidden_processes: bool = False
 
     @cached_property
     def ranks(self) -> dict[ProcessKey, JobProcess]:
@@ -94,12 +96,15 @@ class RunningJob:
         )
 
     @property
+    def world_size(self) -> int | None:
+        return max(rank["ranks"] or 0 for rank in self.ranks.values()) or None
+
+    @property
     def lacks_ranks(self) -> bool | None:
         """Whether fewer ranks were found than the world size, or None if that is unknown."""
-        world_size = max(rank["ranks"] or 0 for rank in self.ranks.values())
         numbers = {rank["rank"] for rank in self.ranks.values()}
-        if world_size:
-            return len(numbers) < world_size
+        if self.world_size:
+            return len(numbers) < self.world_size
         # A title gives no world size, but a gap in the numbers still shows a missing rank.
         return max(number or 0 for number in numbers) >= len(self.ranks) or None
 
@@ -114,6 +119,12 @@ class RunningJob:
         rdma_hosts = {host for (host, _), process in self.processes.items() if process["has_verbs"]}
         has_remote_peer = any(end.peer != end.host for end in (*self.control_ends, *self.data_ends))
         return has_remote_peer or (self.is_marked and len(rdma_hosts) > 1)
+
+    @property
+    def may_have_lost_its_peers(self) -> bool:
+        """Whether it has too few ranks, as is left of a job once the other hosts' have exited."""
+        has_library = any(rank["library"] for rank in self.ranks.values())
+        return has_library and self.world_size is not None and bool(self.lacks_ranks)
 
     @cached_property
     def data_ends(self) -> list[Endpoint]:
@@ -239,13 +250,16 @@ def find_jobs(
             by_name,
             {key: process for key, process in processes.items() if key in keys},
             {end: remote for end, remote in endpoints.items() if end.key in keys},
+            has_hidden_processes=any(s["has_hidepid"] and not s["is_root"] for s in scans.values()),
         )
 
-    groups = (
+    groups = [
         job_of({key for edge in group for key in edge})
         for group in connected_components(edges, iter)
-    )
+    ]
     jobs = [job for job in groups if job.spans_hosts]
+    if not any(job.is_marked for job in jobs):
+        jobs += [job for job in groups if job.may_have_lost_its_peers]
     if match:
         # An ancestor, such as a script that names both, may have started several jobs.
         jobs = [job for job in jobs if any(p["matches"] for p in job.processes.values())] or [

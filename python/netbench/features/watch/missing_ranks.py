@@ -1,39 +1,20 @@
-"""Finds ranks that have exited, and ranks that NCCL reports as behind."""
+"""Finds the ranks that NCCL reports as behind."""
 
 from ... import units
 from ...checks import labels
 from ...checks.findings.entry import error
-from ...checks.findings.fixes import command
 from ...model.index import IndexedRun
+from .failures import find_failure
 from .hang import Hang, dump_stack, no_traffic
-from .rank_states import activity, is_silent
+from .rank_states import is_silent
 from .timeline import Timeline
-from .wording import capitalised, hosts_of, rank_names, with_pid
 
 
 def find_exited(run: IndexedRun) -> Hang | None:
-    """Returns the hang of a job that waits for a rank that has exited. It outranks the stacks."""
-    timeline = run.derived(Timeline)
-    ranks = timeline.watch.processes
-    activities = {rank.key: activity(timeline, rank) for rank in ranks}
-    exited = [rank for rank in ranks if activities[rank.key] == "gone"]
-    closed_peers = [end.peer for end in timeline.connections if end.state == "peer-closed"]
-    hosts = hosts_of(exited) or list(dict.fromkeys(closed_peers))
-    if not hosts or not is_silent(timeline) or "waiting" not in activities.values():
-        return None
-    unnamed, has = f"a rank on {labels.host_list(hosts)}", "have" if exited[1:] else "has"
-    diagnosis = error(
-        host=hosts[0] if len(hosts) == 1 and hosts[0] in run.positions else None,
-        evidence=f"{no_traffic(timeline)} {capitalised(with_pid(exited) if exited else unnamed)} "
-        f"{has} exited, and the others are still waiting.",
-        fix="Find out why it exited, with the job's log as FILE.",
-        commands=[command(None, "netbench", "doctor", "--log", "FILE")],
-    )
-    headline = (
-        f"no traffic for {units.duration(timeline.idle_seconds)}; "
-        f"{rank_names(exited) if exited else unnamed} {has} exited."
-    )
-    return Hang(headline, diagnosis, exited, hosts, timeline.idle_seconds)
+    """Returns the failure of a job that has lost a rank. It outranks the stacks."""
+    failure = run.derived(find_failure)
+    idle_seconds = run.derived(Timeline).idle_seconds
+    return Hang(failure.headline, failure.diagnosis, [], [], idle_seconds) if failure else None
 
 
 def find_behind(run: IndexedRun) -> Hang | None:
@@ -46,11 +27,16 @@ def find_behind(run: IndexedRun) -> Hang | None:
     hosts = list(dict.fromkeys(lag.host for lag in lags if lag.host and all_located))
     lag, on_hosts = lags[0], f" on {labels.host_list(hosts)}" if hosts else ""
     who = "some ranks have" if lag.rank is None else f"rank {lag.rank} has"
+    nccl = timeline.watch.nccl
+    unchanged = f" The counts did not change in {units.duration(nccl.seconds)}." if nccl else ""
     diagnosis = error(
+        # A rank that saves a checkpoint is behind for a while too.
+        certainty="suspected",
         host=hosts[0] if len(hosts) == 1 and hosts[0] in run.positions else None,
         evidence=f"{no_traffic(timeline)} NCCL reports that {who} launched "
         f"{units.count(lag.launched, 'collective')} of one type, and other ranks {lag.most:,}."
-        + (f" Those behind are{on_hosts}." if hosts else ""),
+        + (f" Those behind are{on_hosts}." if hosts else "")
+        + unchanged,
         fix="Unless it is saving a checkpoint or similar, look for uneven batches, or code that "
         "only some ranks run. A stack trace shows where the rank is.",
         commands=[dump_stack(next((rank for rank in ranks if rank.host in hosts), ranks[0]))],

@@ -13,7 +13,7 @@ from ...cluster.cluster import Cluster
 from ...cluster.replies import DEFAULT_TIMEOUT_SECONDS, gather_outcomes
 from ...model.evidence import Fault
 from ...model.inventory import Host
-from ...model.watch import Connection, Lag, Process, Sample, TrafficChannel, Usage, Watch
+from ...model.watch import Connection, Process, Sample, TrafficChannel, Usage, Watch
 from ...protocol.messages.agent import AgentRequests
 from ...protocol.messages.watch import FinalState, JobDiscovery, Source, Update, WatchRequests
 from ...protocol.roles import WATCHER
@@ -224,25 +224,10 @@ class Session:
             watch.clock_error_seconds = max(watch.clock_error_seconds, error)
         return watch
 
-    def ask_nccl(self) -> list[Lag] | None:
-        """Returns the ranks that NCCL's RAS port reports as behind, or None with no answer."""
-        assert self._job
-        host_of = job_finder.hosts_by_address(self._cluster.hosts)
-        live = {watched.host.name for watched in self._live}
-        ranks = self._job.ranks.items()
-        # Any one host answers for the whole job.
-        with_ras = (host for (host, _), rank in ranks if rank["has_ras"] and host in live)
-        for host in list(dict.fromkeys(with_ras))[:2]:
-            reply = self._cluster.agents[host].call(WATCHER, WatchRequests.ask_nccl)
-            (answer,) = gather_outcomes([reply], "asking NCCL")
-            if isinstance(answer, list):
-                return [
-                    Lag(
-                        lag["rank"], host_of.get(lag["address"] or ""), lag["launched"], lag["most"]
-                    )
-                    for lag in answer
-                ]
-        return None
+    def watch_time(self, host: str, host_time: float) -> float:
+        """Converts a time on the host's clock to seconds since the watch began."""
+        (watched,) = (watched for watched in self._hosts if watched.host.name == host)
+        return self._time_converter(watched.clock_readings)(host_time)
 
     def _read_clocks(self, seconds: float) -> None:
         """Reads each host's clock several times, and keeps the reading with the shortest RTT."""

@@ -9,6 +9,8 @@ from ...model.run import Command
 from ...model.watch import Process
 from .timeline import Timeline
 
+MAX_LISTED_RANKS = 8
+
 
 def hosts_of(ranks: Collection[Process]) -> list[str]:
     return list(dict.fromkeys(rank.host for rank in ranks))
@@ -21,6 +23,13 @@ def rank_names(ranks: Sequence[Process]) -> str:
         return f"{len(ranks)} ranks on {labels.host_list(hosts_of(ranks))}"
     name = f"process {first.name}" if first.rank is None else f"rank {first.rank}"
     return f"{name} on {first.host}"
+
+
+def rank_numbers(numbers: Collection[int]) -> str:
+    """Returns, for example, "rank 1", "ranks 2, 3" or "48 ranks"."""
+    if len(numbers) > MAX_LISTED_RANKS:
+        return f"{len(numbers):,} ranks"
+    return f"rank{'s' if len(numbers) > 1 else ''} {', '.join(map(str, sorted(numbers)))}"
 
 
 def with_pid(ranks: Sequence[Process]) -> str:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Literal, Protocol, TypedDict
 
+from .roll_call import Presence, RasReport
+
 # The communication library of a watched job. `torch` means that its threads reveal no backend.
 Library = Literal["nccl", "gloo", "mpi", "mlx", "torch"]
 # Where `watch` gets its byte counts: TCP sockets, an RDMA port's counters, or an interface's
@@ -174,16 +176,6 @@ class FinalState(TypedDict):
     rdma_timeouts: dict[str, int]
 
 
-class LaggingRank(TypedDict):
-    """A rank that has launched fewer NCCL collectives than the leading rank."""
-
-    rank: int | None
-    address: str | None
-    #: How many collectives this rank has launched, and how many the leading rank has.
-    launched: int
-    most: int
-
-
 class WatchRequests(Protocol):
     def find(self, peers: list[str], match: str | None) -> JobDiscovery | None:
         """Returns the ranks and other processes connected to `peers`, or None if not on Linux."""
@@ -199,5 +191,8 @@ class WatchRequests(Protocol):
     def update(self) -> Update: ...
     def finish(self) -> FinalState: ...
 
-    def ask_nccl(self) -> list[LaggingRank] | None:
-        """Returns the lagging ranks, or None if no RAS port exclusive to this job answers."""
+    def ask_nccl(self) -> RasReport | None:
+        """Returns NCCL's report, or None if no RAS port exclusive to this job answers."""
+
+    def presence(self, pids: list[int]) -> Presence:
+        """Returns which of the job's processes `pids` are left, and how its ranks exited."""
