@@ -33,9 +33,10 @@ exec switch_root /merged /bin/bash -e $script
 class Guest:
     def __init__(self, lab, number, initrd):
         self.name, self._lab = f"g{number}", lab
-        self._folder = lab["switch"].folder / self.name
-        self._folder.mkdir()
-        (self._folder / "boot").write_text(self._boot_script(number))
+        self.folder = lab["switch"].folder / self.name
+        self.home = self.folder / "home"
+        self.folder.mkdir()
+        (self.folder / "boot").write_text(self._boot_script(number))
         nic_flags = []
         for n, link in enumerate(lab.links):
             tap = f"l{n}g{number}"
@@ -51,11 +52,11 @@ class Guest:
         machine = [
             *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64", "-m", "1G"),
             *("-display", "none", "-no-reboot"),
-            *("-monitor", "none", "-serial", f"file:{self._folder}/console", *nic_flags),
+            *("-monitor", "none", "-serial", f"file:{self.folder}/console", *nic_flags),
             *("-kernel", next(KERNEL.glob("boot/vmlinuz-*")), "-initrd", initrd),
             *(
                 "-append",
-                f"console=ttyS0 quiet panic=-1 mitigations=off script={self._folder}/boot",
+                f"console=ttyS0 quiet panic=-1 mitigations=off script={self.folder}/boot",
             ),
             "-virtfs",
             "local,path=/,mount_tag=files,security_model=none,readonly=on,multidevs=remap",
@@ -64,7 +65,7 @@ class Guest:
         self._qemu = subprocess.Popen([*lab["switch"].enter(), *machine], stdin=subprocess.DEVNULL)
 
     def _boot_script(self, number):
-        home, keys = self._folder / "home", self._lab["a"].folder.parent
+        home, keys = self.home, self._lab["a"].folder.parent
         users = "".join(f"{name}:*:{uid}:{uid}::{home}:/bin/bash\n" for name, uid in USERS.items())
         links = "".join(
             f"ip link set eth{n} name {link.name} mtu {link.mtu} up\n"
@@ -91,7 +92,7 @@ class Guest:
             while :; do sleep 86400 & wait; done"""
 
     def wait(self):
-        console, deadline = self._folder / "console", time.monotonic() + BOOT_TIMEOUT
+        console, deadline = self.folder / "console", time.monotonic() + BOOT_TIMEOUT
         while not (console.exists() and "ready\n" in console.read_text(errors="replace")):
             if self._qemu.poll() is not None or time.monotonic() > deadline:
                 raise TimeoutError(f"{self.name} did not start:\n{console.read_text()}")

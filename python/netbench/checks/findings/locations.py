@@ -36,7 +36,13 @@ class _Offer(NamedTuple):
     first: str = ""
 
 
-@finding(CODE, fix="Add the `--container` that it prints", variant="container", stage=Stage.LIBRARY)
+@finding(
+    CODE,
+    fix="Add the `--container` that it prints",
+    variant="container",
+    stage=Stage.STARTUP,
+    rank=10,
+)
 def in_container(run: IndexedRun) -> Iterator[Diagnosis]:
     """The hosts lack PyTorch, NCCL or mpi4py, and a running container seems to be the job's. From
     `doctor` it is a warning, since the container was not checked.
@@ -49,8 +55,8 @@ def in_container(run: IndexedRun) -> Iterator[Diagnosis]:
     CODE,
     fix="Add the `--python` that it prints",
     variant="environment",
-    stage=Stage.LIBRARY,
-    rank=1,
+    stage=Stage.STARTUP,
+    rank=11,
 )
 def in_environment(run: IndexedRun) -> Iterator[Diagnosis]:
     """The hosts' Python lacks a library that a conda or virtual environment has."""
@@ -58,7 +64,9 @@ def in_environment(run: IndexedRun) -> Iterator[Diagnosis]:
     yield from _diagnosis(run, _best(run, found), _environment_offer, "environment")
 
 
-@finding(CODE, fix="Add the `--image` that it prints", variant="image", stage=Stage.LIBRARY, rank=2)
+@finding(
+    CODE, fix="Add the `--image` that it prints", variant="image", stage=Stage.STARTUP, rank=12
+)
 def in_image(run: IndexedRun) -> Iterator[Diagnosis]:
     """The hosts lack a library that one of their container images probably has."""
     offers = (_container_offer(run, match) for match in _containers(run))
@@ -76,8 +84,10 @@ def unchecked_container(run: IndexedRun) -> str | None:
         # On only some hosts, a container that merely has PyTorch or a GPU may be anything.
         signs = {sign for location in match.values() for sign in location.signs}
         if not _lacking(run, match) or signs - {"library", "device"}:
+            name = next(iter(match.values())).name
+            where = f"the container '{name}'" if name else "a container"
             return (
-                "Your job seems to run in a container, and only the hosts were checked. "
+                f"Your job seems to run in {where}, but only the hosts were checked. "
                 f"To check the container, see {CODE} below."
             )
     return None
@@ -144,12 +154,15 @@ def _names(libraries: Iterable[str], conjunction: str) -> str:
 
 
 def _quoted(run: Run, match: Match) -> str:
-    """Returns "'x'" if every host has that name, and otherwise "'x' on a and 'y' on b"."""
+    """Returns "'x'" if every host has that name, and otherwise "'x' on a ('y' on b)"."""
     hosts_by_name = grouped((location.name, host) for host, location in match.items())
     if len(hosts_by_name) == 1 and not _lacking(run, match):
         return f"'{next(iter(hosts_by_name))}'"
-    parts = [f"'{name}' on {labels.host_list(hosts)}" for name, hosts in hosts_by_name.items()]
-    return " and ".join(parts) if len(parts) <= 2 else f"{parts[0]} and {len(parts) - 1} like it"
+    first, *others = [
+        f"'{name}' on {labels.host_list(hosts)}" for name, hosts in hosts_by_name.items()
+    ]
+    rest = others if len(others) <= 2 else [f"{others[0]}, and {len(others) - 1} more"]
+    return f"{first} ({'; '.join(rest)})" if rest else first
 
 
 def _rerun_on(
@@ -231,7 +244,7 @@ def _environment_offer(run: IndexedRun, match: Match) -> _Offer:
     seen = (locations.libraries_in(run.host(host), location) for host, location in match.items())
     python = locations.shared_python(match)
     where = f"'{python}'" if python and not _lacking(run, match) else _quoted(run, match)
-    in_use = " and is running now" if any(each.signs for each in match.values()) else ""
+    in_use = " and is in use" if any(each.signs for each in match.values()) else ""
     evidence = f"{where} has {_names(set(Library).intersection(*seen), 'and')}{in_use}."
     create = "Create the same environment on {} too."
     if python:

@@ -37,15 +37,13 @@ def _conclude(run: IndexedRun) -> Verdict:
         for prediction in run.predictions
         if prediction.installed and prediction.outlook.rank < PredictedResult.UNKNOWN.rank
     )
-    if names := " or ".join(misconfigured):
-        return verdict.passed(
-            run, f"The hosts can connect, but {names} needs a launch line to use it well."
-        )
+    caveats = []
     if any(finding.code == locations.CODE for finding in run.findings):
-        return verdict.passed(
-            run, "The hosts show no fault, but your job's libraries may be elsewhere: see the note."
-        )
-    return verdict.passed(run, "Nothing was found that would break or slow a job.")
+        caveats.append(f"Your job's libraries were not checked: see {locations.CODE} below.")
+    if names := " or ".join(misconfigured):
+        caveats.append(f"The hosts can connect, but {names} needs a launch line to use it well.")
+    meaning = " ".join(caveats) or "Nothing was found that would break or slow a job."
+    return verdict.passed(run, meaning)
 
 
 def _results(run: IndexedRun) -> Iterator[Section]:

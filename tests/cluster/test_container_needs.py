@@ -1,0 +1,114 @@
+"""What a container lacks, with real Podman. Each fix is applied, and must cure its fault."""
+
+import pytest
+
+from support import cli, containers
+from support.findings import doctor
+from support.lab import SHOW_RDMA_PORT
+
+pytestmark = pytest.mark.parallel
+
+IN_JOB = ("--container", "job", "--no-report")
+# Gives the host a /dev of its own, in which an RDMA device file is a copy of /dev/null.
+RDMA_DEVICE_FILE = """
+    mkdir dev; mount -t tmpfs dev dev; mkdir dev/{infiniband,net,pts,shm}
+    cp -a /dev/{fd,full,null,ptmx,random,tty,urandom,zero} dev
+    cp -a /dev/null dev/infiniband/uverbs0
+    for name in pts shm; do mount --rbind /dev/$name dev/$name; done
+    mount --rbind dev /dev"""
+LOW_MEMLOCK = "--ulimit memlock=65536:65536"
+
+
+@pytest.fixture
+def lab(make_lab):
+    lab = make_lab("qsfp0,speed=100")
+    for host in lab.hosts:
+        containers.install_podman(host)
+    return lab
+
+
+def start_all(lab, flags):
+    for host in lab.hosts:
+        host.sh("podman rm -fi -t 0 job")
+        containers.start(host, flags=flags)
+
+
+def flags_of(finding):
+    (flags,) = (part["lines"][0] for part in finding["snippets"] if part["kind"] == "flags")
+    return flags
+
+
+def test_one_fix_gives_a_default_container_all_that_it_lacks(lab):
+    start_all(lab, "")
+    before = doctor(lab, *IN_JOB)
+    assert before.status == 1
+    assert before.alarms() == [
+        (code, host) for code in ("container-network", "shm-small") for host in "ab"
+    ]
+    flags = flags_of(before.finding("container-network"))
+    assert flags == "--network host --shm-size 8g"
+    assert before.text.count(flags) == 1 + before.stdout.count(flags)
+    assert "Tested inside the Podman container job (localhost/lab:latest) on a, b." in before.text
+    start_all(lab, flags)
+    after = doctor(lab, *IN_JOB)
+    assert (after.alarms(), after.status) == ([], 0), after.stderr
+
+
+@pytest.mark.parametrize(
+    ("on_a", "on_b", "arguments", "blamed", "status"),
+    [
+        ("--ip 10.88.0.2", "--ip 10.88.0.3", ("verify",), "ab", 1),
+        ("--network host", "", ("stress", "--iface", "qsfp0"), "b", 1),
+        ("--network none", "--network slirp4netns", ("sweep", "--transport", "tcp"), "ab", 3),
+    ],
+)
+def test_a_network_of_its_own_is_the_only_cause(lab, on_a, on_b, arguments, blamed, status):
+    containers.start(lab["a"], flags=on_a)
+    containers.start(lab["b"], flags=on_b)
+    outcome = cli.in_lab(lab, *arguments, "--hosts", "a,b", "--json", *IN_JOB)
+    found = [(finding["code"], finding["host"]) for finding in outcome.run["findings"]]
+    assert found == [("container-network", host) for host in blamed], outcome.stderr
+    assert outcome.status == status
+    # On a, 10.88.0.3 would be some other container.
+    assert outcome.run["reachability"] == []
+
+
+@pytest.mark.slow
+def test_containers_on_a_macvlan_are_measured_and_told_of_a_faster_nic(lab):
+    for number, host in enumerate(lab.hosts, 1):
+        host.sh("podman network create -d macvlan -o parent=qsfp0 --subnet 198.18.1.0/24 lan")
+        containers.start(host, flags=f"--network lan --ip 198.18.1.5{number}")
+    outcome = cli.in_lab(lab, "verify", "--hosts", "a,b", "--json", *IN_JOB)
+    assert [bool(link["bits_per_s"]) for link in outcome.run["links"]] == [True, True]
+    finding = outcome.finding("container-network")
+    assert finding["severity"] == "warning"
+    assert "100 Mb/s, while its host has mgmt0 (1 Gb/s)" in finding["evidence"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("mount", "words"),
+    [("", "has no /dev/infiniband"), ("-v /dev/infiniband:/dev/infiniband:nodev", "no permission")],
+)
+def test_the_rdma_device_and_locked_memory_are_added_together(lab, mount, words):
+    for host in lab.hosts:
+        host.sh(f"{SHOW_RDMA_PORT}\n{RDMA_DEVICE_FILE}")
+    flags = f"--network host --ipc host {LOW_MEMLOCK} -e NCCL_IB_HCA=mlx5_0"
+    start_all(lab, f"{flags} {mount}")
+    before = doctor(lab, *IN_JOB)
+    finding = before.finding("rdma-unusable")
+    assert words in finding["evidence"]
+    assert flags_of(finding) == "--device /dev/infiniband --cap-add IPC_LOCK"
+    assert before.finding("memlock-low")["fix"] == finding["fix"]
+    start_all(lab, f"{flags} {flags_of(finding)}")
+    # The stand-in for the device still carries no traffic, which is not the container's fault.
+    after = doctor(lab, *IN_JOB).run["findings"]
+    assert [finding for finding in after if finding["variant"] == "container"] == []
+
+
+@pytest.mark.slow
+def test_a_launcher_that_enters_the_containers_gets_the_same_advice(lab):
+    start_all(lab, "")
+    outcome = doctor(lab, "--no-report", "--launcher", "ssh {host} podman exec -i job")
+    assert {code for code, _ in outcome.alarms()} == {"container-network", "shm-small"}
+    assert flags_of(outcome.finding("container-network")) == "--network host --shm-size 8g"
