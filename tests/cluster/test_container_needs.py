@@ -3,7 +3,7 @@
 import pytest
 
 from support import cli, containers
-from support.findings import doctor
+from support.findings import assert_only, doctor
 from support.lab import SHOW_RDMA_PORT
 
 pytestmark = pytest.mark.parallel
@@ -16,7 +16,8 @@ RDMA_DEVICE_FILE = """
     cp -a /dev/null dev/infiniband/uverbs0
     for name in pts shm; do mount --rbind /dev/$name dev/$name; done
     mount --rbind dev /dev"""
-LOW_MEMLOCK = "--ulimit memlock=65536:65536"
+# One --ulimit replaces all the defaults, which the lab has set to what this machine may grant.
+LOW_MEMLOCK = "--ulimit memlock=65536 --ulimit nofile=4096 --ulimit nproc=4096"
 
 
 @pytest.fixture
@@ -54,12 +55,13 @@ def test_one_fix_gives_a_default_container_all_that_it_lacks(lab):
     assert (after.alarms(), after.status) == ([], 0), after.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("on_a", "on_b", "arguments", "blamed", "status"),
     [
         ("--ip 10.88.0.2", "--ip 10.88.0.3", ("verify",), "ab", 1),
         ("--network host", "", ("stress", "--iface", "qsfp0"), "b", 1),
-        ("--network none", "--network slirp4netns", ("sweep", "--transport", "tcp"), "ab", 3),
+        ("--network none", "", ("sweep", "--transport", "tcp"), "ab", 3),
     ],
 )
 def test_a_network_of_its_own_is_the_only_cause(lab, on_a, on_b, arguments, blamed, status):
@@ -77,7 +79,7 @@ def test_a_network_of_its_own_is_the_only_cause(lab, on_a, on_b, arguments, blam
 def test_containers_on_a_macvlan_are_measured_and_told_of_a_faster_nic(lab):
     for number, host in enumerate(lab.hosts, 1):
         host.sh("podman network create -d macvlan -o parent=qsfp0 --subnet 198.18.1.0/24 lan")
-        containers.start(host, flags=f"--network lan --ip 198.18.1.5{number}")
+        containers.start(host, flags=f"--network lan --ip 198.18.1.5{number} --dns none")
     outcome = cli.in_lab(lab, "verify", "--hosts", "a,b", "--json", *IN_JOB)
     assert [bool(link["bits_per_s"]) for link in outcome.run["links"]] == [True, True]
     finding = outcome.finding("container-network")
@@ -99,11 +101,21 @@ def test_the_rdma_device_and_locked_memory_are_added_together(lab, mount, words)
     finding = before.finding("rdma-unusable")
     assert words in finding["evidence"]
     assert flags_of(finding) == "--device /dev/infiniband --cap-add IPC_LOCK"
+    # The line would keep the job on TCP in the new container too.
+    assert "NCCL_IB_DISABLE" not in before.run["launch"]["torchrun"]["a"]
     assert before.finding("memlock-low")["fix"] == finding["fix"]
     start_all(lab, f"{flags} {flags_of(finding)}")
     # The stand-in for the device still carries no traffic, which is not the container's fault.
     after = doctor(lab, *IN_JOB).run["findings"]
     assert [finding for finding in after if finding["variant"] == "container"] == []
+
+
+@pytest.mark.slow
+def test_a_hostname_given_to_the_containers_is_not_fixed_on_the_hosts(lab):
+    start_all(lab, "--network host --ipc host --hostname node")
+    outcome = doctor(lab, *IN_JOB)
+    finding = assert_only(outcome, "duplicate-hostname", "b", 0)
+    assert ("without --hostname" in finding["fix"], finding["commands"]) == (True, [])
 
 
 @pytest.mark.slow

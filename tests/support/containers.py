@@ -7,10 +7,13 @@ from . import needs
 IMAGE = "lab"
 # Podman has no option for some of these, so each host gets a private tmpfs on them.
 STATE_DIRECTORIES = (
+    "/etc/cni/net.d",
     "/etc/containers",
     "/run/containers",
     "/run/crun",
     "/run/libpod",
+    "/run/netns",
+    "/var/lib/cni",
     "/var/lib/containers",
 )
 # The kernel cannot stack overlayfs on every file system, and a lab host has no cgroups of its own.

@@ -8,6 +8,7 @@ from netbench.cluster import host_resources
 from netbench.features import registry
 from netbench.features.compare.comparison import compare
 from netbench.model.containers import Container, ContainerView, OuterHost, OuterNic
+from netbench.model.jobs import Backend
 from netbench.model.network import Network, Route
 from netbench.plan.containers import forget_common_packages, mark_private_interfaces
 from netbench.report.redaction import redacted
@@ -110,6 +111,44 @@ def test_each_lack_is_named_with_or_without_the_hosts_help(
     assert words in finding.evidence
 
 
+@pytest.mark.parametrize(
+    ("lacking", "variables", "severity", "words"),
+    [
+        ("ab", {}, "warning", "fall back to TCP"),
+        ("a", {}, "warning", "hangs"),
+        ("ab", {"NCCL_NET": "IB"}, "error", "NCCL will fail"),
+    ],
+)
+def test_a_missing_device_is_not_blamed_on_the_jobs_settings(
+    tmp_path, lacking, variables, severity, words
+):
+    hosts = list(map(contain, two_sparks(tmp_path)))
+    for machine in hosts:
+        machine.variables |= variables
+        if machine.name in lacking:
+            machine.container_view.device_files = {GPU: None}
+    run = surveyed(hosts)
+    assert [(f.host, f.severity, words in f.evidence) for f in lacks(run)] == [
+        (name, severity, True) for name in lacking
+    ]
+    assert "settings-conflict" not in {finding.code for finding in run.findings}
+    by_nccl = [each for each in run.predictions if each.library == Backend.NCCL]
+    assert [each.host for each in by_nccl if each.takes.by == "tcp"] == list(lacking)
+
+
+def test_verify_gives_the_whole_fix_although_it_reports_only_the_network():
+    hosts = [on_veth(name, "172.17.0.2/16", bridge("172.17.0.0/16")) for name in "ab"]
+    for machine in hosts:
+        machine.shm_available, machine.container_view.ipc_namespace = 64 << 20, 2
+    mark_private_interfaces(hosts)
+    run = verified(hosts)
+    run.cut_off = ["a", "b"]
+    run.findings = registry.diagnose(run)
+    assert {(f.code, snippet(f, "flags")) for f in run.findings} == {
+        ("container-network", "--network host --shm-size 8g")
+    }
+
+
 def test_the_device_of_a_nic_without_a_cable_is_not_needed(tmp_path):
     hosts = list(map(contain, two_sparks(tmp_path)))
     for machine in hosts:
@@ -148,6 +187,14 @@ def test_one_fix_covers_every_host_and_need_and_is_shown_once(tmp_path):
     assert snippet(gpu, "flags") == "--device /dev/infiniband --device nvidia.com/gpu=all"
     assert snippet(gpu, "compose") == 'devices: ["/dev/infiniband", "nvidia.com/gpu=all"]'
     assert outputs.markdown_text([run]).count(snippet(gpu, "compose")) == 1
+
+
+def test_a_run_from_inside_one_container_is_not_a_pass():
+    hosts = rack(2)
+    contain(hosts[0]).container = None
+    verdict = registry.verdict_of(surveyed(hosts))
+    assert verdict.outcome == "incomplete"
+    assert "on the bare host on node0001" in verdict.headline
 
 
 def on_veth(name, address, outer=None, boot_id=None):
@@ -211,7 +258,9 @@ def test_an_overlay_that_works_is_told_only_what_it_costs(has_gpu, severity):
 def test_the_hosts_routes_are_read_from_their_hexadecimal_form():
     routes = "docker0:000011AC:0000FFFF:00000000 e0:0002010A:00FFFFFF:0200000A e0:00000000:0:01"
     facts = {"ipc": "ipc:[7]", "rdma": "", "gpu": "", "bridges": "docker0", "routes": routes}
-    assert host_resources.describe({**facts, "nics": "e0:2:1000 e1:3:-1"}) == OuterHost(
+    facts |= {"hostname": "a", "nics": "e0:2:1000 e1:3:-1"}
+    assert host_resources.describe(facts) == OuterHost(
+        hostname="a",
         ipc_namespace=7,
         nics=[OuterNic("e0", 2, 1e9)],
         bridge_subnets=["172.17.0.0/16"],

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import units
 from ..model.containers import ContainerView, OuterHost
-from ..model.inventory import Host
+from ..model.inventory import Host, Interface
 from . import labels
 
 GPU_FILE = "/dev/nvidiactl"
@@ -52,8 +52,9 @@ def outer_of(host: Host) -> OuterHost | None:
 def _no_host_network(host: Host) -> str | None:
     if not host.has_own_network:
         return None
-    addressed = [(nic, ip.ip) for nic in host.interfaces for ip in nic.configured_ips]
-    has = [f"{nic.name} ({ip})" for nic, ip in addressed if nic.kind != "loopback"]
+    # The subnet is usually the same on every host, so that the report can say this once.
+    nics = (nic for nic in host.interfaces if nic.kind != "loopback")
+    has = [f"{nic.name} on {ip.network}" for nic in nics for ip in nic.configured_ips]
     return "does not use its host's network, and has " + (
         f"only {labels.host_list(has)}" if has else "no address of its own"
     )
@@ -109,6 +110,15 @@ def _no_verbs(host: Host) -> str | None:
     ):
         return f"has libibverbs, but not its provider (driver) for {labels.host_list(unlisted)}"
     return None
+
+
+def hides_rdma(host: Host, nic: Interface) -> bool:
+    """Returns whether libibverbs in the container cannot use a device that sysfs still shows."""
+    if not (nic.rdma and (_no_rdma_devices(host) or _no_verbs(host))):
+        return False
+    view = view_of(host)
+    opened = [view.rdma_devices.get(path) for path, error in view.device_files.items() if not error]
+    return nic.rdma.device not in opened or nic.rdma.device not in (view.listed_devices or ())
 
 
 def can_use_ipc_lock(host: Host) -> bool:

@@ -29,6 +29,7 @@ _LIST_ROUTES = f"""
     done"""
 REPORT_FACTS = f"""
     {fact("network", "$(readlink /proc/self/ns/net)")}
+    {fact("hostname", "$(uname -n)")}
     {fact("ipc", "$(readlink /proc/self/ns/ipc)")}
     {fact("rdma", "$(ls /dev/infiniband 2>/dev/null | grep uverbs)")}
     {fact("gpu", "$(ls /dev/nvidiactl 2>/dev/null)")}
@@ -43,6 +44,7 @@ def describe(facts: Mapping[str, str]) -> OuterHost:
     routes = [word.rsplit(":", 3) for word in facts["routes"].split()]
     bridges = facts["bridges"].split()
     return OuterHost(
+        hostname=facts["hostname"],
         ipc_namespace=_inode(facts["ipc"]),
         rdma_files=[f"/dev/infiniband/{name}" for name in facts["rdma"].split()],
         has_gpu=bool(facts["gpu"]),

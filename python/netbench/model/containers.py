@@ -14,6 +14,7 @@ class OuterNic(Struct, frozen=True):
 class OuterHost(Struct, kw_only=True):
     """What the host has, outside the container."""
 
+    hostname: str = ""
     ipc_namespace: int | None = None
     #: The RDMA device files, such as /dev/infiniband/uverbs0.
     rdma_files: list[str] = []

@@ -368,6 +368,8 @@ def find_untested_interfaces(
                 reason_if_up = "reaches none of the other hosts" if configured else "no address"
                 if configured and serves_another_network(host, nic, cluster_ips):
                     reason_if_up = "serves another network"
+                if configured and any(peer.is_cut_off for peer in hosts if peer is not host):
+                    reason_if_up = "may lead to a container that cannot be reached"
                 if nic.undecodable_name:
                     reason_if_up = "its name is not UTF-8"
                 reason = reason_if_up if nic.carrier else "no carrier" if nic.up else "down"

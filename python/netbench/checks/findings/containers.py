@@ -94,6 +94,23 @@ def _is_rdma_intended(run: IndexedRun, host: Host) -> bool:
     return rdma_use.is_rdma_intended([(host, nic) for nic in host.interfaces], run.rdma_asked_for)
 
 
+def _without_rdma(run: IndexedRun, host: Host, preflight: bool) -> tuple[Severity, str]:
+    """Returns how serious it is that a container cannot use its RDMA devices, and why."""
+    fallback = "NCCL and UCX will silently fall back to TCP."
+    if _sees_rdma(host):
+        return "warning", "A job cannot use that device."
+    if host.job_variables.get("NCCL_NET", "").lower() == "ib":
+        return "error" if preflight else "warning", "NCCL will fail, since NCCL_NET=IB forbids TCP."
+    if any(map(_sees_rdma, run.hosts)):
+        return "warning", f"{fallback} An NCCL job hangs if other hosts use RDMA."
+    return "warning", fallback
+
+
+def _sees_rdma(host: Host) -> bool:
+    linked = (nic for nic in host.interfaces if nic.rdma and nic.carrier)
+    return any(not containers.hides_rdma(host, nic) for nic in linked)
+
+
 def _rdma_lacks(run: IndexedRun, host: Host, preflight: bool) -> Iterator[Lack]:
     files = containers.wanted_rdma_files(host)
     if not (files or any(nic.rdma and nic.carrier for nic in host.interfaces)):
@@ -104,15 +121,15 @@ def _rdma_lacks(run: IndexedRun, host: Host, preflight: bool) -> Iterator[Lack]:
         return
     is_intended = _is_rdma_intended(run, host)
     is_disabled = host.variables.get("NCCL_IB_DISABLE") == "1" and not is_intended
-    fallback = "NCCL and UCX will silently fall back to TCP."
-    yield Lack(host, containers.RDMA_DEVICES, "note" if is_disabled else "warning", fallback)
+    without, fallback = _without_rdma(run, host, preflight)
+    yield Lack(host, containers.RDMA_DEVICES, "note" if is_disabled else without, fallback)
     yield Lack(host, containers.DEVICE_GROUP, "warning", "", "suspected")
     # Someone who gives a container the devices means to use them. `--image` always gives them.
     was_given = not view_of(host).device_files.keys().isdisjoint(files) and not (
         is_disabled or (host.container and host.container.temporary)
     )
     severity: Severity = "warning" if is_intended or was_given else "note"
-    yield Lack(host, containers.VERBS, severity, fallback)
+    yield Lack(host, containers.VERBS, without if severity == "warning" else severity, fallback)
     is_low = (host.memlock or 0) < containers.MIN_MEMLOCK_FOR_RDMA
     if has_failed or (is_low and (preflight or severity == "warning")):
         result = "and failed for that reason" if has_failed else "so large ones fail"
@@ -142,8 +159,13 @@ def _lacks(run: IndexedRun, preflight: bool) -> list[Lack]:
 
 def _diagnose(run: IndexedRun, preflight: bool, *needs: Need) -> Iterator[Diagnosis]:
     lacks = _lacks(run, preflight)
-    advice, snippets = " ".join(_advice(lacks)), tuple(_snippets(lacks))
-    commands = [host_limits.lift_memlock(host) for host in _limited_by_host(lacks)]
+    # The fix is always doctor's, so that the container has to be created again only once.
+    to_fix = lacks if preflight else _lacks(run, True)
+    reasons = (
+        ["netbench doctor gives the reason for each flag."] if len(to_fix) > len(lacks) else []
+    )
+    advice, snippets = " ".join([*_advice(to_fix), *reasons]), tuple(_snippets(to_fix))
+    commands = [host_limits.lift_memlock(host) for host in _limited_by_host(to_fix)]
     for host, need, severity, effect, certainty in lacks:
         if need in needs:
             yield Diagnosis(

@@ -300,6 +300,9 @@ def _was_skipped(run: IndexedRun, gap: Gap) -> bool:
     """Returns whether no connection was tried across the gap, so that it proves nothing."""
     if gap.partner and _needs_renaming(run, gap.partner):
         return True
+    # The other end may be on a host whose container does not show it.
+    if run.cut_off and not gap.partner:
+        return True
     tries_rdma = "transport" not in run.options or "rdma" in run.options["transport"]
     # Interfaces in one subnet are always tried, unless something with its own finding prevents it.
     return gap.basis == Basis.SUBNET or not (tries_rdma or gap.port.interface.configured_ips)

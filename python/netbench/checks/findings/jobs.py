@@ -9,6 +9,7 @@ from ...model.index import IndexedRun
 from ...model.jobs import Backend, JobTrial, PredictedResult, Prediction
 from ...plan.steering import MIN_NCCL_FOR_RING
 from .. import labels
+from ..containers import hides_rdma
 from ..jobs import choices
 from ..jobs.links import Networks
 from ..jobs.prediction import is_in_use, predict
@@ -158,6 +159,10 @@ def settings_conflict(run: IndexedRun) -> Iterator[Diagnosis]:
     }
     for prediction, hosts in _predicted(run, *effects):
         host = run.host(prediction.host)
+        # The settings are right, and `rdma-unusable` reports that the container is not.
+        wants_rdma = (prediction.setting or "NCCL_NET=IB").upper() == "NCCL_NET=IB"
+        if wants_rdma and any(hides_rdma(host, nic) for nic in host.interfaces):
+            continue
         yield Diagnosis(
             severity="error" if prediction.setting else "warning",
             evidence=f"{_subject(prediction, hosts)} {effects[prediction.outlook]}.",

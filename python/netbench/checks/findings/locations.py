@@ -80,6 +80,13 @@ LOCATION_RULES = (in_container, in_environment, in_image)
 
 def unchecked_container(run: IndexedRun) -> str | None:
     """Returns a sentence for the verdict if the job evidently runs in an unchecked container."""
+    inside = [host.name for host in run.hosts if host.in_container]
+    if inside and (bare := [host.name for host in run.hosts if not host.in_container]):
+        return (
+            f"netbench was in a container on {labels.host_list(inside)}, but on the bare host on "
+            f"{labels.host_list(bare)}. If the job runs in containers, run netbench outside them, "
+            "with --container NAME."
+        )
     for match in _containers(run):
         # On only some hosts, a container that merely has PyTorch or a GPU may be anything.
         signs = {sign for location in match.values() for sign in location.signs}
@@ -201,6 +208,11 @@ def _container_offer(run: IndexedRun, match: Match) -> _Offer:
     if not glob:
         advice = "No one glob selects it on each host. Give it the same name on all of them, with "
         return _Offer(evidence, None, f"{advice}{likeliest.engine} rename, and add --container.")
+    if inside := [name for name in _lacking(run, match) if run.host(name).in_container]:
+        # From within a container, netbench sees neither its name nor the others on that host.
+        command = rerun(run, None, container=glob, python=likeliest.python)
+        leave = f"Run netbench on the host, outside the container on {labels.host_list(inside)}."
+        return _Offer(evidence, command, leave)
     start = "Start the container on {} too."
     return _Offer(evidence, *_rerun_on(run, match, start, container=glob, python=likeliest.python))
 

@@ -13,6 +13,7 @@ from ...model.inventory import Host
 from ...model.run import Command, Severity
 from .. import labels
 from ..ceilings import line_rate, slowest_line_rate
+from ..containers import outer_of
 from ..failed_connections import external_address
 from .connections import FAILURES
 from .entry import Diagnosis, Stage, finding, note, warning
@@ -74,20 +75,41 @@ def _configured_ips(host: Host) -> set[Ip]:
     return {address.ip for interface in host.interfaces for address in interface.configured_ips}
 
 
-@finding("duplicate-hostname", fix="Rename one host", scope=Scope.NAMES, stage=Stage.HOSTNAME)
+def _shared_hostnames(run: IndexedRun) -> dict[str, list[Host]]:
+    """Returns each hostname that different machines have, with those machines."""
+    shared = {}
+    for hostname, (first, *rest) in grouped((host.hostname, host) for host in _hosts(run)).items():
+        # One machine that was listed twice has the same addresses too.
+        if others := [host for host in rest if _configured_ips(host) != _configured_ips(first)]:
+            shared[hostname] = [first, *others]
+    return shared
+
+
+def _rename(host: Host, name: str) -> Fix:
+    outer = outer_of(host)
+    if outer and outer.hostname not in ("", host.hostname):
+        return Fix(
+            "That is the container's name, not its host's. Create the containers again without "
+            "--hostname (`hostname:` in a Compose file), or with another one on each host."
+        )
+    text = "Rename it. To make that permanent, edit /etc/hostname and /etc/hosts."
+    if host.in_container:
+        text += " Do so on the host, and create the container again: it copies the host's name."
+    return Fix(text, [sudo(host, "hostname", name)])
+
+
+@finding("duplicate-hostname", fix="Rename one host", stage=Stage.HOSTNAME)
 def duplicate_hostname(run: IndexedRun) -> Iterator[Diagnosis]:
     """Different machines have the same hostname."""
-    by_hostname = grouped((host.hostname, host) for host in _hosts(run))
-    for hostname, (first, *others) in by_hostname.items():
+    for hostname, (first, *others) in run.derived(_shared_hostnames).items():
         for host in others:
-            # One machine that was listed twice has the same addresses too.
-            if _configured_ips(host) != _configured_ips(first):
-                yield warning(
-                    evidence=f"{first.name} and {host.name} both have the hostname {hostname}, so "
-                    "mpirun and torchrun treat them as one machine.",
-                    fix="Rename it. To make that permanent, edit /etc/hostname and /etc/hosts.",
-                    commands=[sudo(host, "hostname", f"{hostname}-{run.positions[host.name] + 1}")],
-                ).at(host)
+            fix = _rename(host, f"{hostname}-{run.positions[host.name] + 1}")
+            yield warning(
+                evidence=f"{first.name} and {host.name} both have the hostname {hostname}, so "
+                "mpirun and torchrun treat them as one machine.",
+                fix=fix.text,
+                commands=fix.commands,
+            ).at(host)
 
 
 @finding(
@@ -237,6 +259,9 @@ def name_unresolved(run: IndexedRun) -> Iterator[Diagnosis]:
     """
     hosts = _hosts(run)
     for host in hosts:
+        # No entry could be right for both. `duplicate-hostname` reports it.
+        if host.hostname in run.derived(_shared_hostnames):
+            continue
         answers = run.derived(_answers).get(host.hostname, {})
         if failed := [resolver.name for resolver in answers.get(None, ())]:
             is_needed = host.name in failed or Library.TORCH in host.libraries

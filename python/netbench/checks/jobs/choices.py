@@ -13,6 +13,7 @@ from ...plan import open_mpi
 from ...plan.gpus import nearest_nics
 from ...plan.steering import ucx_allows
 from ..ceilings import line_rate
+from ..containers import hides_rdma
 
 Variables = Mapping[str, str]
 # Older versions of NCCL also select interfaces whose link is down, and libvirt bridges.
@@ -114,7 +115,9 @@ def nccl(host: Host, variables: Variables) -> Choice:
             fault=PredictedResult.NO_TRANSPORT,
         )
     is_disabled = variables.get("NCCL_IB_DISABLE", "0").strip() not in ("", "0")
-    devices = [] if is_disabled or network == "socket" else nccl_devices(host, variables)
+    present = [nic for nic in nccl_devices(host, {}) if not hides_rdma(host, nic)]
+    allowed = [nic for nic in nccl_devices(host, variables) if nic in present]
+    devices = [] if is_disabled or network == "socket" else allowed
     if devices:
         setting = _format_variable(variables, "NCCL_IB_HCA")
         return replace(
@@ -129,9 +132,9 @@ def nccl(host: Host, variables: Variables) -> Choice:
             setting=_format_variable(variables, "NCCL_NET"),
             fault=PredictedResult.NO_TRANSPORT,
         )
-    if network != "socket" and (network or has_plugin) and not nccl_devices(host, {}):
+    if network != "socket" and (network or has_plugin) and not present:
         return replace(choice, interfaces=(), by="plugin")
-    if nccl_devices(host, {}) or has_plugin:
+    if present or has_plugin:
         reason = "NCCL_IB_DISABLE" if is_disabled else "NCCL_NET" if network else "NCCL_IB_HCA"
         return replace(choice, setting=_format_variable(variables, reason))
     return choice
@@ -260,6 +263,7 @@ def _ucx(host: Host, variables: Variables) -> Choice:
         nic
         for nic in nccl_devices(host, {})
         if nic.rdma and is_listed(f"{nic.rdma.device}:{nic.rdma.port}")
+        if not hides_rdma(host, nic)
     ]
     if rdma_devices and ucx_allows(variables, by_rdma=True):
         return Choice(

@@ -15,6 +15,7 @@ from ...plan.steering import MIN_NCCL_FOR_RING
 from .. import thunderbolt
 from ..bursts import failure_summary
 from ..ceilings import assured_rate, line_rate
+from ..containers import hides_rdma
 from ..failed_connections import is_blackhole
 from .rails import Rails, ports_of
 
@@ -225,7 +226,9 @@ class Networks:
         unprobed = (reach for reach in run.reachability if reach.rdma is None and not reach.error)
         if any(all(nic.rdma for _, nic in run.ends(reach)) for reach in unprobed):
             return False
-        return any(nic.rdma and nic.rdma.active for host in run.hosts for nic in host.interfaces)
+        # Disabling what a container hides would keep the job on TCP once that has been fixed.
+        seen = (nic for host in run.hosts for nic in host.interfaces if not hides_rdma(host, nic))
+        return any(nic.rdma and nic.rdma.active for nic in seen)
 
     def _link_of(self, reach: Reach) -> Path:
         ends = (
