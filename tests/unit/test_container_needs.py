@@ -290,6 +290,7 @@ def test_images_are_compared_by_name_and_contents(other, severity, words):
 def test_reports_name_the_container_unless_they_are_redacted():
     run = verified([contain(machine, f"secretjob-{n}") for n, machine in enumerate(rack(2))])
     run.options = {"container": "secretjob-*"}
+    run.hosts[0].container.outer.hostname = "secrethost"
     assert alarms(run) == []
     for text in (outputs.markdown_text([run]), outputs.html(run)):
         assert "secretjob-1" in text

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from ..checks.containers import outer_of
 from ..checks.findings.fixes import as_text
 from ..checks.stacks import files as source_files
 from ..model.evidence import Fault
@@ -152,7 +153,8 @@ class _Placeholders:
                 self._add_host([name, hostnames.get(name, ""), run.ssh_hostnames.get(name, "")])
         for host in run.hosts:
             looked_up = (lookup.query for lookup in host.network.lookups if not lookup.reverse)
-            for name in (*host.names, *looked_up):
+            outer = outer_of(host)
+            for name in (*host.names, *looked_up, outer.hostname if outer else ""):
                 self._add_host([name])
 
     def _add_host(self, spellings: Sequence[str]) -> None:
