@@ -55,7 +55,6 @@ def test_a_plain_server_that_stops_reading_is_a_hang(make_lab):
     assert_only(watch(lab, seconds=3), "rank-divergence", "b", 1)
 
 
-@pytest.mark.parallel
 def test_a_plain_server_with_nothing_to_do_is_no_hang(make_lab):
     lab = make_lab(LINK)
     plain_sockets(lab, "--leave client")

@@ -8,14 +8,13 @@ from ... import units
 from ...checks import labels
 from ...checks.findings import launch as launch_findings
 from ...checks.jobs.launch.spec import LaunchSpec
-from ...checks.jobs.launch.table import LAUNCHERS, launch_lines
+from ...checks.jobs.launch.table import launch_lines
 from ...cluster.agent import RemoteError
 from ...cluster.cluster import Cluster
 from ...errors import NetbenchError, UsageError
 from ...measure.discovery import libraries
 from ...model.evidence import Fault
 from ...model.index import indexed
-from ...model.watch import Process
 from ...plan import selection
 from ...progress import Progress
 from ...protocol.faults import FaultKind
@@ -38,11 +37,6 @@ MAX_IDLE_BURSTS = 20
 SOME_RANKS_ELSEWHERE = (
     "which host is late: some of the job's ranks are not on these hosts. Name them all."
 )
-LAUNCHER_OF_LIBRARY = {
-    "mpi": "mpirun",
-    "mlx": "mlx",
-    **dict.fromkeys(("nccl", "gloo", "torch"), "torchrun"),
-}
 
 
 def run(recording: Recording[WatchOptions], progress: Progress) -> None:
@@ -71,7 +65,7 @@ def run(recording: Recording[WatchOptions], progress: Progress) -> None:
             raise
         finally:
             _record_samples(recording, session)
-            stacks.record(recording.run)
+            stacks.record(recording.run, options)
         _follow_up(recording, cluster, session, job, unseen)
 
 
@@ -246,23 +240,10 @@ def _follow_up(
     if job and not watch.is_partial and (slower := slower_links.find_slower_link(indexed_run)):
         links = indexed_run.derived(slower_links.best_links)
         assert links
-        if link_choice.ranks_without_devices(indexed_run, slower):
-            # No launch line can help until they have them.
-            return
-        if launcher := _launcher_of(watch.processes):
+        if launcher := link_choice.launcher_to_restart(indexed_run, slower):
             libraries.find_launchers(cluster)
             hosts = list(map(indexed_run.host, links.sockets[0].hosts))
             # For an MLX job, the best links are a ring.
             spec = LaunchSpec(hosts, links, ring=links)
             lines = launch_lines(spec, [launcher]).get(launcher)
             record.launch = {launcher: lines} if lines else {}
-
-
-def _launcher_of(ranks: Sequence[Process]) -> str | None:
-    """Returns the launcher whose line restarts a job of these ranks, if one is known."""
-    for rank in ranks:
-        # vLLM, SGLang and Ray put their own name before the :: of a process's title.
-        program, is_title, _ = rank.name.lower().partition("::")
-        if is_title and program in LAUNCHERS:
-            return program
-    return next((LAUNCHER_OF_LIBRARY[rank.library] for rank in ranks if rank.library), None)

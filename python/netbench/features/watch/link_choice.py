@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from ... import units
 from ...checks import containers, labels
-from ...checks.findings.fixes import Fix, command, sudo
+from ...checks.findings.fixes import Fix, command, rerun, sudo
+from ...checks.jobs.launch.table import LAUNCHERS
 from ...grouping import grouped
 from ...model.index import IndexedRun
 from ...model.watch import Process
+from .rerun import container_pattern
 from .slower_links import SlowerLink
 from .timeline import Timeline
 from .wording import capitalised, with_pid
@@ -23,6 +25,11 @@ SELECTION_VARIABLES = {
         *("OMPI_MCA_btl_tcp_if_exclude", "UCX_NET_DEVICES", "UCX_TLS", "FI_PROVIDER"),
         "FI_TCP_IFACE",
     ),
+}
+LAUNCHER_OF_LIBRARY = {
+    "mpi": "mpirun",
+    "mlx": "mlx",
+    **dict.fromkeys(("nccl", "gloo", "torch"), "torchrun"),
 }
 DISABLING_SETTINGS = ("NCCL_IB_DISABLE=1", "NCCL_NET=Socket")
 # What follows "has" or "have".
@@ -43,21 +50,52 @@ class Causes(NamedTuple):
 
 def explain(run: IndexedRun, slower: SlowerLink, rank: Process) -> Causes:
     """Returns what is known to have chosen the link of `rank`, which sends the most over it."""
+    ask_doctor = _ask_doctor_in_containers(run)
     if slower.lacks_rdma and rank.library == "gloo":
-        return Causes(["Gloo cannot use RDMA, but NCCL can."])
+        return Causes(["Gloo cannot use RDMA, but NCCL can."], fix=ask_doctor)
     if rank.library == "mlx":
-        return Causes(["MLX uses the addresses in its hostfile."])
+        return Causes(["MLX uses the addresses in its hostfile."], fix=ask_doctor)
     # One rank without RDMA is enough to take it from the whole job.
     rank = next(filter(_disabling_settings, (rank, *run.derived(Timeline).watch.processes)), rank)
-    disabling, lacking = _disabling_settings(rank), ranks_without_devices(run, slower)
+    disabling, lacking = _disabling_settings(rank), _ranks_without_devices(run, slower)
     sentences = list(_describe_devices(run, lacking))
     if _settings(rank) or (rank.library and not lacking):
         sentences.append(_describe_settings(rank))
     is_certain = bool(disabling) or any(other.device_fault != "mounted" for other in lacking)
-    return Causes(sentences, is_certain, _fix_devices(run, lacking, disabling) if lacking else None)
+    fix = _fix_devices(run, lacking, disabling) if lacking else ask_doctor
+    return Causes(sentences, is_certain, fix)
 
 
-def ranks_without_devices(run: IndexedRun, slower: SlowerLink) -> list[Process]:
+def launcher_to_restart(run: IndexedRun, slower: SlowerLink) -> str | None:
+    """Returns the launcher whose line would move the job to the best link, if any line would."""
+    if _ranks_without_devices(run, slower) or _ask_doctor_in_containers(run):
+        return None
+    return _launcher_of(run.derived(Timeline).watch.processes)
+
+
+def _launcher_of(ranks: Sequence[Process]) -> str | None:
+    for rank in ranks:
+        # vLLM, SGLang and Ray put their own name before the :: of a process's title.
+        program, is_title, _ = rank.name.lower().partition("::")
+        if is_title and program in LAUNCHERS:
+            return program
+    return next((LAUNCHER_OF_LIBRARY[rank.library] for rank in ranks if rank.library), None)
+
+
+def _ask_doctor_in_containers(run: IndexedRun) -> Fix | None:
+    """Returns the fix for a job in containers that was watched from their hosts.
+
+    A launch line made on the hosts would start the job outside its containers.
+    """
+    ranks = run.derived(Timeline).watch.processes
+    if not (launcher := _launcher_of(ranks)) or not all(rank.engine for rank in ranks):
+        return None
+    pattern = container_pattern(rank.container or "" for rank in ranks)
+    doctor = rerun(run, "doctor", container=pattern, python=None, **{"for": launcher})
+    return Fix("Restart the job with the lines that doctor prints for its containers.", [doctor])
+
+
+def _ranks_without_devices(run: IndexedRun, slower: SlowerLink) -> list[Process]:
     """Returns the ranks that could have used the hosts' RDMA, but cannot open a device."""
     if slower.recommended.by != "rdma" or slower.flow.by != "tcp":
         return []

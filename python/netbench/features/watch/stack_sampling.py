@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from ...checks import labels
-from ...checks.findings import fixes
 from ...checks.stacks.locations import locate
 from ...cluster.agent import Reply
 from ...cluster.cluster import Cluster
@@ -26,7 +25,9 @@ from ...protocol.messages.stacks import (
     StackRequests,
 )
 from ...protocol.roles import STACK_SAMPLER
+from . import rerun
 from .job_finder import RunningJob
+from .options import WatchOptions
 
 # The mean time between two samples of a rank, if the agent's CPU budget allows. A long watch takes
 # them further apart, since more samples than this would make no share more exact.
@@ -68,7 +69,7 @@ class StackSession:
             agent = self._cluster.agents[host]
             self._results[host] = agent.call(STACK_SAMPLER, StackRequests.finish)
 
-    def record(self, run: Run) -> None:
+    def record(self, run: Run, options: WatchOptions) -> None:
         """Stores the stacks in the run, and says which of them could not be read."""
         if len(self._results) < len(self._begun):
             self.stop()
@@ -95,7 +96,7 @@ class StackSession:
             interner.result.ranks += ranks
         if hosts:
             run.stacks = interner.result
-            run.not_checked += _refusals(run, run.stacks.ranks)
+            run.not_checked += _refusals(run, options, run.stacks.ranks)
             for error, failed in grouped((errors[host], host) for host in hosts).items():
                 if error:
                     where = labels.host_list(failed)
@@ -139,7 +140,7 @@ def _convert(rank: SampledRank, host: SampledStacks, interner: StackInterner) ->
     )
 
 
-def _refusals(run: Run, ranks: Sequence[RankStacks]) -> Iterator[str]:
+def _refusals(run: Run, options: WatchOptions, ranks: Sequence[RankStacks]) -> Iterator[str]:
     """Yields one entry for all the hosts that refused, with the command that they will allow."""
     pairs = ((rank.obstacle, rank.host) for rank in ranks if rank.obstacle and rank.host)
     refused = grouped(pair for pair in dict.fromkeys(pairs) if pair[0] in REFUSALS)
@@ -151,11 +152,12 @@ def _refusals(run: Run, ranks: Sequence[RankStacks]) -> Iterator[str]:
         yield text
         return
     containers = [host.container for host in run.hosts if host.container]
-    # From the host, the job is found only if it uses the host's network.
-    if containers and all(container.host_network for container in containers):
-        command = fixes.rerun(run, sudo=True, container=None, container_user=None, python=None)
-        yield f"{text} Watch from the hosts instead, as root:\n    {command.line}"
-    elif containers or "no-capability" in refused:
-        yield f"{text} Start the job's containers with --cap-add SYS_PTRACE, and watch as root."
+    # From the host, a job in containers is found only if they use the host's network.
+    if containers:
+        can_root_read = all(container.host_network for container in containers)
     else:
-        yield f"{text} Watch as root:\n    {fixes.rerun(run, sudo=True).line}"
+        can_root_read = "no-capability" not in refused
+    if can_root_read:
+        yield f"{text} {rerun.as_root(run, options)}"
+    else:
+        yield f"{text} Start the job's containers with --cap-add SYS_PTRACE, and watch as root."

@@ -112,9 +112,7 @@ class UnseenJobs:
 
     def names_to_redact(self) -> list[str]:
         """Returns the names that the messages may quote."""
-        owners = [unseen["owner"] for _, unseen in self._entries]
-        is_quoted = owners or any(scan["has_hidepid"] for scan in self.scans.values())
-        return [*owners, self.options.match] if is_quoted and self.options.match else owners
+        return [unseen["owner"] for _, unseen in self._entries]
 
     def instead_of_job(self) -> str | None:
         """Returns why a job may be running although none could be watched, if there is a reason."""

@@ -1,23 +1,19 @@
 """Describes a job that `watch` cannot sample, and gives the command that can."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from ... import store
 from ...checks import labels
-from ...checks.findings.fixes import rerun
 from ...grouping import grouped
 from ...model.run import Run
-from ...model.targets import SLURM
 from ...protocol.messages.watch import JobContainer, JobDiscovery, Unseen
+from . import rerun
 from .options import WatchOptions
+from .rerun import NEEDS_SUDO
 
 #: A host's name, and processes on it.
 Entry = tuple[str, Unseen]
 
-NEEDS_SUDO = "This needs sudo without a password"
 USE_HOST_NETWORK = "To watch it, start its containers with --network host."
 OBSTACLES = {
     "denied": "and netbench lacks the rights to read it",
@@ -72,14 +68,8 @@ class Adviser:
 
     def for_missing_rights(self, entries: Sequence[Entry]) -> str:
         options = self.options
-        if options.has_custom_launcher:
-            return (
-                "Give a --launcher that runs beside the job and as the job's user, or reach the "
-                "hosts by ssh and add --sudo."
-            )
-        if options.in_container:
-            command = self._command(container=None, image=None, sudo=True)
-            return f"Watch it from the hosts. {NEEDS_SUDO}:{command}"
+        if options.has_custom_launcher or options.in_container:
+            return rerun.as_root(self.run, options)
         if entries and all(self.scans[host]["is_root"] for host, _ in entries):
             return "Root lacks CAP_SYS_PTRACE there, so log in as that user: --hosts USER@HOST."
         containers = self._containers(entries)
@@ -88,7 +78,7 @@ class Adviser:
         if can_enter and _pattern(containers) != "*" and not (options.match or "").isdecimal():
             command = self._command(container=_pattern(containers))
             return f"Watch it from inside its containers:{command}"
-        return f"Watch it as root. {NEEDS_SUDO}:{self._command(sudo=True)}"
+        return rerun.as_root(self.run, options)
 
     def _containers(self, entries: Sequence[Entry]) -> list[JobContainer]:
         """Returns the job's container on each host, or [] unless netbench can enter them all."""
@@ -105,26 +95,8 @@ class Adviser:
         return containers
 
     def _command(self, **changes: str | bool | None) -> str:
-        """Returns the user's command with `changes`, on a line of its own."""
-        options, changes_place = self.options, "container" in changes
-        if changes_place:
-            # The path of a host's Python means nothing in a container, nor the other way round.
-            changes["python"] = None
-        hosts = self.run.options.get("hosts")
-        # --redact recognises names, but not a range or a host file. Slurm cannot use sudo.
-        if not hosts or "[" in hosts or options.launcher == SLURM:
-            names = ",".join(host.name for host in options.hosts)
-            changes = {"hosts": names, "hostfile": None, "launcher": None, **changes}
-        # A second run could not be stored in the same file.
-        if options.out and store.is_folder(options.out):
-            changes["out"] = None if Path(options.out) == store.DEFAULT_FOLDER else options.out
-        line = f"\n    {rerun(self.run, None, match=options.match, **changes).line}"
-        if options.shell_init and not changes_place:
-            return f"{line}\nAdd your --shell-init, which is not stored."
-        return line
+        return rerun.with_changes(self.run, self.options, **changes)
 
 
 def _pattern(containers: Sequence[JobContainer]) -> str:
-    """Returns the containers' one name, or a glob for them all, such as node-*."""
-    names = sorted({container["name"] for container in containers})
-    return f"{os.path.commonprefix(names)}*" if names[1:] else names[0]  # noqa: RUF071
+    return rerun.container_pattern(container["name"] for container in containers)
