@@ -109,6 +109,56 @@ class FindingCard:
 
 
 @dataclass(frozen=True)
+class StackLine:
+    text: str
+    #: Whether the frame is in the user's own code, and not in a library.
+    is_own: bool
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A whole stack, outermost frame first."""
+
+    title: str
+    lines: Sequence[StackLine]
+
+
+@dataclass(frozen=True)
+class StackPlace:
+    """A place in the program: what is done there, its line, and the stacks that lead to it."""
+
+    what: str
+    where: str
+    traces: Sequence[Trace]
+    #: The share of the samples that were here, for a job that is running.
+    share: float | None = None
+
+    @property
+    def summary(self) -> str:
+        share = "" if self.share is None else f"{self.share:.0%}  "
+        return f"{share}{self.what}  {self.where}"
+
+
+@dataclass(frozen=True)
+class StackGroup:
+    ranks: str
+    #: Whether these are the ranks that the others wait for.
+    is_odd: bool
+    places: Sequence[StackPlace]
+
+    @property
+    def heading(self) -> str:
+        return f"{self.ranks} (odd one out)" if self.is_odd else self.ranks
+
+
+@dataclass(frozen=True)
+class StackGroups:
+    """Ranks grouped by their Python stacks. Documents fold the whole stacks away."""
+
+    groups: Sequence[StackGroup]
+
+
+@dataclass(frozen=True)
 class Changes:
     """The rows of a comparison, with the clearest changes first."""
 
@@ -147,6 +197,7 @@ Block = (
     | Verdicts
     | Script
     | FindingCard
+    | StackGroups
     | Changes
     | Details
 )

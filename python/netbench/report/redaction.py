@@ -11,6 +11,7 @@ import msgspec
 from ..checks.containers import outer_of
 from ..checks.findings.fixes import as_text
 from ..checks.stacks import files as source_files
+from ..checks.stacks.redaction import redacted_frame
 from ..model.evidence import Fault
 from ..model.run import Finding, Run
 from ..model.stacks import Frame
@@ -73,11 +74,7 @@ def _replace_strings(
 ) -> Any:
     """Returns a deep copy of `value` with `replace` applied to every string."""
     if isinstance(value, Frame):
-        # A library's own names are public, and the rules recognise its frames by them.
-        is_public = source_files.identify(value.file).origin in ("library", "standard")
-        names = source_files.without_directories(value.file), value.function, value.calls
-        file, function, calls = _replace_strings(names, replace, is_public)
-        return Frame(file, function, value.line, calls)
+        return redacted_frame(value, replace)
     if isinstance(value, msgspec.Struct):
         fields = msgspec.structs.asdict(value)
         # The full message quotes the ranks' output, which can contain anything.
@@ -128,6 +125,8 @@ class _Placeholders:
             for kind, name in _container_names(run)
             if len(name) > 1 and name not in GENERIC_CONTAINERS
         }
+        paths = {frame.file for run in runs for frame in _frames(run) if frame.file.startswith("/")}
+        self._source_path = re.compile(rf"(?<![\w./])(?:{_alternatives(paths)})")
         # One regex, so that a placeholder is never replaced again. The first alternative wins.
         self._anything = re.compile(
             f"(?P<file>{cited_file})|(?P<container>{_any_of(self._containers)})"
@@ -136,13 +135,18 @@ class _Placeholders:
         )
 
     def replace(self, text: str, is_literal: bool) -> str:
-        text = text if is_literal else self._arguments.get(text, text)
+        if not is_literal:
+            text = self._arguments.get(text, text)
+            text = self._source_path.sub(
+                lambda path: source_files.without_directories(path[0]), text
+            )
         return (self._literal if is_literal else self._anything).sub(self._placeholder_for, text)
 
     def _add_hosts_of(self, run: Run) -> None:
         hostnames = {host.name: host.hostname for host in run.hosts}
         named = [finding.host for finding in run.findings]
         named += [command.host for finding in run.findings for command in finding.commands]
+        named += [rank.host for rank in run.stacks.ranks] if run.stacks else []
         for name in dict.fromkeys([*hostnames, *filter(None, named), *run.ssh_hostnames]):
             # Hosts behind one gateway differ only in the TCP port, which is not redacted.
             address = re.sub(r"^([^:]+):\d+$", r"\1", name)
@@ -237,7 +241,13 @@ def _is_identifying(name: str) -> bool:
 def _users(run: Run) -> list[str]:
     """Returns the run's usernames. Earlier releases had them only in home paths and `--hosts`."""
     homes = re.findall(_HOME, msgspec.json.encode(run.hosts).decode())
+    # The job may belong to another user, whose name may also be in the names of its files.
+    homes += [name for frame in _frames(run) for name in re.findall(_HOME, frame.file)]
     return [*run.users, *homes, *re.findall(_LOGIN, str(run.options.get("hosts", "")))]
+
+
+def _frames(run: Run) -> list[Frame]:
+    return run.stacks.frames if run.stacks else []
 
 
 def _any_of(names: Iterable[str]) -> str:

@@ -83,6 +83,8 @@ class Family:
             with self._lock:
                 for tally in (self._main, *self._threads.values(), *self._children.values()):
                     tally.current = None
+                # Reads fail while a process exits, which is no fault of the reader's.
+                self._obstacle = None if self._obstacle == "failed" else self._obstacle
             return False
         if not self._readers:
             self._obstacle = procfs.obstacle(self.pid)
@@ -90,7 +92,8 @@ class Family:
                 return False
         if not (reader := self._reader(self.pid, fields)):
             self._obstacle = "failed"
-            return self._attach_failures[self.pid] < ATTACH_ATTEMPTS
+            # A rank that has been read before may be exiting, so it is followed until it has.
+            return bool(self._main.samples) or self._attach_failures[self.pid] < ATTACH_ATTEMPTS
         if self._clock() >= self._next_scan:
             self._autograd = procfs.autograd_threads(self.pid)
             self._next_scan = self._clock() + AUTOGRAD_SCAN_SECONDS

@@ -46,6 +46,15 @@ def identify(path: str) -> SourceFile:
     return SourceFile(origin, path.rpartition("/")[2])
 
 
+def is_public(path: str) -> bool:
+    """Returns whether the file belongs to Python or to a well-known package.
+
+    An installed package may be the user's own.
+    """
+    origin, name = identify(path)
+    return origin == "standard" or (origin == "library" and bool(_RELATIVE.fullmatch(name)))
+
+
 def without_directories(path: str) -> str:
     """Returns a path that `identify` reads in the same way, without the host's directories."""
     origin, name = identify(path)

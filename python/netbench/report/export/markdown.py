@@ -15,6 +15,7 @@ from ..blocks import (
     Lines,
     Script,
     Section,
+    StackGroups,
     Status,
     Table,
     Text,
@@ -70,6 +71,8 @@ def _paragraphs(blocks: Iterable[Block]) -> Iterator[str]:
                 yield _code(block.lines, "sh")
             case FindingCard():
                 yield from _finding(block)
+            case StackGroups():
+                yield from _stacks(block)
             case Changes():
                 yield _table(changes.HEADINGS, list(map(changes.row, block.changes)))
 
@@ -97,6 +100,18 @@ def _finding(card: FindingCard) -> Iterator[str]:
             ("difference", "command"),
             [(text, " && ".join(lines)) for text, lines in card.differences],
         )
+
+
+def _stacks(block: StackGroups) -> Iterator[str]:
+    summary, whole = [], []
+    for group in block.groups:
+        summary += [group.heading, *(f"  {place.summary}" for place in group.places)]
+        for place in group.places:
+            whole.append(f"{group.heading}: {place.summary}")
+            for trace in place.traces:
+                whole += [f"  {trace.title}", *(f"    {line.text}" for line in trace.lines)]
+    yield _code(summary, "text")
+    yield from ("<details><summary>Whole stacks</summary>", _code(whole, "text"), "</details>")
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

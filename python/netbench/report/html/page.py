@@ -10,7 +10,7 @@ from ...checks.findings.wording import clock_time
 from ...checks.verdict import Verdict
 from ...model.catalogue import pattern_of
 from ...textfile import printable
-from ..blocks import MARKS, Block, FindingCard, Section, tone_of
+from ..blocks import MARKS, Block, Details, FindingCard, Section, StackGroups, tone_of
 from ..views import changes, containers, facts, phrases
 from ..views.run import Report
 from ..views.wiring import wiring
@@ -52,15 +52,17 @@ def render(report: Report) -> str:
     subject = run.name or (f"{len(hosts):,} hosts" if len(hosts) > 4 else labels.host_names(hosts))
     title = ": ".join(filter(None, [f"netbench {run.kind}", subject]))
     # The diagram at the top shows the rates, so the findings can come before the other sections.
-    blocks = sorted(report.blocks(), key=lambda block: not _has_findings(block))
+    # The stacks are their evidence, and stay with them.
+    first = (FindingCard, StackGroups) if run.findings else ()
+    blocks = sorted(report.blocks(), key=lambda block: not _contains(block, first))
     template = _TEMPLATES.get_template("report.html")
     return fill(template, title, blocks, run=run, diagram=report.layout.diagram)
 
 
-def _has_findings(block: Block) -> bool:
-    return isinstance(block, Section) and any(
-        isinstance(child, FindingCard) for child in block.blocks
-    )
+def _contains(block: Block, kinds: tuple[type, ...]) -> bool:
+    if isinstance(block, Section | Details):
+        return any(_contains(child, kinds) for child in block.blocks)
+    return isinstance(block, kinds)
 
 
 def load_template(package: str, name: str) -> jinja2.Template:

@@ -14,6 +14,7 @@ from ..blocks import (
     Lines,
     Script,
     Section,
+    StackGroups,
     Status,
     Table,
     Text,
@@ -81,6 +82,8 @@ def _show(block: Block, screen: Screen, indent: int) -> None:
             screen.script(block.lines)
         case FindingCard():
             _show_finding(block, screen)
+        case StackGroups():
+            _show_stacks(block, screen, indent)
         case Changes():
             changes.show(block.changes, screen)
 
@@ -107,6 +110,19 @@ def _sparkline(rates: Sequence[float]) -> str:
         return ""
     picked = [rates[round(index * (len(rates) - 1) / (length - 1))] for index in range(length)]
     return "".join(BARS[round(rate / max(rates) * (len(BARS) - 1))] for rate in picked)
+
+
+def _show_stacks(block: StackGroups, screen: Screen, indent: int) -> None:
+    margin = " " * indent
+    for group in block.groups:
+        screen.verbatim(margin + group.heading, STYLES["fail"] if group.is_odd else "bold")
+        for index, place in enumerate(group.places):
+            screen.verbatim(f"{margin}  {place.summary}")
+            # A terminal cannot fold, so it shows whole stacks only for each group's main place.
+            for trace in () if index else place.traces:
+                screen.verbatim(f"{margin}    {trace.title}", "dim")
+                for line in trace.lines:
+                    screen.verbatim(f"{margin}      {line.text}", "" if line.is_own else "dim")
 
 
 def _show_finding(block: FindingCard, screen: Screen) -> None:

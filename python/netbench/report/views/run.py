@@ -12,7 +12,7 @@ from ...model.index import IndexedRun
 from ...model.inventory import Host
 from ...model.run import Run, Scenario
 from ..blocks import Block, Details, Lines, Section, Text
-from . import containers, controls, findings, links, phrases
+from . import containers, controls, findings, links, phrases, stacks
 from .fabric import fabrics
 from .sections import sections, skips
 
@@ -27,6 +27,8 @@ class Layout:
 
     #: Returns the blocks that come between the links and the findings.
     results: Callable[[IndexedRun], Iterable[Block]] = lambda _run: ()
+    #: Returns the section that shows the run's Python stacks, if it has any.
+    stacks: Callable[[IndexedRun], Section | None] = stacks.last_seen
     #: Returns the blocks that come after the findings.
     advice: Callable[[IndexedRun], Iterable[Block]] = lambda _run: ()
     #: Returns a scenario's result as one line.
@@ -58,6 +60,7 @@ class Report:
             Details([Text(_pass_mark(run), "quiet")] if run.links else []),
             *self.layout.results(run),
             findings_section(run),
+            *([Details([section])] if (section := self.layout.stacks(run)) else []),
             Section("What this run does not cover", list(_not_covered(run)), needs_title=False),
             *self.layout.advice(run),
             Details([Section("Hosts", list(map(Text, self._describe_hosts())))]),
