@@ -6,6 +6,9 @@ import pytest
 
 from support import cli, containers
 
+# Podman takes most of a minute to start a container on an emulated CPU.
+pytestmark = pytest.mark.timeout(600)
+
 HOSTS = ("--hosts", "root@g1,root@g2", "--iface", "qsfp0", *cli.NO_PAGE)
 BRIEF_RDMA = ("--transport", "rdma", "--pattern", "stream", "--sizes", "4K", "--time", "2ms")
 # libibverbs loads only the providers that this directory names, and the lab's image lacks it.
@@ -45,7 +48,9 @@ def start(both):
 
 
 def sweep(lab, *flags):
-    return cli.in_lab(lab, "sweep", *HOSTS, *BRIEF_RDMA, *flags, wrapper=BRIEF_CHECK)
+    outcome = cli.in_lab(lab, "sweep", *HOSTS, *BRIEF_RDMA, *flags, wrapper=BRIEF_CHECK)
+    print(outcome.stderr)
+    return outcome
 
 
 def lacks(outcome):
@@ -73,7 +78,8 @@ def test_rdma_works_once_the_flags_of_the_fix_are_added(lab, start):
 
 @pytest.mark.usefixtures("both")
 def test_an_image_needs_only_the_provider(lab):
-    found = lacks(sweep(lab, "--image", containers.IMAGE))
+    outcome = sweep(lab, "--image", containers.IMAGE)
+    found = lacks(outcome)
     assert list(found) == [("rdma-unusable", "g1"), ("rdma-unusable", "g2")]
     for finding in found.values():
         assert "not its provider (driver) for rxe0" in finding["evidence"]

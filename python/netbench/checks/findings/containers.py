@@ -97,18 +97,20 @@ def _is_rdma_intended(run: IndexedRun, host: Host) -> bool:
 def _without_rdma(run: IndexedRun, host: Host, preflight: bool) -> tuple[Severity, str]:
     """Returns how serious it is that a container cannot use its RDMA devices, and why."""
     fallback = "NCCL and UCX will silently fall back to TCP."
-    if _sees_rdma(host):
+    with_rdma = run.derived(_hosts_with_rdma)
+    if host.name in with_rdma:
         return "warning", "A job cannot use that device."
     if host.job_variables.get("NCCL_NET", "").lower() == "ib":
         return "error" if preflight else "warning", "NCCL will fail, since NCCL_NET=IB forbids TCP."
-    if any(map(_sees_rdma, run.hosts)):
+    if with_rdma:
         return "warning", f"{fallback} An NCCL job hangs if other hosts use RDMA."
     return "warning", fallback
 
 
-def _sees_rdma(host: Host) -> bool:
-    linked = (nic for nic in host.interfaces if nic.rdma and nic.carrier)
-    return any(not containers.hides_rdma(host, nic) for nic in linked)
+def _hosts_with_rdma(run: IndexedRun) -> set[str]:
+    """Returns the hosts on which a job can open an RDMA device that has a link."""
+    linked = ((host, nic) for host in run.hosts for nic in host.interfaces if nic.carrier)
+    return {host.name for host, nic in linked if nic.rdma and not containers.hides_rdma(host, nic)}
 
 
 def _rdma_lacks(run: IndexedRun, host: Host, preflight: bool) -> Iterator[Lack]:
@@ -159,6 +161,8 @@ def _lacks(run: IndexedRun, preflight: bool) -> list[Lack]:
 
 def _diagnose(run: IndexedRun, preflight: bool, *needs: Need) -> Iterator[Diagnosis]:
     lacks = _lacks(run, preflight)
+    if not any(lack.need in needs for lack in lacks):
+        return
     # The fix is always doctor's, so that the container has to be created again only once.
     to_fix = lacks if preflight else _lacks(run, True)
     reasons = (
@@ -189,7 +193,8 @@ def _advice(lacks: Sequence[Lack]) -> Iterator[str]:
     if any(host.container and host.container.temporary for host in hosts):
         yield "Give the job's containers what they lack."
     else:
-        yield "Create the container again on each host, with what it lacks."
+        names = labels.all_host_names([host.name for host in hosts])
+        yield f"Create the container again on {names}, with what it lacks."
     if _limited_by_host(lacks):
         yield (
             "A rootless container cannot lock more memory than its user may, so first remove "
