@@ -40,7 +40,8 @@ def flags_of(finding):
 
 
 def test_one_fix_gives_a_default_container_all_that_it_lacks(lab):
-    start_all(lab, "")
+    # With --uts host, nothing in /etc/hostname shows that this is a container.
+    start_all(lab, "--uts host")
     before = doctor(lab, *IN_JOB)
     assert before.status == 1
     assert before.alarms() == [
@@ -48,9 +49,10 @@ def test_one_fix_gives_a_default_container_all_that_it_lacks(lab):
     ]
     flags = flags_of(before.finding("container-network"))
     assert flags == "--network host --shm-size 8g"
+    assert before.stderr.count("error container-network") == 1
     assert before.text.count(flags) == 1 + before.stdout.count(flags)
     assert "Tested inside the Podman container job (localhost/lab:latest) on a, b." in before.text
-    start_all(lab, flags)
+    start_all(lab, f"--uts host {flags}")
     after = doctor(lab, *IN_JOB)
     assert (after.alarms(), after.status) == ([], 0), after.stderr
 
@@ -116,6 +118,18 @@ def test_a_hostname_given_to_the_containers_is_not_fixed_on_the_hosts(lab):
     outcome = doctor(lab, *IN_JOB)
     finding = assert_only(outcome, "duplicate-hostname", "b", 0)
     assert ("without --hostname" in finding["fix"], finding["commands"]) == (True, [])
+
+
+@pytest.mark.slow
+def test_images_of_one_name_with_different_packages(lab):
+    lab["b"].sh(f"""
+        cd {lab["b"].folder}/image
+        mkdir -p root/.local/lib/$(basename $(realpath /usr/bin/python3))/site-packages
+        mkdir $(echo root/.local/lib/*/site-packages)/ray-2.9.dist-info
+        tar -c . | podman import --quiet - {containers.IMAGE}""")
+    outcome = doctor(lab, "--no-report", "--image", containers.IMAGE)
+    finding = assert_only(outcome, "version-mismatch", None, 0)
+    assert "ray is absent on a and 2.9 on b" in finding["evidence"]
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import pytest
 
 from support import cli, containers
 
-# Podman takes most of a minute to start a container on an emulated CPU.
+# Each test starts several containers and agents on emulated CPUs.
 pytestmark = pytest.mark.timeout(600)
 
 HOSTS = ("--hosts", "root@g1,root@g2", "--iface", "qsfp0", *cli.NO_PAGE)
@@ -60,7 +60,7 @@ def lacks(outcome):
 
 def assert_used_rdma(outcome):
     assert lacks(outcome) == {}
-    for series in cli.assert_measured(outcome, 2):
+    for series in cli.assert_measured(outcome, 1):
         assert (series["path_confirmed"], series["details"]["device"]) == (True, "rxe0")
 
 

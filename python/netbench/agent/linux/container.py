@@ -11,6 +11,7 @@ import socket
 import sys
 from typing import Any
 
+from ...protocol.bootstrap import CONTAINER_TAG
 from . import ethtool, listing, read, read_int
 
 # The file that each engine creates in its containers.
@@ -27,6 +28,9 @@ def is_inside() -> bool:
     An engine's marker file proves nothing, since a VM whose disk was made from a container has it
     too. But every engine mounts a file with the container's hostname on /etc/hostname.
     """
+    # netbench entered it. With --uts=host, Podman's /etc/hostname would fail the test below.
+    if CONTAINER_TAG in os.environ:
+        return True
     mounts = (line.split() for line in (read("/proc/self/mountinfo") or "").splitlines())
     if not any(fields[4:5] == ["/etc/hostname"] for fields in mounts):
         return False
