@@ -30,11 +30,11 @@ def _wait_until_running(logs, ranks):
         raise AssertionError(f"the job did not start: {printed()}") from None
 
 
-def gloo(lab, flags="", per_host=1, link="cx0", port=29500):
+def gloo(lab, flags="", per_host=1, link="cx0", port=29500, program=PROGRAM):
     """Starts a Gloo job with torchrun's variables, but without torchrun, which is slow to load."""
     python, ranks = needs.python("torch")[1], per_host * len(lab.hosts)
     shared = f"WORLD_SIZE={ranks} MASTER_ADDR=a MASTER_PORT={port} GLOO_SOCKET_IFNAME={link}"
-    command = [*shared.split(), "OMP_NUM_THREADS=1", "HF_TOKEN=hf_not_for_storing", python, PROGRAM]
+    command = [*shared.split(), "OMP_NUM_THREADS=1", "HF_TOKEN=hf_not_for_storing", python, program]
     logs = [
         _start(
             lab,
@@ -47,16 +47,16 @@ def gloo(lab, flags="", per_host=1, link="cx0", port=29500):
     _wait_until_running(logs, ranks)
 
 
-def open_mpi(lab, flags="", per_host=1, link="cx0"):
+def open_mpi(lab, flags="", per_host=1, link="cx0", program=PROGRAM):
     folder = needs.environment("openmpi5") / "bin"
     hosts = ",".join(f"{host.name}:{per_host}" for host in lab.hosts)
     words = f"""--allow-run-as-root --host {hosts} --bind-to none --mca pml ob1
         --mca btl self,sm,tcp --mca btl_tcp_if_include {link}"""
-    command = [folder / "mpirun", *words.split(), folder / "python", PROGRAM, "mpi", *flags.split()]
+    command = [folder / "mpirun", *words.split(), folder / "python", program, "mpi", *flags.split()]
     _wait_until_running([_start(lab, "a", command, "mpi.log")], per_host * len(lab.hosts))
 
 
-def mlx(lab, flags="", link=1):
+def mlx(lab, flags="", link=1, program=PROGRAM):
     """Starts an MLX job on the link of that number, with mlx.launch's variables.
 
     mlx.launch itself would keep a CPU busy for each rank, and end the job when one rank dies.
@@ -64,7 +64,7 @@ def mlx(lab, flags="", link=1):
     hostfile = lab["a"].folder / "ring.json"
     ring = [[f"198.18.{link}.{number}:32323"] for number, _ in enumerate(lab.hosts, 1)]
     hostfile.write_text(json.dumps(ring))
-    command = [f"MLX_HOSTFILE={hostfile}", needs.python("mlx")[1], PROGRAM, "mlx", *flags.split()]
+    command = [f"MLX_HOSTFILE={hostfile}", needs.python("mlx")[1], program, "mlx", *flags.split()]
     logs = [
         _start(lab, host.name, ["env", f"MLX_RANK={rank}", *command], "mlx.log")
         for rank, host in enumerate(lab.hosts)

@@ -81,7 +81,10 @@ HUNG = "error", "rank-divergence"
         ([("blocked", -1), ("gone", -1)], "gloo", (*HUNG, "b")),
         ([("polling", -1), ("computing", -1)], "mpi", (*HUNG, "b")),
         ([("blocked", -1), ("blocked", -1)], "gloo", ("warning", "rank-divergence", None)),
-        ([("polling", -1), ("polling", -2)], "mpi", ("warning", "rank-divergence", None)),
+        ([("polling", -1), ("polling", -2)], "mpi", (*HUNG, None)),
+        # Either rank may be the one in the wrong collective, as may the last of three to send.
+        ([("blocked", -1), ("blocked", -1.5)], "gloo", (*HUNG, None)),
+        ([("blocked", -1), ("blocked", -1.5), ("blocked", -1.5)], "gloo", (*HUNG, None)),
         # The states and the order of sending point to different ranks.
         ([("asleep", -1), ("blocked", -1.1)], "gloo", ("warning", "rank-divergence", None)),
         # Steps of 5 s, and a rank that may only be slow.
@@ -191,7 +194,7 @@ def test_a_hang_headline_blames_no_rank_without_evidence():
         assert first_line(run).startswith("HANG: no traffic for 13.0 s; ranks are waiting, and")
     assert (verdict_of(all_waiting).outcome, verdict_of(all_waiting).exit_status) == (
         "incomplete",
-        0,
+        3,
     )
 
 

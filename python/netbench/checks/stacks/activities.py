@@ -66,6 +66,13 @@ _WAITS_FOR_WORK = re.compile(
 )
 # vLLM polls its queues, in several functions.
 _POLLS_FOR_WORK = re.compile(r"vllm/distributed/device_communicators/shm_broadcast\.py:dequeue")
+_WAITS_FOR_PROCESS = re.compile(
+    r"subprocess\.py:.*|multiprocessing/(?:pool\.py:(?:get|next)|process\.py:join)"
+)
+_WAITS_FOR_REQUEST = re.compile(
+    r"(?:selectors|socket|socketserver|queue|multiprocessing/queues|asyncio/\w+|zmq/.*)\.py:.*"
+)
+_READS_INPUT = re.compile(r"input|sys\.stdin\.read\w*")
 
 # These match the names that a line calls. Short names such as `gather` also belong to other things,
 # so they count only on an object that is named like a communicator or a process group.
@@ -101,7 +108,7 @@ def doing(stack: Sequence[Frame], is_running: bool | None) -> Doing:
     """Returns what a thread with this stack is doing. `is_running` is None if that is unknown."""
     if not stack:
         return Doing("unknown")
-    names = [f"{identify(frame.file).name}:{function_name(frame)}" for frame in stack]
+    names = _names(stack)
     # The outermost operation is the one that the program asked for.
     if found := next(filter(None, map(_TORCH_OPERATION.fullmatch, names)), None):
         activity: Activity = "collective" if found["collective"] else "point-to-point"
@@ -141,3 +148,25 @@ def _called(frame: Frame) -> Doing | None:
             is_named = activity in ("collective", "point-to-point", "gpu-sync")
             return Doing(activity, found[found.lastindex or 0] if is_named else "", True)
     return None
+
+
+def waits_for_process(stack: Sequence[Frame]) -> bool:
+    """Returns whether an idle thread is waiting for a child process."""
+    return any(map(_WAITS_FOR_PROCESS.fullmatch, _names(stack)))
+
+
+def waits_for_request(stack: Sequence[Frame]) -> bool:
+    """Returns whether the thread is waiting for input from outside the job, as a server does."""
+    names = _names(stack)
+    if not names or waits_for_process(stack):
+        return False
+    reads_input = any(map(_READS_INPUT.fullmatch, stack[-1].calls or ()))
+    return (
+        reads_input
+        or any(map(_WAITS_FOR_REQUEST.fullmatch, names[-3:]))
+        or any(map(_POLLS_FOR_WORK.fullmatch, names))
+    )
+
+
+def _names(stack: Sequence[Frame]) -> list[str]:
+    return [f"{identify(frame.file).name}:{function_name(frame)}" for frame in stack]

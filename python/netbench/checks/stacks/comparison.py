@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from ...grouping import grouped
 from ...model.stacks import Stack
+from .activities import waits_for_process
 from .locations import Location, locate
 
 Kind = Literal[
@@ -23,6 +24,8 @@ class Position(NamedTuple):
     pid: int | None
     stack: Stack
     location: Location
+    #: Whether it is known to be making progress, as when its stack changes between samples.
+    is_working: bool = False
 
     @classmethod
     def of(cls, stack: Stack, pid: int | None = None) -> "Position":
@@ -44,7 +47,7 @@ class RankPosition(NamedTuple):
         activity = self.main.location.activity
         if activity == "loading":
             return next((c for c in self.children if c.location.activity == "loading"), None)
-        if activity == "idle":
+        if activity == "idle" and waits_for_process(self.main.stack):
             return next((c for c in self.children if c.location.activity != "idle"), None)
         return None
 
@@ -96,6 +99,8 @@ def compare_ranks(ranks: Sequence[RankPosition], uses_gpu: bool = False) -> Comp
     then waits for its peers at its next synchronisation.
     """
     groups = _group(ranks, uses_gpu)
+    if uses_gpu:
+        groups = _with_implicit_waits(groups, len(ranks))
     waiting = [group for group in groups if group.waits]
     if not waiting:
         return Comparison("none-waiting", [], groups)
@@ -115,6 +120,28 @@ def compare_ranks(ranks: Sequence[RankPosition], uses_gpu: bool = False) -> Comp
     return Comparison("no-majority", [], groups)
 
 
+def _with_implicit_waits(groups: Sequence[RankGroup], rank_count: int) -> list[RankGroup]:
+    """Marks the groups that seem to compute, but are more likely to be waiting for their GPUs.
+
+    Any use of a tensor's value can synchronise, as in `if loss > 0`, and so can a kernel launch.
+    """
+    unclear = [
+        group
+        for group in groups
+        if group.location.activity in ("computing", "unknown")
+        and group.location.frame
+        and not group.ranks[0].main.is_working
+    ]
+    rest = [group for group in groups if group not in unclear]
+    has_suspect = any(not group.waits and not group.ranks[0].main.is_working for group in rest)
+    return [
+        group._replace(waits=True)
+        if group in unclear and rest and (has_suspect or 2 * len(group.ranks) > rank_count)
+        else group
+        for group in groups
+    ]
+
+
 def _group(ranks: Sequence[RankPosition], uses_gpu: bool) -> list[RankGroup]:
     """Returns the groups, the smallest first."""
     # A line's source may be readable on only some of the hosts.
@@ -128,9 +155,12 @@ def _group(ranks: Sequence[RankPosition], uses_gpu: bool) -> list[RankGroup]:
         return rank._replace(main=rank.main._replace(location=at))
 
     in_order = sorted(map(resolved, ranks), key=lambda rank: (rank.rank is None, rank.rank or 0))
-    places = grouped(((rank.main.location, rank.innermost.location), rank) for rank in in_order)
+    places = grouped(
+        ((rank.main.location, rank.innermost.location, rank.main.is_working), rank)
+        for rank in in_order
+    )
     groups = [
-        RankGroup(members, at.may_wait if uses_gpu else at.communicates)
-        for (at, _), members in places.items()
+        RankGroup(members, not is_working and (at.may_wait if uses_gpu else at.communicates))
+        for (at, _, is_working), members in places.items()
     ]
     return sorted(groups, key=lambda group: len(group.ranks))

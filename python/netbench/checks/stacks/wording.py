@@ -1,9 +1,11 @@
 """Words a comparison of the ranks' stacks: its headline, its table and its quotes."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 from .. import labels
+from .activities import Activity, function_name
 from .comparison import Comparison, Position, RankGroup, RankPosition
 from .files import identify
 from .locations import frame_label, own_frames
@@ -11,6 +13,31 @@ from .locations import frame_label, own_frames
 # A group's ranks are listed as at most this many numbers or ranges.
 MAX_RANGES = 8
 MAX_QUOTED_GROUPS, MAX_QUOTED_FRAMES = 4, 6
+_DECORATOR = re.compile(r"_?(?:wrap|decorate).*|inner")
+
+SKIPPED_ADVICE = (
+    "Look for a loop that never ends, or for a branch or a break that took only this rank past the "
+    "collective."
+)
+ENDED_ADVICE = (
+    "Its program seems to have ended, and to be waiting for the others, as in MPI_Finalize. Look "
+    "in its output for an exception, or for a loop that ended sooner than on the other ranks."
+)
+ADVICE_BY_ACTIVITY: dict[Activity, str] = {
+    "loading": "Look at what the dataset does on that line: a file server that does not answer, a "
+    "sample that cannot be decoded, or a lock that a worker inherited when it was forked.",
+    "saving": "Check the disk or file server that it writes to. If saving needs a collective, as "
+    "with FSDP or DeepSpeed, every rank must call it.",
+    "compiling": "Check that a compiler is running on that host. A lock file that an earlier job "
+    "left in the build cache makes a rank wait for ever.",
+    "idle": "Find out what it waits for on that line, such as a lock, a queue, a file or another "
+    "process, and whether a rank that is in the collective was meant to provide it.",
+    "blocked": "It is blocked in a call on that line. Look for a lock that is never released, or "
+    "a file, pipe or socket that never answers.",
+    "point-to-point": "Every receive needs a send with the same peer, tag and group, and a large "
+    "send blocks until it is received. Look for one that a rank skips, or for two in the wrong "
+    "order.",
+}
 
 
 def rank_list(ranks: Sequence[RankPosition]) -> str:
@@ -62,9 +89,13 @@ def headline(comparison: Comparison) -> str:
 def table(comparison: Comparison) -> list[tuple[str, str, str]]:
     """Returns a row for each group, the odd one out first: its ranks, what they do, and where."""
     groups = comparison.groups
-    return [
-        (rank_list(group.ranks), group.location.what, _where(group, groups)) for group in groups
-    ]
+    return [(rank_list(group.ranks), _what(group), _where(group, groups)) for group in groups]
+
+
+def _what(group: RankGroup) -> str:
+    if not group.location.frame:
+        return "–"
+    return "GPU wait" if group.waits and not group.location.may_wait else group.location.what
 
 
 def _where(group: RankGroup, groups: Sequence[RankGroup]) -> str:
@@ -101,10 +132,31 @@ def _quoted_stack(name: str, position: Position) -> Iterator[str]:
     stack, chain = own_frames(position.stack), position.location.chain
     in_chain = {(file, line) for file, _, line in chain}
     own = [at for at, f in enumerate(stack) if (identify(f.file).name, f.line) in in_chain]
-    shown = sorted({*own, *(at for at in (max(own, default=0) + 1, len(stack) - 1))})
-    frames = [stack[at] for at in shown if 0 <= at < len(stack)]
+    called = range(max(own, default=0) + 1, len(stack))
+    entry = next((at for at in called if not _DECORATOR.fullmatch(function_name(stack[at]))), None)
+    frames = [f for at, f in enumerate(stack) if at in own or at in (entry, len(stack) - 1)]
     pid = f" (pid {position.pid})" if position.pid and str(position.pid) not in name else ""
-    yield f"{name}{pid}, most recent call last:"
+    yield f"{name}{pid}" + (", most recent call last:" if stack else ": no Python code is running")
     if omitted := len(frames[:-MAX_QUOTED_FRAMES]):
         yield f"  ({omitted} outer frames omitted)"
     yield from (f"  {frame_label(frame)}" for frame in frames[-MAX_QUOTED_FRAMES:])
+
+
+def advice(comparison: Comparison) -> str:
+    """Returns what to look for in the program, given what the ranks are doing."""
+    if comparison.kind == "elsewhere":
+        rank = comparison.odd_ranks[0]
+        if not rank.main.stack:
+            return ENDED_ADVICE
+        return ADVICE_BY_ACTIVITY.get(rank.main.location.activity, SKIPPED_ADVICE)
+    if any(group.location.activity == "point-to-point" for group in comparison.groups):
+        return ADVICE_BY_ACTIVITY["point-to-point"]
+    if comparison.kind == "same":
+        return (
+            "Check that every rank passes the same size, type, root and group, and has made the "
+            "same number of calls."
+        )
+    return (
+        "Every rank must call the same collectives in the same order. Look for one under a "
+        "condition such as `if rank == 0`, or for ranks with different numbers of batches."
+    )

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ... import units
 from ...model.index import IndexedRun
-from . import rank_states
+from . import rank_states, stack_hangs
 from .load import highest_load
 from .timeline import Timeline
 
@@ -32,7 +32,7 @@ def conclude(run: IndexedRun) -> Conclusion:
             "run netbench doctor.",
         )
     if rank_states.is_silent(timeline) or not load:
-        return Conclusion(False, "The job sent nothing.", _explain_no_traffic(timeline))
+        return Conclusion(False, "The job sent nothing.", _explain_no_traffic(run))
     step = timeline.step_seconds
     if step and timeline.idle_seconds > max(1, rank_states.MIN_HANG_STEPS * step):
         idle = units.duration(timeline.idle_seconds)
@@ -56,11 +56,17 @@ def conclude(run: IndexedRun) -> Conclusion:
     return Conclusion(True, f"The job's busiest link is busy {busy} of the time.", explanation)
 
 
-def _explain_no_traffic(timeline: Timeline) -> str:
+def _explain_no_traffic(run: IndexedRun) -> str:
+    timeline = run.derived(Timeline)
     activities = {rank_states.activity(timeline, rank) for rank in timeline.watch.processes}
     at_least = "" if timeline.connections or timeline.bursts else "at least "
     opening = f"No traffic for {at_least}{units.duration(timeline.idle_seconds)}"
-    if activities <= {"asleep", "computing"}:
+    if stack_hangs.may_be_idle_server(run):
+        return (
+            f"{opening}, and the ranks are waiting for a request, as those of an idle server do. "
+            "Watch again while it has work."
+        )
+    if activities <= {"asleep", "computing"} or stack_hangs.show_no_wait(run):
         return (
             f"{opening}, and no rank is waiting for another: this may be a long step or a pause. "
             "To see whole steps, watch for longer with --duration."

@@ -1,6 +1,6 @@
 """Declares `watch`: its rules, what a pass needs, and its part of the report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING
 from ...checks import verdict
 from ...checks.findings.entry import Entry, Rule
 from ...checks.jobs.launch.table import LAUNCHERS
+from ...checks.stacks import wording as stack_wording
 from ...checks.verdict import GOOD, NOT_MEASURED, Criteria, Outcome, Verdict
 from ...model.index import IndexedRun
 from ...report.blocks import Block, Script, Section, Table, Text
 from ...report.views.run import MAX_ROWS, Layout
 from ..feature import Feature
-from . import headlines, rank_states, rules, view
+from . import hangs, headlines, rank_states, rules, view
 from .conclusion import conclude
+from .stack_positions import final_positions
 from .timeline import Timeline
+from .wording import rank_names
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -38,12 +41,27 @@ def _conclude(run: IndexedRun) -> Verdict:
         outcome: Outcome = (
             "incomplete" if rank_states.is_silent(run.derived(Timeline)) else "measured"
         )
-        return Verdict(outcome, word, headline, GOOD, has_warnings=True)
+        # A hang that the evidence cannot confirm is no verdict, and so must not exit with 0.
+        status = NOT_MEASURED if word == "HANG" else GOOD
+        return Verdict(outcome, word, headline, status, has_warnings=True, table=_ranks(run))
     is_conclusive, headline, explanation = conclude(run)
     details = (explanation,) if explanation else ()
     if is_conclusive:
         return Verdict("pass", "PASS", verdict.with_unchecked(run, headline), GOOD, details)
-    return Verdict("incomplete", "NO VERDICT", headline, NOT_MEASURED, details)
+    return Verdict("incomplete", "NO VERDICT", headline, NOT_MEASURED, details, table=_ranks(run))
+
+
+def _ranks(run: IndexedRun) -> Sequence[Sequence[str]]:
+    """Returns the table of where the ranks of a silent job are, unless the network stopped it."""
+    if not run.watch or hangs.has_network_fault(run):
+        return ()
+    positions = run.derived(final_positions)
+    if not positions:
+        return ()
+    rows = stack_wording.table(positions.comparison)
+    if positions.unread:
+        rows.append((rank_names(positions.unread), "–", "no Python stack could be read"))
+    return rows
 
 
 def _results(run: IndexedRun) -> Iterator[Section]:
@@ -80,6 +98,11 @@ FEATURE = Feature(
     package="watch",
     # `watch` probes no link, so it has the evidence for its own rules only.
     rules=tuple(map(_if_sampled, rules.ENTRIES)),
-    criteria=Criteria(conclude=_conclude, name_failure=headlines.first_line, measures_links=False),
+    criteria=Criteria(
+        conclude=_conclude,
+        name_failure=headlines.first_line,
+        failure_table=_ranks,
+        measures_links=False,
+    ),
     layout=Layout(results=_results, advice=_launch_lines, diagram=None),
 )

@@ -23,7 +23,9 @@ class Hang(NamedTuple):
     waited_seconds: float = 0.0
     #: How long before that wait began these ranks last sent anything.
     lead_seconds: float = 0.0
+    #: The finding's code, and the word that opens the report.
     code: str = "rank-divergence"
+    word: str = "HANG"
 
     @property
     def may_be_straggler(self) -> bool:

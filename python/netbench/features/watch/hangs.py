@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ...model.index import IndexedRun
 from ...model.inventory import Host, Interface
 from ...model.watch import Connection, TrafficChannel
-from . import missing_ranks, socket_hangs
+from . import missing_ranks, socket_hangs, stack_hangs
 from .hang import Hang
 from .rank_states import is_silent, is_stopped
 from .timeline import Timeline
@@ -82,14 +82,24 @@ def find_hang(run: IndexedRun) -> Hang | None:
     if has_network_fault(run):
         return None
     if not watch.is_marked:
-        return socket_hangs.hang_of_unknown_program(run)
+        return stack_hangs.find_outlier(run) or socket_hangs.hang_of_unknown_program(run)
     stopped = [rank for rank in watch.processes if rank.host not in watch.lost and is_stopped(rank)]
     if stopped and idle_seconds >= min(1.0, watch.seconds / 2):
         return socket_hangs.stopped_hang(run, stopped)
-    if hang := missing_ranks.find_exited(run) or missing_ranks.find_behind(run):
+    if hang := missing_ranks.find_exited(run):
         return hang
+    if stack_hangs.may_be_idle_server(run):
+        return None
+    for find in (stack_hangs.find_outlier, missing_ranks.find_behind, stack_hangs.find_deadlock):
+        if hang := find(run):
+            return hang
     # The ranks may be waiting for one on a lost host, so idleness alone identifies no rank. And if
     # NCCL answered, its ranks have all launched the same collectives.
-    if not is_silent(timeline) or watch.lost or watch.lags is not None:
+    if (
+        not is_silent(timeline)
+        or watch.lost
+        or watch.lags is not None
+        or stack_hangs.show_no_wait(run)
+    ):
         return None
     return socket_hangs.infer_hang(run)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from ...checks import labels
 from ...model.index import IndexedRun
 from ...model.run import Finding
-from . import hang_rules, hangs, straggler_rules
+from . import hangs, straggler_rules
 from .idle_twins import loads_with_idle_twin
 from .load import highest_load
 from .slower_links import find_slower_link
@@ -14,14 +14,15 @@ from .timeline import Timeline
 
 def word(finding: Finding) -> str:
     """Returns the word that opens the report if this is its main finding."""
-    if finding.code == "rank-divergence":
-        return "HANG"
     return "FAIL" if finding.severity == "error" else finding.code.upper().replace("-", " ")
 
 
 def first_line(run: IndexedRun, findings: Sequence[Finding]) -> tuple[str, str] | None:
     """Returns the word and headline for the first of `findings` that the samples show, if any."""
     for finding in findings if run.watch else ():
+        hang = run.derived(hangs.find_hang)
+        if hang and hang.code == finding.code:
+            return hang.word, hang.headline
         describe = _DESCRIPTIONS.get(finding.code)
         if describe and (headline := describe(run, finding)):
             return word(finding), headline
@@ -81,7 +82,6 @@ def _interface_on_host(finding: Finding) -> str:
 
 
 _DESCRIPTIONS: dict[str, Callable[[IndexedRun, Finding], str | None]] = {
-    "rank-divergence": hang_rules.headline,
     "straggler": straggler_rules.headline,
     "link-down": _link_down,
     "stall": _stall,

@@ -60,7 +60,25 @@ def activity(timeline: Timeline, rank: Process) -> Activity:
     if state == "running" or cpu_seconds >= MIN_BUSY_CPU_SHARE * (last.at - first.at):
         if not polls or kernel_seconds < MAX_COMPUTING_KERNEL_SHARE * cpu_seconds:
             return "computing"
+        # A rank that polls for a peer never sleeps, but one that waits in MPI_Finalize does.
+        if 4 * sum(usage.state == "asleep" for usage in recent) >= len(recent):
+            return "asleep"
         return "waiting" if kernel_seconds > MIN_POLLING_KERNEL_SHARE * cpu_seconds else "unknown"
     if state == "blocked":
         return "asleep" if polls else "waiting"
     return "asleep" if state == "asleep" else "unknown"
+
+
+def has_run(timeline: Timeline, rank: Process) -> bool:
+    """Returns whether the rank's main thread was mostly running at the end of the watch."""
+    recent = _usage_while_idle(timeline, rank)
+    return 2 * sum(usage.state == "running" for usage in recent) > len(recent)
+
+
+def is_dormant(timeline: Timeline, rank: Process) -> bool:
+    """Returns whether the rank was blocked on a lock or a socket, while none of its threads ran."""
+    recent = _usage_while_idle(timeline, rank)
+    first, last = recent[0], recent[-1]
+    used = last.user_seconds + last.system_seconds - first.user_seconds - first.system_seconds
+    is_blocked = all(usage.state == "blocked" for usage in recent)
+    return is_blocked and used < MIN_BUSY_CPU_SHARE * (last.at - first.at)

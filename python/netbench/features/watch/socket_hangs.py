@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 
 from ... import units
-from ...checks.findings.entry import error, warning
+from ...checks.findings.entry import Diagnosis, error
 from ...checks.findings.fixes import command, in_job
 from ...grouping import grouped
 from ...model.index import IndexedRun
 from ...model.watch import Connection, Process
 from .hang import Hang, dump_stack, no_traffic
-from .rank_states import activity, is_silent, is_stopped, min_idle_seconds
+from .rank_states import POLLING_LIBRARIES, activity, is_silent, is_stopped, min_idle_seconds
 from .timeline import RankKey, Timeline
 from .wording import capitalised, hosts_of, rank_names, sole_host, with_pid
 
 # The ranks' last sends of one collective are closer together than this.
 MAX_COLLECTIVE_SKEW_SECONDS = 0.05
+MAX_STACK_COMMANDS = 4
 ACTIVITY_PHRASES = {
     "asleep": "is asleep",
     "computing": "is computing",
@@ -67,7 +68,8 @@ def infer_hang(run: IndexedRun) -> Hang | None:
     ]
     waiting = [rank for rank in waiting if rank.key not in has_unread]
     is_wait_observed = any(activities[rank.key] == "waiting" for rank in waiting)
-    cutoff = min(last_sent.values()) + MAX_COLLECTIVE_SKEW_SECONDS + watch.clock_error_seconds
+    first = min(last_sent.values())
+    cutoff = first + MAX_COLLECTIVE_SKEW_SECONDS + watch.clock_error_seconds
     earliest = [rank for rank in watch.processes if last_sent.get(rank.key, cutoff) < cutoff]
     # Only Gloo ranks always send something as they enter a collective.
     is_order_evidence = len(earliest) < len(last_sent) and all(
@@ -80,12 +82,25 @@ def infer_hang(run: IndexedRun) -> Hang | None:
     waited = min(timeline.idle_seconds, watch.seconds - wait_began)
     if waited < min_idle_seconds(timeline):
         return None
-    awaited = not_waiting or (earliest if is_order_evidence else [])
+    # A rank that entered another collective late also makes the rest seem to have stopped first.
+    later = [at for at in last_sent.values() if at >= cutoff]
+    stands_out = is_order_evidence and (
+        not any(activities[rank.key] == "waiting" for rank in earliest)
+        or (len(earliest) < len(later) and max(later) - min(later) < min(later) - first)
+    )
+    awaited = not_waiting or (earliest if stands_out else [])
     # The states and the order of sending point to different ranks, so name neither.
     if not_waiting and is_order_evidence and not any(rank in earliest for rank in not_waiting):
         awaited = []
     if not awaited:
-        return _all_waiting(run, waited) if is_wait_observed else None
+        # A Gloo rank that is blocked may only be idle. But one that sent after the others had
+        # stopped has entered a collective, and a rank polls only while it waits for another.
+        all_poll = all(
+            rank.library in POLLING_LIBRARIES and activities[rank.key] == "waiting"
+            for rank in watch.processes
+        )
+        is_deadlock = not not_waiting and (all_poll or is_order_evidence)
+        return _all_waiting(run, waited, is_deadlock) if is_wait_observed else None
     send_times = [last_sent[rank.key] for rank in awaited if rank.key in last_sent]
     lead = max(0.0, watch.seconds - waited - max(send_times)) if send_times else 0.0
     return _awaiting(run, awaited, waited, lead)
@@ -137,18 +152,21 @@ def _awaiting(run: IndexedRun, ranks: Sequence[Process], waited: float, lead: fl
     return Hang(_headline(timeline, cause), diagnosis, ranks, hosts, waited, lead)
 
 
-def _all_waiting(run: IndexedRun, waited: float) -> Hang:
+def _all_waiting(run: IndexedRun, waited: float, is_deadlock: bool) -> Hang:
     timeline = run.derived(Timeline)
     if timeline.watch.is_partial:
         cause = "ranks are waiting, and not all of the job's hosts were watched"
         why = "The ranks on these hosts are waiting, perhaps for a host that was not watched."
     else:
         cause = "ranks are waiting, and none stands out as the cause"
-        why = "No single rank stands out: they may be in different collectives, or have no work."
-    diagnosis = warning(
+        why = "No single rank stands out: they may be in different collectives"
+        why += "." if is_deadlock else ", or have no work."
+    ranks = timeline.watch.processes[:MAX_STACK_COMMANDS]
+    diagnosis = Diagnosis(
+        severity="error" if is_deadlock and not timeline.watch.is_partial else "warning",
         certainty="suspected",
         evidence=f"{no_traffic(timeline)} {why}",
-        fix=ADVICE,
-        commands=[dump_stack(timeline.watch.processes[0])],
+        fix="Compare the ranks' stack traces, and look for one that differs from the rest.",
+        commands=list(map(dump_stack, ranks)),
     )
     return Hang(_headline(timeline, cause), diagnosis, waited_seconds=waited)

@@ -34,6 +34,7 @@ class Screen:
 
     def quote(self, text: str, indent: int) -> None:
         """Prints another program's output. Unlike in `say`, an indented line is not a command."""
+        indent += len(text) - len(text.lstrip(" "))
         self.verbatim("\n".join(fill(printable(text), self.width, indent, indent + 2)), "dim")
 
     def verbatim(self, text: str, style: str = "") -> None:
