@@ -1,6 +1,5 @@
 """The launch lines for vLLM, Ray, SGLang and llama.cpp, on simulated clusters."""
 
-import ipaddress
 import shlex
 
 import pytest
@@ -177,7 +176,6 @@ def test_every_server_is_given_one_address_to_listen_on(address, requested):
             is_api = engine != "ray" and "rpc-server" not in line
             listens = value(line, "--node-ip-address" if engine == "ray" else "--host")
             assert listens == ("127.0.0.1" if is_api else job.addresses[name])
-            assert not ipaddress.ip_address(listens).is_unspecified
 
 
 @pytest.mark.parametrize(
@@ -194,3 +192,4 @@ def test_the_screen_has_the_lines_in_the_order_to_start_them(requested, headings
     script = list(job_view.launch_script(indexed(run)))
     assert [line[2:].split(":")[0] for line in script if ", on " in line] == headings
     assert sum("The API will be at http://127.0.0.1:" in line for line in script) == 1
+    assert any("get-auth-token --generate" in line for line in script) == (requested == "ray")

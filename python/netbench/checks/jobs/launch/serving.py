@@ -25,10 +25,20 @@ def _api_note(port: int) -> str:
 
 
 _SIZES_NOTE = (
-    "The tensor-parallel size must divide the number of attention heads in the model.",
-    "If it does not, lower it and raise the pipeline-parallel size by the same factor.",
+    "The tensor-parallel size must divide the number of attention heads in the model. If it does "
+    "not, lower it and raise the pipeline-parallel size by the same factor."
 )
-VLLM_NOTES, SGLANG_NOTES = (_api_note(8000), *_SIZES_NOTE), (_api_note(30000), *_SIZES_NOTE)
+# Neither PyTorch's TCP store nor Ray has an option for the address to listen on.
+_PORTS_NOTE = (
+    "Some internal ports are always open on all addresses, so keep untrusted networks out with a "
+    "firewall."
+)
+VLLM_NOTES = _api_note(8000), _PORTS_NOTE, _SIZES_NOTE
+SGLANG_NOTES = _api_note(30000), _PORTS_NOTE, _SIZES_NOTE
+RAY_NOTES = (
+    "A recent Ray does not start without a token. Run 'ray get-auth-token --generate' on the first "
+    "host, and copy ~/.ray/auth_token to the others.",
+)
 LLAMA_NOTES = (
     _api_note(LLAMA_API_PORT),
     "Build llama.cpp with -DGGML_RPC=ON. Older versions name ggml-rpc-server rpc-server.",

@@ -50,7 +50,8 @@ LAUNCHERS = {
         serving.ray,
         "start this one first",
         ("ray",),
-        on_other_hosts="a recent Ray needs a copy of ~/.ray/auth_token from the first host",
+        on_other_hosts="run it as it is",
+        notes=serving.RAY_NOTES,
         obstacle=serving.container_is_temporary,
     ),
     "vllm": Launcher(
