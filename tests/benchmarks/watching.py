@@ -38,7 +38,7 @@ def _step_time(board, args, name, flags):
 
         def step(is_watched):
             process = is_watched and cli.start_in(
-                lab, "watch", "--hosts", "a,b", "-v", "--no-report"
+                lab, "watch", "--hosts", "a,b", "-v", *cli.NO_PAGE
             )
             while process and "begins: watching" not in (line := process.stderr.readline()):
                 assert line

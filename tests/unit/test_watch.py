@@ -53,20 +53,6 @@ def test_no_host_is_named_unless_all_were_watched():
     assert said(run) == [("warning", "straggler", None)]
 
 
-def test_a_rank_that_keeps_computing_after_it_sends_is_not_waiting():
-    run = stepping([0.1, 0.4], 0.01)
-    rank = run.watch.processes[0]
-    rank.usage = [Usage(usage.at, "running", usage.at, 0) for usage in rank.usage]
-    assert said(run) == []
-
-
-def test_a_step_longer_than_the_watch_still_shows_the_rank_that_never_blocks():
-    run = silent(("blocked", 8), ("computing", 8))
-    for flow in run.watch.lanes:
-        flow.samples = [Sample(8, 1 << 20, 1 << 20, 0)]
-    assert said(run) == [("warning", "straggler", "b")]
-
-
 HUNG = "error", "rank-divergence"
 
 

@@ -32,7 +32,7 @@ def test_a_lost_host_makes_no_rank_late(lost, seconds):
 def test_a_late_host_is_named_from_the_time_before_the_loss(lost):
     run = lose_host(stepping([0.05, 0.2, 0.05], 0.02), lost, 2)
     assert said(run) == [("warning", "straggler", "b")]
-    assert re.search(r"[56]\d% of the job", diagnose(run)[0].evidence)
+    assert re.search(r"[56]\d% of its time", diagnose(run)[0].evidence)
 
 
 def test_a_lost_hosts_rate_is_over_the_time_that_it_was_watched():

@@ -121,13 +121,13 @@ def quotes(comparison: Comparison) -> tuple[str, ...]:
     lines: list[str] = []
     for group in (comparison.odd or comparison.groups)[:MAX_QUOTED_GROUPS]:
         rank = group.ranks[0]
-        lines += _quoted_stack(ranks_on_hosts([rank]), rank.main)
+        lines += quoted_stack(ranks_on_hosts([rank]), rank.main)
         if rank.worker:
-            lines += _quoted_stack("its worker", rank.worker)
+            lines += quoted_stack("its worker", rank.worker)
     return tuple(lines)
 
 
-def _quoted_stack(name: str, position: Position) -> Iterator[str]:
+def quoted_stack(name: str, position: Position) -> Iterator[str]:
     """Yields the program's own frames, with the first and last of the library's that they call."""
     stack, chain = own_frames(position.stack), position.location.chain
     in_chain = {(file, line) for file, _, line in chain}

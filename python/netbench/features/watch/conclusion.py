@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from ... import units
 from ...model.index import IndexedRun
-from . import rank_states, stack_hangs
+from . import rank_states, stack_hangs, straggler_rules
 from .load import highest_load
+from .stragglers import is_loader_bound
 from .timeline import Timeline
 
 # If a link is busy for at least this share of the time, a faster network is worth mentioning.
@@ -41,8 +42,15 @@ def conclude(run: IndexedRun) -> Conclusion:
     if not load.ceiling and load.flow.by != "tcp":
         headline = f"The speed of {load.flow.interface} is unknown."
         return Conclusion(False, headline, "To judge it, give its speed with --expect.")
+    if question := straggler_rules.open_question(run):
+        return Conclusion(False, question, "The samples neither prove that nor rule it out.")
     busy = f"{load.busy_share:.0%}" if load.busy_share >= 0.01 else "under 1%"
-    if timeline.active_share > 0.5 and not timeline.has_only_counters:
+    if is_loader_bound(run):
+        explanation = (
+            "Every rank's data loader is busy all the time, so loading limits this job, and not "
+            "the network. More workers (num_workers) may help."
+        )
+    elif timeline.active_share > 0.5 and not timeline.has_only_counters:
         explanation = (
             "No link is saturated, but the job is communicating most of the time, so network "
             "latency may be the bottleneck."

@@ -10,6 +10,7 @@ from ...model.index import IndexedRun
 from ...model.run import Run
 from ...model.watch import Process, Traffic, TrafficChannel, Watch
 from ...protocol.messages.watch import Update
+from . import straggler_rules
 from .rank_states import is_silent
 from .timeline import Timeline
 from .wording import hosts_of
@@ -18,8 +19,6 @@ LIVE_HEADINGS = ("Host", "Interface", "Sends", "Receives", "Ranks")
 HEADINGS = ("Direction", "Interface", "Mean rate", "Ceiling", "Busy")
 LIBRARY_LABELS = {"nccl": "NCCL", "gloo": "Gloo", "mpi": "MPI", "mlx": "MLX"}
 STATE_LABELS = {"blocked": "waiting", "idle": "asleep"}
-# If longer pauses than this can go unseen, they may be much of a step, so the report says so.
-MAX_UNSEEN_PAUSE_SECONDS = 0.05
 # A table with more rows than this is cut short, and so is sorted by rate.
 MAX_UNSORTED_ROWS = 16
 
@@ -127,14 +126,7 @@ def not_checked(run: IndexedRun) -> Iterator[str]:
     """Yields what these samples cannot show, each with the reason."""
     timeline = run.derived(Timeline)
     watch = timeline.watch
-    if timeline.uses_rdma:
-        yield "late ranks: RDMA counters are per NIC port, and include all programs' traffic"
-    elif timeline.min_pause > MAX_UNSEEN_PAUSE_SECONDS and not timeline.has_only_counters:
-        yield (
-            f"waits under {units.duration(timeline.min_pause)}: samples were "
-            f"{units.duration(watch.tick_seconds)} apart, and the hosts' clocks are aligned "
-            f"to within {units.duration(watch.clock_error_seconds)}"
-        )
+    yield from straggler_rules.not_checked(run)
     uses_nccl = any(rank.library == "nccl" for rank in watch.processes)
     if uses_nccl and is_silent(timeline) and watch.lags is None:
         yield (
