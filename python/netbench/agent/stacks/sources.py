@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import stat
 import threading
@@ -18,9 +19,13 @@ MAX_FILE_BYTES = 4 << 20
 TIMEOUT_SECONDS = 1.0
 # Allows for a file server's clock, and for a script that was written as the job started.
 EDIT_MARGIN_SECONDS = 2.0
+# As in Linux.
+MAX_SYMLINKS = 40
 
 
 class SourceFile(NamedTuple):
+    #: Where the agent sees the process's root directory, and the path below it.
+    root: str
     path: str
     #: If the file was modified after this time, its lines may not be those that the job runs.
     valid_until: float
@@ -40,8 +45,8 @@ class FileSystemView:
                 self._root = os.readlink(self._root).rstrip("/")
 
     def find(self, name: str) -> SourceFile:
-        path = self._root + os.path.join(self._directory, name)
-        return SourceFile(path, self._started + EDIT_MARGIN_SECONDS)
+        path = os.path.join(self._directory, name)
+        return SourceFile(self._root, path, self._started + EDIT_MARGIN_SECONDS)
 
 
 def read_calls(
@@ -65,9 +70,26 @@ def read_calls(
     return calls.copy()
 
 
+def _resolve(root: str, path: str) -> str:
+    """Follows symbolic links below `root`. The kernel would follow absolute ones on the host."""
+    resolved, remaining, links = "/", path.split("/"), 0
+    while remaining:
+        step = os.path.normpath(os.path.join(resolved, remaining.pop(0)))
+        if not os.path.islink(root + step):
+            resolved = step
+        elif (links := links + 1) > MAX_SYMLINKS:
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+        else:
+            target = os.readlink(root + step)
+            resolved = "/" if os.path.isabs(target) else resolved
+            remaining[:0] = target.split("/")
+    return root + resolved
+
+
 def _lines(file: SourceFile) -> list[bytes]:
-    status = os.stat(file.path)
+    path = _resolve(file.root, file.path)
+    status = os.lstat(path)
     if not stat.S_ISREG(status.st_mode) or status.st_mtime > file.valid_until:
         return []
-    with open(file.path, "rb") as source:
+    with open(path, "rb") as source:
         return source.read(min(status.st_size, MAX_FILE_BYTES)).splitlines()
