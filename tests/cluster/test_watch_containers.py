@@ -42,7 +42,7 @@ def start_as_root(lab, commands):
 def gloo_in_containers(lab, flags, interface, master):
     """Starts a Gloo job whose Python and script are at paths that exist only in the containers."""
     for host in lab.hosts:
-        host.sh(f"podman exec job cp {PROGRAM} /tmp/job.py")
+        host.sh(f"podman exec job sh -c 'cp {PROGRAM} /script; ln -s /script /tmp/job.py'")
     shared = f"WORLD_SIZE=2 MASTER_ADDR={master} MASTER_PORT=29500 GLOO_SOCKET_IFNAME={interface}"
     job = f"{shared} /opt/torch/bin/python /tmp/job.py gloo {flags}"
     start_as_root(lab, [f"podman exec job env RANK={rank} {job}" for rank in range(2)])
@@ -173,3 +173,25 @@ def test_a_job_in_a_network_of_its_own_is_watched_from_inside(make_lab):
     assert "time.sleep" in calls_in_script(outcome)
     pid = outcome.run["stacks"]["ranks"][1]["pid"]
     assert "/tmp/job.py" in lab["b"].sh(f"podman exec job cat /proc/{pid}/cmdline")
+
+
+def test_a_rank_behind_nat_is_reported_from_the_host_and_from_its_container(make_lab):
+    lab = make_lab(LINK)
+    for host, network in zip(lab.hosts, ("host", "none"), strict=True):
+        containers.install_podman(host, *SHARED)
+        containers.start(host, flags=f"--network {network}")
+    lab["b"].sh("""
+        pid=$(podman inspect -f '{{.State.Pid}}' job)
+        ip link add v0 up type veth peer name eth0 netns $pid; ip addr add 172.17.0.1/16 dev v0
+        nsenter -t $pid -n sh -c 'ip addr add 172.17.0.2/16 dev eth0; ip link set eth0 up
+            ip route add default via 172.17.0.1'
+        echo 1 > /proc/sys/net/ipv4/ip_forward
+        nft add table ip nat
+        nft 'add chain ip nat out { type nat hook postrouting priority 100; }'
+        nft add rule ip nat out ip saddr 172.17.0.0/16 masquerade""")
+    serve(lab, flags="--send 10000")
+    for flags in ((), ("--container", "job")):
+        outcome = watch(lab, *flags)
+        (problem,) = outcome.run["problems"]
+        assert ("NAT" in problem, "--network host" in problem) == (True, True)
+        assert (outcome.status, outcome.alarms()) == (3, [])

@@ -155,7 +155,7 @@ def _choose_job(
             unseen.instead_of_job() or _no_job_message(scans, recording.options.match)
         )
     job, *others = jobs
-    job.has_unseen_ranks = bool(unseen.ranks)
+    job.has_unseen_ranks = bool(unseen.ranks or unseen.hosts_behind_nat)
     if problem := unseen.problem():
         recording.problem(problem)
     elif note := unseen.note():

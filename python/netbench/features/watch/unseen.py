@@ -105,6 +105,19 @@ class UnseenJobs:
 
         return _likeliest(entry for entry in self._entries if has_ranks(entry[1]))
 
+    @cached_property
+    def hosts_behind_nat(self) -> list[str]:
+        """The hosts that have the other end of a connection of `job`, under another address."""
+        ends = self.job.data_ends if self.job else ()
+        hosts = (
+            host
+            for end in ends
+            if end.peer not in self.scans
+            for host in self._hosts_by_ends.get(_reversed(_addresses(end.socket))[1::2], ())
+            if host != end.host
+        )
+        return sorted(set(hosts))
+
     def user_to_enter_as(self) -> str | None:
         """Returns the UID:GID of a job that the agents in its containers may not read."""
         entries = self.ranks if self.job and self.job.is_marked else self._candidates
@@ -138,6 +151,11 @@ class UnseenJobs:
         """Returns why watching `job` does not answer what the user asked, if it does not."""
         if self.ranks:
             return self._message("Part of the job", self.ranks)
+        if hosts := self.hosts_behind_nat:
+            return (
+                f"Part of the job cannot be watched: its ranks on {labels.host_list(hosts)} are "
+                f"behind NAT, which hides where their connections lead. {USE_HOST_NETWORK}"
+            )
         if matching := [entry for entry in self._other_jobs if entry[1]["matches"]]:
             return self._message("Another job that fits --match", matching)
         return None
