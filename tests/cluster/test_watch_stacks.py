@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from support import cli, containers
+from support.findings import assert_only
 from support.jobs import FOLDER
-from support.running_jobs import LINK, mlx, open_mpi, pretend_nccl, watch
+from support.running_jobs import LINK, gloo, mlx, open_mpi, pretend_nccl, watch
 from support.scenes import QSFP, named
 from support.training_jobs import final_locations, profile_of, train
 
@@ -15,24 +16,28 @@ USR = Path("/usr")
 
 
 @pytest.mark.parallel
-def test_the_worker_of_a_stuck_loader_is_found(make_lab):
+def test_the_worker_of_a_stuck_loader_is_named(make_lab):
     lab = make_lab(LINK, user="ordinary")
     train(lab, "--fault stuck-loader")
-    profile = profile_of(watch(lab, seconds=4))
-    assert final_locations(profile) == [("backward", "<module>"), ("DataLoader", "<module>")]
-    rank = next(rank for rank in profile.stacks.ranks if rank.host == "b")
-    ((worker, stay),) = profile.loading_workers(rank)
-    assert stay.location.frame.function == "read_shard"
-    assert worker.pid != rank.pid
+    outcome = watch(lab, seconds=6)
+    # On a busy machine the steps can be so slow that the wait does not yet count as a hang.
+    (finding,) = (finding for finding in outcome.run["findings"] if finding["host"] == "b")
+    assert finding["quotes"][-1].endswith("in read_shard")
+    assert "in read_shard (worker pid" in outcome.stderr
 
 
 def test_an_extra_barrier_is_told_from_the_reduction_of_gradients(make_lab):
-    lab = make_lab(LINK)
+    lab = make_lab(LINK, hosts=3)
     train(lab, "--fault extra-barrier")
-    assert final_locations(profile_of(watch(lab))) == [
-        ("backward", "<module>"),
-        ("barrier", "save_checkpoint"),
-    ]
+    finding = assert_only(watch(lab, seconds=4), "collective-mismatch", "b", 1)
+    assert "in save_checkpoint" in finding["evidence"]
+
+
+def test_a_checkpoint_that_ends_during_the_watch_is_no_error(make_lab):
+    lab = make_lab(LINK)
+    gloo(lab, "save_checkpoint --seconds 7", program=FOLDER / "hanging.py")
+    outcome = watch(lab, seconds=10)
+    assert (outcome.status, {code for code, _ in outcome.alarms()} <= {"straggler"}) == (0, True)
 
 
 def test_the_shares_show_who_waits_for_a_slow_loader(make_lab):

@@ -6,7 +6,7 @@ import pytest
 
 from netbench.agent.stacks.tally import SLACK, Tally
 from netbench.checks.stacks.files import identify, without_directories
-from netbench.checks.stacks.locations import group_ranks, locate
+from netbench.checks.stacks.locations import locate
 from netbench.checks.stacks.samples import Profile
 from netbench.model.run import Run
 from netbench.model.stacks import Frame, Place, RankStacks, StackInterner, Thread
@@ -113,23 +113,6 @@ def test_a_forked_worker_is_not_at_the_line_that_forked_it():
         f"{STANDARD}selectors.py:select",
     )
     assert (locate(frames).activity, locate(frames).frame.function) == ("idle", "_worker_loop")
-
-
-def test_ranks_are_grouped_whatever_their_paths_and_python_versions():
-    def at(directory, function, operation):
-        frames = [
-            Frame(f"{directory}/train.py", function, 9),
-            Frame(C10D, operation, len(directory)),
-        ]
-        return locate(frames)
-
-    ranks = {0: at("/a", "step", "all_reduce"), 2: at("/mnt/b", "Model.step", "all_reduce")}
-    grouping = group_ranks({**ranks, 1: at("/a", "step", "barrier")})
-    assert [group.members for group in grouping.groups] == [[1], [0, 2]]
-    assert (grouping.odd, grouping.majority) == (grouping.groups[:1], grouping.groups[1])
-    tied = group_ranks({0: ranks[0], 1: locate(stack())})
-    assert ([group.members for group in tied.groups], tied.odd) == ([[1], [0]], [])
-    assert tied.majority is None
 
 
 @pytest.mark.parametrize(

@@ -69,9 +69,10 @@ _POLLS_FOR_WORK = re.compile(r"vllm/distributed/device_communicators/shm_broadca
 _WAITS_FOR_PROCESS = re.compile(
     r"subprocess\.py:.*|multiprocessing/(?:pool\.py:(?:get|next)|process\.py:join)"
 )
-_WAITS_FOR_REQUEST = re.compile(
-    r"(?:selectors|socket|socketserver|queue|multiprocessing/queues|asyncio/\w+|zmq/.*)\.py:.*"
+_WAITS_FOR_MESSAGE = re.compile(
+    r"(?:selectors|socket|queue|multiprocessing/queues|asyncio/\w+|zmq/.*)\.py:.*"
 )
+_ACCEPTS_REQUESTS = re.compile(r"socket\.py:accept|socketserver\.py:serve_forever|uvicorn/.*")
 _READS_INPUT = re.compile(r"input|sys\.stdin\.read\w*")
 
 # These match the names that a line calls. Short names such as `gather` also belong to other things,
@@ -155,15 +156,19 @@ def waits_for_process(stack: Sequence[Frame]) -> bool:
     return any(map(_WAITS_FOR_PROCESS.fullmatch, _names(stack)))
 
 
-def waits_for_request(stack: Sequence[Frame]) -> bool:
-    """Returns whether the thread is waiting for input from outside the job, as a server does."""
+def accepts_requests(stack: Sequence[Frame]) -> bool:
+    """Returns whether the thread is waiting for a client to connect, or for the user to type."""
+    reads_input = any(map(_READS_INPUT.fullmatch, (stack[-1].calls or ()) if stack else ()))
     names = _names(stack)
-    if not names or waits_for_process(stack):
-        return False
-    reads_input = any(map(_READS_INPUT.fullmatch, stack[-1].calls or ()))
-    return (
-        reads_input
-        or any(map(_WAITS_FOR_REQUEST.fullmatch, names[-3:]))
+    is_idle = bool(names and _WAITS_FOR_WORK.fullmatch(names[-1]))
+    return reads_input or (is_idle and any(map(_ACCEPTS_REQUESTS.fullmatch, names)))
+
+
+def waits_for_message(stack: Sequence[Frame]) -> bool:
+    """Returns whether the thread is waiting on a queue or a socket, as an idle server may."""
+    names = _names(stack)
+    return not waits_for_process(stack) and (
+        any(map(_WAITS_FOR_MESSAGE.fullmatch, names[-3:]))
         or any(map(_POLLS_FOR_WORK.fullmatch, names))
     )
 

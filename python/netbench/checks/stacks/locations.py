@@ -1,16 +1,12 @@
-"""Says where in the user's program a stack is, and groups ranks by that."""
+"""Says where in the user's program a stack is."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
 
-from ...grouping import grouped
 from ...model.stacks import Frame
 from .activities import Activity, doing, function_name
 from .files import identify
-
-Member = TypeVar("Member")
 
 ACTIVITY_LABELS: dict[Activity, str] = {"loading": "DataLoader", "unknown": "unknown call"}
 # Library code that says how something is done, and not which part of the program does it.
@@ -85,32 +81,3 @@ def own_frames(stack: Sequence[Frame]) -> Sequence[Frame]:
         ):
             return stack[index:]
     return stack
-
-
-@dataclass(frozen=True)
-class Group(Generic[Member]):
-    location: Location
-    members: list[Member]
-
-
-@dataclass(frozen=True)
-class Grouping(Generic[Member]):
-    #: The smallest first. Of equally large groups, those that wait for no other rank come first.
-    groups: list[Group[Member]]
-
-    @property
-    def majority(self) -> Group[Member] | None:
-        """The group that has more than half of the ranks, if one does."""
-        total = sum(len(group.members) for group in self.groups)
-        return next((group for group in self.groups if 2 * len(group.members) > total), None)
-
-    @property
-    def odd(self) -> list[Group[Member]]:
-        """The groups that differ from the majority. With no majority, none is the odd one out."""
-        return self.groups[:-1] if self.majority else []
-
-
-def group_ranks(locations: Mapping[Member, Location]) -> Grouping[Member]:
-    by_location = grouped((location, member) for member, location in locations.items())
-    groups = [Group(location, members) for location, members in by_location.items()]
-    return Grouping(sorted(groups, key=lambda group: (len(group.members), group.location.may_wait)))

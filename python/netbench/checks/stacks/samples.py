@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...model.stacks import Child, Place, RankStacks, Stacks, Thread
+from ...model.stacks import Place, RankStacks, Stacks, Thread
 from .locations import Location, locate
 
 
@@ -46,21 +46,17 @@ class Profile:
         )
         return next(communicating, rank.main)
 
-    def stay(self, thread: Thread | None, within_function: bool = False) -> Stay | None:
+    def stay(self, thread: Thread | None) -> Stay | None:
         """Returns where a thread was at the end, or None if it had exited or was not read.
 
-        Movement within a library, as in a polling loop, does not end a stay. With
-        `within_function`, nor does movement between the lines of the innermost function.
+        Movement within a library, as in a polling loop, does not end a stay.
         """
         if not thread or not (current := thread.current_place):
             return None
 
-        def key(place: Place) -> object:
+        def key(place: Place) -> Location:
             # One state for all, since a thread that polls is sometimes running and sometimes not.
-            location = self._locate(place.stack, None)
-            if within_function and location.chain:
-                return location.chain[:-1], location.chain[-1][:2]
-            return location
+            return self._locate(place.stack, None)
 
         here = [place for place in thread.places if key(place) == key(current)]
         elsewhere = [place.last for place in thread.places if place not in here]
@@ -68,7 +64,8 @@ class Profile:
         last_elsewhere = max(elsewhere, default=None)
         # A stack that was also seen earlier gives no time for the start of this stay.
         starts = [place.first for place in here] + [thread.changed or current.first]
-        began = min(at for at in starts if last_elsewhere is None or at >= last_elsewhere)
+        later = (at for at in starts if last_elsewhere is None or at >= last_elsewhere)
+        began = min(later, default=current.last)
         return Stay(self.location(current), last_elsewhere, current.last, current.last - began)
 
     def shares(self, *threads: Thread) -> dict[Location, float]:
@@ -89,11 +86,3 @@ class Profile:
         else:
             yield self._locate(place.stack, True), place.running
             yield self._locate(place.stack, False), place.samples - place.running
-
-    def loading_workers(self, rank: RankStacks) -> list[tuple[Child, Stay]]:
-        """Returns the rank's children that were loading data at the end, the longest stay first."""
-        stays = ((child, self.stay(child.main, within_function=True)) for child in rank.children)
-        loading = [
-            (child, stay) for child, stay in stays if stay and stay.location.activity == "loading"
-        ]
-        return sorted(loading, key=lambda pair: -pair[1].seconds)

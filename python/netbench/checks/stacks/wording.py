@@ -157,6 +157,6 @@ def advice(comparison: Comparison) -> str:
             "same number of calls."
         )
     return (
-        "Every rank must call the same collectives in the same order. Look for one under a "
-        "condition such as `if rank == 0`, or for ranks with different numbers of batches."
+        "Every rank must call the same collectives in the same order. Look for one that only some "
+        "ranks reach, such as in code for rank 0, or for ranks with different numbers of batches."
     )

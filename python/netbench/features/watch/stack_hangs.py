@@ -8,8 +8,8 @@ from ... import units
 from ...checks.findings.entry import Diagnosis, error, warning
 from ...checks.findings.fixes import rerun
 from ...checks.stacks import wording
-from ...checks.stacks.activities import Activity, waits_for_request
-from ...checks.stacks.comparison import RankGroup, RankPosition
+from ...checks.stacks.activities import Activity, accepts_requests, waits_for_message
+from ...checks.stacks.comparison import Comparison, RankGroup, RankPosition
 from ...model.index import IndexedRun
 from ...model.watch import Process
 from .hang import Hang, no_traffic
@@ -40,12 +40,14 @@ def may_be_idle_server(run: IndexedRun) -> bool:
     if not (positions := run.derived(final_positions)):
         return False
     groups = positions.comparison.groups
-    outside = [rank for group in groups if not group.waits for rank in group.ranks]
-    return (
-        bool(outside)
-        and all(rank.main.location.activity != "loading" for rank in outside)
-        and all(waits_for_request(rank.main.stack) for rank in outside)
-        and all(_RECEIVES_WORK.fullmatch(g.location.operation) for g in groups if g.waits)
+    outside = [rank.main for group in groups if not group.waits for rank in group.ranks]
+    if not outside or any(position.location.activity == "loading" for position in outside):
+        return False
+    # A queue or a socket may equally feed a training loop, so there the others' operation decides.
+    receive = all(_RECEIVES_WORK.fullmatch(g.location.operation) for g in groups if g.waits)
+    return all(
+        accepts_requests(position.stack) or (receive and waits_for_message(position.stack))
+        for position in outside
     )
 
 
@@ -109,47 +111,47 @@ def find_deadlock(run: IndexedRun) -> Hang | None:
     comparison, waited = positions.comparison, _waited_seconds(timeline, positions)
     if comparison.kind not in ("same", "no-majority"):
         return None
-    on_gpu = not any(group.location.communicates for group in comparison.groups)
-    is_same_collective = (
-        comparison.kind == "same" and comparison.groups[0].location.activity == "collective"
-    )
-    code, is_error = comparison.code, True
-    evidence = f"{no_traffic(timeline)} Every rank has waited {units.duration(waited)}"
-    fix, verify = wording.advice(comparison), [netbench_on_all(run, "verify")]
-    if not on_gpu and not is_same_collective:
-        evidence += ", and no majority shows which of them is wrong."
-        verify = []
-    elif _has_delivered_everything(timeline) and not on_gpu:
-        code = "collective-mismatch"
-        evidence += " on the same line. The network has delivered all that they sent."
-        verify = []
-    else:
-        code = "stall"
-        evidence = (
-            f"No traffic for {units.duration(timeline.idle_seconds)}. Every rank has waited "
-            f"{units.duration(waited)} {'for its GPU' if on_gpu else 'in the same collective'}, "
-            "so no rank is holding up the others, and the transport is suspected."
-        )
-        fix = "Look for NCCL and GPU errors in the job's log and in dmesg. " if on_gpu else ""
-        fix += (
-            "Once the job has ended, test the links. If they pass, check that every rank calls the "
-            "same collectives with the same sizes."
-        )
-        if on_gpu and not timeline.step_seconds and waited < GPU_PATIENCE_SECONDS:
-            is_error = False
-            evidence += " A long operation on the GPUs would look the same."
-            fix = f"Watch for longer. {fix}"
-            verify.insert(0, rerun(run, duration=_longer(timeline)))
-    is_proved = code == comparison.code and _is_certain_deadlock(timeline, positions)
-    diagnosis = Diagnosis(
-        severity="error" if is_error else "warning",
+    groups, code = comparison.groups, comparison.code
+    if not any(group.location.communicates for group in groups):
+        return _suspected_stall(run, comparison, waited, on_gpu=True)
+    is_proved = _is_certain_deadlock(timeline, positions)
+    why = "and no majority shows which of them is wrong."
+    if comparison.kind == "same" and groups[0].location.activity == "collective":
+        if not _has_delivered_everything(timeline):
+            return _suspected_stall(run, comparison, waited, on_gpu=False)
+        code, is_proved = "collective-mismatch", False
+        why = "on the same line, and the network has delivered all that they sent."
+    diagnosis = error(
         certainty="proved" if is_proved else "suspected",
-        evidence=evidence,
-        fix=fix,
-        commands=verify,
+        evidence=f"{no_traffic(timeline)} Every rank has waited {units.duration(waited)}, {why}",
+        fix=wording.advice(comparison),
         quotes=wording.quotes(comparison),
     )
     return Hang(wording.headline(comparison), diagnosis, waited_seconds=waited, code=code)
+
+
+def _suspected_stall(run: IndexedRun, comparison: Comparison, waited: float, on_gpu: bool) -> Hang:
+    """Returns the hang of a job whose ranks all wait for the transport, as far as stacks show."""
+    timeline = run.derived(Timeline)
+    where = "for its GPU" if on_gpu else f"in the same {comparison.groups[0].location.what}"
+    may_compute = on_gpu and not timeline.step_seconds and waited < GPU_PATIENCE_SECONDS
+    longer = [rerun(run, duration=_longer(timeline))] if may_compute else []
+    diagnosis = Diagnosis(
+        severity="warning" if may_compute else "error",
+        certainty="suspected",
+        evidence=f"No traffic for {units.duration(timeline.idle_seconds)}. Every rank has waited "
+        f"{units.duration(waited)} {where}, so none is seen to hold up the others."
+        + " A long operation on the GPUs would look the same."
+        * may_compute,
+        fix="Watch for longer. " * may_compute
+        + "Look for NCCL and GPU errors in the job's log and in dmesg. " * on_gpu
+        + "Once the job has ended, test the links. If they pass, check that every rank calls the "
+        "same collectives with the same sizes.",
+        commands=[*longer, netbench_on_all(run, "verify")],
+        quotes=wording.quotes(comparison),
+    )
+    headline = f"every rank waits {where}, so the transport is suspected."
+    return Hang(headline, diagnosis, waited_seconds=waited, code="stall")
 
 
 def _is_whole_job(timeline: Timeline, positions: FinalPositions) -> bool:
@@ -159,7 +161,9 @@ def _is_whole_job(timeline: Timeline, positions: FinalPositions) -> bool:
 def _is_certain_deadlock(timeline: Timeline, positions: FinalPositions) -> bool:
     groups = positions.comparison.groups
     all_communicate = all(group.waits and group.location.communicates for group in groups)
-    return all_communicate and _is_whole_job(timeline, positions)
+    # Ranks on one host may be a group that is busy over shared memory, which is not seen.
+    is_local = any(g.ranks[1:] and len({rank.host for rank in g.ranks}) == 1 for g in groups)
+    return all_communicate and not is_local and _is_whole_job(timeline, positions)
 
 
 def _has_delivered_everything(timeline: Timeline) -> bool:

@@ -17,6 +17,7 @@ from .timeline import RankKey, Timeline
 # A thread is still if it has not moved for this share of the time that makes a job idle. The rest
 # allows for ranks that worked on after the last traffic.
 STILL_SHARE = 0.7
+# Fewer samples than this may be on the same line by chance.
 MIN_SAMPLES = 3
 # A loop within one function is a spin, and not work, if it is seen on no more lines than this.
 MAX_SPIN_LINES = 3
@@ -44,7 +45,8 @@ def final_positions(run: IndexedRun) -> FinalPositions | None:
     for process in processes:
         rank = sampled.get(process.key)
         thread = profile.working_thread(rank) if rank else None
-        main = _position(profile, thread, process.pid, seconds)
+        is_sampled = thread is not None and thread.samples >= MIN_SAMPLES
+        main = _position(profile, thread, process.pid, seconds) if is_sampled else None
         if rank and not main and _has_left_python(timeline, process, rank):
             main = Position.of((), process.pid)
         if not rank or not main:
@@ -93,9 +95,6 @@ def _position(
         return None
     since = current.last - seconds
     recent = [place for place in thread.places if place.last >= since]
-    # One or two samples at the same line may be chance.
-    if thread.samples < MIN_SAMPLES:
-        return None
     has_unlisted = thread.unlisted_last is not None and thread.unlisted_last >= since
     is_working = has_unlisted or not _is_still(profile, recent)
     return Position(pid, profile.stacks.stack(current.stack), profile.location(current), is_working)

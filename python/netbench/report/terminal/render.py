@@ -52,8 +52,8 @@ def _show(block: Block, screen: Screen, indent: int) -> None:
             tone = tone_of(block)
             style = "bold" if tone == "unknown" else f"bold {STYLES[tone]}"
             screen.say(block.headline, "bold", label=f"{block.word}:", label_style=style)
-            for line in block.table_lines:
-                screen.verbatim(f"  {line}")
+            for row in block.table_lines:
+                screen.verbatim(f"  {row}")
             for detail in block.details:
                 screen.say(detail)
         case Section() if block.blocks:
