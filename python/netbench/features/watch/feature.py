@@ -14,7 +14,7 @@ from ...model.index import IndexedRun
 from ...report.blocks import Block, Script, Section, Table, Text
 from ...report.views.run import MAX_ROWS, Layout
 from ..feature import Feature
-from . import hangs, headlines, rank_states, rules, view
+from . import hangs, headlines, rank_states, rules, stack_view, view
 from .conclusion import conclude
 from .stack_positions import final_positions
 from .timeline import Timeline
@@ -104,5 +104,5 @@ FEATURE = Feature(
         failure_table=_ranks,
         measures_links=False,
     ),
-    layout=Layout(results=_results, advice=_launch_lines, diagram=None),
+    layout=Layout(results=_results, stacks=stack_view.section, advice=_launch_lines, diagram=None),
 )

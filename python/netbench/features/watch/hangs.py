@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from ...model.index import IndexedRun
 from ...model.inventory import Host, Interface
 from ...model.watch import Connection, TrafficChannel
-from . import missing_ranks, socket_hangs, stack_hangs
+from . import nccl_counts, socket_hangs, stack_hangs
+from .failures import find_failure
 from .hang import Hang
 from .rank_states import is_silent, is_stopped
 from .timeline import Timeline
@@ -72,25 +73,23 @@ def has_network_fault(run: IndexedRun) -> bool:
 
 
 def is_stuck(run: IndexedRun) -> bool:
-    return has_network_fault(run) or run.derived(find_hang) is not None
+    return has_network_fault(run) or any(map(run.derived, (find_failure, find_hang)))
 
 
 def find_hang(run: IndexedRun) -> Hang | None:
-    """Returns the evidence that the program is hung, or None if it is not or the network is."""
+    """Returns the evidence that the program is hung, unless the network or a rank has failed."""
     timeline = run.derived(Timeline)
     watch, idle_seconds = timeline.watch, timeline.idle_seconds
-    if has_network_fault(run):
+    if has_network_fault(run) or run.derived(find_failure):
         return None
     if not watch.is_marked:
         return stack_hangs.find_outlier(run) or socket_hangs.hang_of_unknown_program(run)
     stopped = [rank for rank in watch.processes if rank.host not in watch.lost and is_stopped(rank)]
     if stopped and idle_seconds >= min(1.0, watch.seconds / 2):
         return socket_hangs.stopped_hang(run, stopped)
-    if hang := missing_ranks.find_exited(run):
-        return hang
-    if stack_hangs.may_be_idle_server(run):
+    if stack_hangs.may_be_idle_server(run) or (watch.nccl and watch.nccl.is_advancing):
         return None
-    for find in (stack_hangs.find_outlier, missing_ranks.find_behind, stack_hangs.find_deadlock):
+    for find in (stack_hangs.find_outlier, nccl_counts.find_behind, stack_hangs.find_deadlock):
         if hang := find(run):
             return hang
     # The ranks may be waiting for one on a lost host, so idleness alone identifies no rank. And if

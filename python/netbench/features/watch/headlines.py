@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from ...checks import labels
 from ...model.index import IndexedRun
 from ...model.run import Finding
-from . import hangs, straggler_rules
+from . import failure_rules, hangs, straggler_rules
 from .idle_twins import loads_with_idle_twin
 from .load import highest_load
 from .slower_links import find_slower_link
@@ -20,6 +20,8 @@ def word(finding: Finding) -> str:
 def first_line(run: IndexedRun, findings: Sequence[Finding]) -> tuple[str, str] | None:
     """Returns the word and headline for the first of `findings` that the samples show, if any."""
     for finding in findings if run.watch else ():
+        if line := failure_rules.first_line(run, finding):
+            return line
         hang = run.derived(hangs.find_hang)
         if hang and hang.code == finding.code:
             return hang.word, hang.headline

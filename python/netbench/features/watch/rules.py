@@ -8,7 +8,7 @@ from ...checks.findings.entry import Diagnosis, Stage, finding, note
 from ...checks.findings.fixes import Fix
 from ...model.index import IndexedRun
 from ...model.jobs import InterfaceSelection
-from . import hang_rules, link_choice
+from . import failure_rules, hang_rules, link_choice
 from .hangs import is_stuck
 from .idle_twins import job_leaves_twin_idle, loads_with_idle_twin
 from .load import Load, highest_load, interface_loads
@@ -131,6 +131,7 @@ def _rate_while_busy(load: Load) -> str:
 ENTRIES = (
     job_link_down,
     job_stalled,
+    *failure_rules.ENTRIES,
     *hang_rules.ENTRIES,
     job_takes_slower_link,
     straggler,

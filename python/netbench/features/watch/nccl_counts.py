@@ -4,17 +4,9 @@ from ... import units
 from ...checks import labels
 from ...checks.findings.entry import error
 from ...model.index import IndexedRun
-from .failures import find_failure
 from .hang import Hang, dump_stack, no_traffic
 from .rank_states import is_silent
 from .timeline import Timeline
-
-
-def find_exited(run: IndexedRun) -> Hang | None:
-    """Returns the failure of a job that has lost a rank. It outranks the stacks."""
-    failure = run.derived(find_failure)
-    idle_seconds = run.derived(Timeline).idle_seconds
-    return Hang(failure.headline, failure.diagnosis, [], [], idle_seconds) if failure else None
 
 
 def find_behind(run: IndexedRun) -> Hang | None:
