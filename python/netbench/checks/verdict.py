@@ -86,7 +86,8 @@ def judge(run: IndexedRun, criteria: Criteria) -> Verdict:
     missing = missing or list(criteria.coverage_gaps(run))
     if untested and "iface" not in run.options:
         missing.append(Gap(untested, criteria.requires_every_nic))
-    texts, failure = [gap.text for gap in missing], describe_failure(run, criteria)
+    texts = list(dict.fromkeys(gap.text for gap in missing))
+    failure = describe_failure(run, criteria)
     status = NOT_MEASURED if any(gap.fails_command for gap in missing) else GOOD
     if run.status == "interrupted":
         details = [*texts[1:], failure] if failure else texts[1:]

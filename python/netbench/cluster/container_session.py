@@ -27,14 +27,19 @@ _READ_STATE = f"ask inspect --type container -f '{_STATE_FORMAT}' $name"
 
 
 def in_running(user: str | None, tag: str, python: str | None, needs_shell: bool) -> str:
-    """Returns code that runs the agent in the container $name."""
+    """Returns code that runs the agent in the container $name, whose image is $image."""
     flags = shlex.join(["-e", f"{CONTAINER_TAG}={tag}", *(["--user", user] if user else [])])
-    # With --ipc host, the files of a series outlast a container that is killed.
+    # With --ipc host, the files of a series outlast a container that is killed. If they are root's,
+    # only another container can remove them.
+    as_root = "run --rm --pull=never --ipc=host --network=none --user=0 --entrypoint=rm $image"
     return f"""
         first_state=$({_READ_STATE} 2>/dev/null)
         {fact("first_state", "$first_state")}
         enter() {{ connect exec -i {flags} $name "$@"; }}
-        clean_up() {{ (set +f; rm -rf /dev/shm/{SCRATCH_PREFIX}{tag}*); }}
+        clean_up() {{
+            set +f; set -- /dev/shm/{SCRATCH_PREFIX}{tag}*; set -f
+            rm -rf "$@" || ask {as_root} -rf "$@" >/dev/null
+        }}
         abandon() {{ :; }}
         {_supervise(python, needs_shell)}"""
 

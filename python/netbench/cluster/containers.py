@@ -33,7 +33,9 @@ def enter(options: HostOptions) -> str:
     assert options.container
     return f"""
         {engines.find_container(options.container, options.sudo)}
-        {fact("image", "$(ask inspect --type container -f '{{.Image}} {{.Config.Image}}' $name)")}
+        set -- $(ask inspect --type container -f '{{{{.Image}}}} {{{{.Config.Image}}}}' $name)
+        image=$1
+        {fact("image", "$*")}
         {HOST_FACTS}
         {container_session.in_running(options.container_user, tag, python, needs_shell)}"""
 

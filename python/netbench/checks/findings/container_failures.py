@@ -95,7 +95,8 @@ LAUNCHER_FAILURES = {
 def engine_output(host: Unreached) -> str:
     """Returns the errors of the engine that was used, or else of those that could not be asked."""
     if "engine" not in host.facts:
-        return "\n".join(_by_engine(host, "error").values())
+        errors = "\n".join(_by_engine(host, "error").values())
+        return re.sub(r': Get "?http.*', "", errors)
     return re.sub(r"\s*(Run|See) 'docker \w+ --help'.*", "", host.output)
 
 
@@ -150,9 +151,14 @@ def _why_not_found(host: Unreached, printed: str) -> LaunchFailure:
         )
     failure = _no_image(host, answers) if host.image else _no_container(host, answers)
     for engine, error in errors.items():
-        why = "is not running" if re.search(NO_DAEMON, error) else f"does not work ({error})"
-        note = _failure(f". {engine.title()} is installed too, but {why}", "")
-        failure = failure._replace(meaning=failure.meaning + note.meaning)
+        other = f". {engine.title()} is installed too, but"
+        if re.search(NO_DAEMON, error):
+            note = _failure(f"{other} is not running", " If you use Docker, start its daemon.")
+        else:
+            note = _failure(f"{other} does not work ({error})", "")
+        failure = failure._replace(
+            meaning=failure.meaning + note.meaning, fix=failure.fix + note.fix
+        )
     return failure
 
 
@@ -169,7 +175,7 @@ def _not_running(host: Unreached, answers: Mapping[str, str]) -> LaunchFailure |
                 logs = _engine(host, engine, "logs", "--tail=20", name)
                 return _failure(f"{container} keeps restarting", "Read why it exits.", logs)
             return _failure(
-                f"{container} is not running (its state is {states[name]})",
+                f"{container} is not running (its state is {states[name]}). {_listing(answers)}",
                 "Start it. To test its image in a temporary container instead, use --image.",
                 _engine(host, engine, "start", name),
             )
@@ -182,18 +188,17 @@ def _belongs_to_root(host: Unreached) -> LaunchFailure | None:
     if not name:
         return None
     return _failure(
-        f"the Podman container {name} belongs to root, and your user has containers of its own",
+        f"the Podman container {name} belongs to root, and Podman shows a user only their own",
         "Add --sudo, which must not need a password.",
     )
 
 
 def _no_container(host: Unreached, answers: Mapping[str, str]) -> LaunchFailure:
     wanted, engines = str(host.container), " or ".join(map(str.title, answers))
-    states = _states(" ".join(answers.values()))
-    running = sorted(name for name in states if states[name] == "running")
+    running = _running(answers)
     is_glob = bool(re.search(r"[*?\[]", wanted))
     meaning = f"no {engines} container on it {'matches' if is_glob else 'is named'} '{wanted}'. "
-    meaning += f"These are running: {_listed(running)}" if running else "None is running"
+    meaning += _listing(answers)
     if re.fullmatch(r"[0-9a-f]{12,64}", wanted):
         fix = "A container has a different ID on each host, so give its name."
     elif running:
@@ -298,6 +303,16 @@ def _by_engine(host: Unreached, fact: str) -> dict[str, str]:
 def _states(answer: str) -> dict[str, str]:
     """Parses words of the form NAME=STATE. Docker puts a slash before the name."""
     return dict(re.findall(r"([\w.-]+)=(\w+)", answer))
+
+
+def _running(answers: Mapping[str, str]) -> list[str]:
+    states = _states(" ".join(answers.values()))
+    return sorted(name for name in states if states[name] == "running")
+
+
+def _listing(answers: Mapping[str, str]) -> str:
+    running = _running(answers)
+    return f"These are running: {_listed(running)}" if running else "None is running"
 
 
 def _listed(names: Sequence[str]) -> str:

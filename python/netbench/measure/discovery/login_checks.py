@@ -15,8 +15,9 @@ from ...protocol.wire import LOGIN_SECONDS
 def inspect_sessions(cluster: Cluster, progress: Progress) -> list[str]:
     """Records the programs and variables in each host's shells, and returns what failed."""
     inspected = [host for host in cluster.hosts if host.container]
-    if cluster.is_nested and not inspected:
-        return ["the programs and variables of your login shell: --sudo would show those of root"]
+    if cluster.is_nested and cluster.hosts and not inspected:
+        # Anything that its startup files leave running would keep the capabilities.
+        return ["the programs and variables of your login shell, which is not started with --sudo"]
     if cluster.launcher == SSH and not inspected:
         inspected = [host for host in cluster.hosts if host.name != cluster.local]
     searching = [cluster.survey(host.name, SurveyRequests.shells) for host in inspected]
