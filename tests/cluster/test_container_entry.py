@@ -132,6 +132,12 @@ def test_a_name_with_shell_characters_is_refused(tmp_path, option, name):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parallel
+def test_watch_refuses_an_image(tmp_path):
+    outcome = cli.here(tmp_path, "watch", *TEMPORARY)
+    assert (outcome.status, "has no job to watch" in outcome.text) == (2, True)
+
+
 @pytest.mark.parametrize("place", [RUNNING, TEMPORARY], ids=["container", "image"])
 @pytest.mark.parametrize("command", ["verify --duration 2s", "stress --scenario latency"])
 def test_link_tests_run_in_containers(lab, place, command):

@@ -1,5 +1,7 @@
 from dataclasses import dataclass
+from typing import Any
 
+from ...errors import UsageError
 from ...model.targets import SLURM, SSH
 from ...options import values
 from ...options.fields import Group, option
@@ -22,3 +24,11 @@ class WatchOptions(HostOptions):
     @property
     def has_custom_launcher(self) -> bool:
         return self.launcher not in (SSH, SLURM)
+
+    def from_environment(self) -> dict[str, Any]:
+        if self.image:
+            raise UsageError(
+                "--image starts a new container, which has no job to watch. Leave it out, or name "
+                "the job's container with --container."
+            )
+        return super().from_environment()
