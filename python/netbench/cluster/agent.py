@@ -207,7 +207,8 @@ class Agent:
                 return False
         # Docker and nologin print their errors on stdout, after any login banner.
         drain_stderr()
-        self._output = self._output or last_lines(last_printed, MAX_OUTPUT_BYTES)
+        if not self.output:
+            self._output = last_lines(last_printed, MAX_OUTPUT_BYTES)
         return False
 
     def _read_replies(self, channel: Channel) -> None:
