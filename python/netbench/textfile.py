@@ -5,7 +5,7 @@ import io
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import webencodings
@@ -70,18 +70,8 @@ class Bundle:
     def __init__(self, what: str, limit: int) -> None:
         self._what, self._limit, self._total = what, limit, 0
 
-    def read(self, path: Path) -> Iterator[str]:
-        """Yields a file's text in chunks, without escape sequences but with control characters."""
-        rest = ""
-        for chunk in webencodings.iter_decode(self._decompressed(path), webencodings.UTF8)[0]:
-            text = rest + chunk
-            # An escape sequence must not be cut in two.
-            cut = text.rfind("\n") + 1 or len(text)
-            rest = text[cut:]
-            yield _strip_escape_sequences(text[:cut])
-        yield _strip_escape_sequences(rest)
-
-    def _decompressed(self, path: Path) -> Iterator[bytes]:
+    def read(self, path: Path) -> Iterator[bytes]:
+        """Yields a file's unpacked bytes in chunks."""
         what, limit = self._what, self._limit
         with _open(path, what, limit) as file:
             source = gzip.GzipFile(fileobj=file) if file.peek().startswith(GZIP_MAGIC) else file
@@ -96,6 +86,18 @@ class Bundle:
                     yield data
             except (OSError, EOFError, zlib.error) as error:
                 raise UsageError(f"Cannot read the {what} {path}: {error}.") from None
+
+
+def decode(chunks: Iterable[bytes]) -> Iterator[str]:
+    """Yields the text in chunks, without escape sequences but with control characters."""
+    rest = ""
+    for chunk in webencodings.iter_decode(chunks, webencodings.UTF8)[0]:
+        text = rest + chunk
+        # An escape sequence must not be cut in two.
+        cut = text.rfind("\n") + 1 or len(text)
+        rest = text[cut:]
+        yield _strip_escape_sequences(text[:cut])
+    yield _strip_escape_sequences(rest)
 
 
 def _strip_escape_sequences(text: str) -> str:

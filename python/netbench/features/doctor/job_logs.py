@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from ... import textfile, units
@@ -11,7 +10,8 @@ from ...progress import Progress
 from ...protocol.masking import learn_secrets
 from ...steps.recording import Recording
 from .. import logs
-from ..logs.kinds import unrecognised_error
+from ..logs import inputs
+from ..logs.kinds import dumps_inconclusive, unrecognised_error
 from .options import DoctorOptions
 
 # A job's directory also holds checkpoints and source code, so only these names are read.
@@ -29,15 +29,15 @@ def read(recording: Recording[DoctorOptions], progress: Progress) -> logs.Log:
     learn_secrets()
     files = [file for name in recording.options.log for file in _log_files(recording, Path(name))]
     paths = {os.path.realpath(file): file for file in files}.values()
-    bundle, scanner = textfile.Bundle("log", textfile.LARGE_FILE_LIMIT), logs.Scanner()
-    for path in paths:
-        scanner.read(textfile.one_line(str(path)), _require_text(path, bundle.read(path)))
-    if not any(file.line_count for file in scanner.log.files):
+    log = inputs.read(paths)
+    if not (
+        log.dumps or any(file.line_count or file.processes or file.unread for file in log.files)
+    ):
         raise UsageError(
             f"There is nothing in {', '.join(recording.options.log)}. Errors go to stderr, so "
             "capture the job's output with 2>&1."
         )
-    return scanner.log
+    return log
 
 
 def explain(recording: Recording[DoctorOptions], log: logs.Log) -> None:
@@ -47,6 +47,17 @@ def explain(recording: Recording[DoctorOptions], log: logs.Log) -> None:
     recording.observed[:0] = findings
     if any(finding.code == unrecognised_error.code for finding in findings):
         recording.problem("The log shows a failure whose cause was not recognised.")
+    is_explained = any(finding.severity == "error" for finding in findings)
+    unread = [file for file in log.files if file.unread]
+    recording.run.not_checked += [f"a file that {why}" for why in {file.unread for file in unread}]
+    if log.has_unread_stacks:
+        recording.run.not_checked.append("the ranks' stacks, of which the log has too many")
+    if any(finding.code == dumps_inconclusive.code for finding in findings):
+        recording.problem("The dumps do not show why the job failed or hung.")
+    elif unread and not is_explained:
+        recording.problem(f"A file was not understood: it {unread[0].unread}.")
+    elif not findings and any(file.processes for file in log.files if not file.work_lines):
+        recording.problem("The stacks in the log were not those of a job's ranks.")
     if log.has_dropped_events:
         recording.run.not_checked.append("later repeats of the log's most frequent messages")
 
@@ -63,21 +74,18 @@ def _log_files(recording: Recording[DoctorOptions], path: Path) -> list[Path]:
     for directory, subdirectories, names in os.walk(path, onerror=raise_unreadable):
         subdirectories[:] = [name for name in subdirectories if not name.startswith(".")]
         files += [Path(directory, name) for name in names if not name.startswith(".")]
-    selected = {file for file in files if _LOG_NAME.fullmatch(file.name) and os.path.isfile(file)}
+    selected = {
+        file
+        for file in files
+        if os.path.isfile(file) and (_LOG_NAME.fullmatch(file.name) or inputs.is_dump(file))
+    }
     if not selected:
-        raise UsageError(f"{path} has no file that is named like a log. Pass each file with --log.")
+        raise UsageError(
+            f"{path} has no file that is named like a log, and no dump. Pass each file with --log."
+        )
     if skipped := sorted(set(files) - selected):
         recording.run.not_checked.append(
             f"{units.count(len(skipped), 'file')} not named like a log, such as "
             f"{textfile.one_line(skipped[0].name)}"
         )
     return sorted(selected)
-
-
-def _require_text(path: Path, chunks: Iterator[str]) -> Iterator[str]:
-    """Yields the chunks, but rejects a binary file, which would otherwise pass as a healthy log."""
-    first = next(chunks)
-    if first.count("\N{REPLACEMENT CHARACTER}") > len(first) / 3:
-        raise UsageError(f"The log {path} is not text. Unpack it first: only gzip is supported.")
-    yield first
-    yield from chunks

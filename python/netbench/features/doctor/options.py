@@ -27,8 +27,8 @@ class DoctorOptions(LinkOptions):
         (),
         Group.FILES,
         values.FILES,
-        "Explain a failed job's logs: a file (which may be gzipped), a directory, or - for "
-        "standard input.",
+        "Explain a job's logs, or its dumps from py-spy, faulthandler or PyTorch's Flight "
+        "Recorder: a file (which may be gzipped), a directory, or - for standard input.",
     )
 
     @property

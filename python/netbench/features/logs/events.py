@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from .dumps.flight_recorder import RankDump
+from .dumps.process import ProcessStacks
 from .signatures.signature import Signature
 
 
@@ -32,6 +34,9 @@ class File:
     work_lines: set[int] = field(default_factory=set)
     #: The number of the last line that says "done" or the like.
     last_done_line: int = 0
+    processes: list[ProcessStacks] = field(default_factory=list)
+    #: What in it was not understood, as a clause that follows its name.
+    unread: str = ""
 
     @property
     def has_finished(self) -> bool:
@@ -70,6 +75,10 @@ class Log:
     events: list[Event] = field(default_factory=list)
     #: Whether an error was repeated so often that some of its lines were dropped.
     has_dropped_events: bool = False
+    #: Whether there were too many stacks to read, so that they are not compared.
+    has_unread_stacks: bool = False
+    #: The Flight Recorder's dumps, one for each rank.
+    dumps: list[RankDump] = field(default_factory=list)
 
     def matching(self, signature: Signature) -> list[Event]:
         return [event for event in self.events if event.signature is signature]

@@ -4,8 +4,8 @@ from ...checks.findings.entry import Entry
 
 rank_divergence = Entry(
     "rank-divergence",
-    "A collective timed out because a rank stopped running collectives: it is behind the others "
-    "and has none pending.",
+    "A rank stopped running collectives: a log or a dump shows it behind the others, or somewhere "
+    "else in the program.",
     fix="Check the program for uneven batches or code that only rank 0 runs",
 )
 collective_timeout = Entry(
@@ -144,6 +144,17 @@ unrecognised_error = Entry(
     "with the component that failed if that is known, and `doctor` exits with status 3.",
     fix="Read the log from that line",
 )
+dumps_inconclusive = Entry(
+    "dumps-inconclusive",
+    "Stacks or Flight Recorder dumps were read, but do not show a cause, as when a rank's dump is "
+    "missing. `doctor` exits with status 3.",
+    fix="Pass the dumps of all the ranks",
+)
+collectives_match = Entry(
+    "collectives-match",
+    "The Flight Recorder dumps of all the ranks show the same collectives (a note).",
+    fix="Pass the job's log too",
+)
 survived_error = Entry(
     "survived-error",
     "A log has an error or a retry, but the job continued after it (a note).",
@@ -183,5 +194,7 @@ ENTRIES = (
     node_failure,
     job_stopped,
     unrecognised_error,
+    dumps_inconclusive,
+    collectives_match,
     survived_error,
 )

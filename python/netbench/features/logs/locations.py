@@ -72,6 +72,10 @@ class Locator:
         }
         placements = dict.fromkeys((self._rank(event), host) for event, host in located)
         self._hosts_by_rank = grouped(placements)
+        #: The ranks that a file's name or a line's prefix shows to exist.
+        self.known_ranks = {int(rank) for rank in self._rank_by_file.values()} | {
+            int(event.facts["rank"]) for event in log.events if "rank" in event.facts
+        }
         self._host_by_task = {
             event.facts["task"]: host for event, host in located if "task" in event.facts
         }

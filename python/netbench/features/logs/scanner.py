@@ -11,6 +11,7 @@ from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
+from .dumps.reader import StackReader
 from .ending import find_failure, last_messages
 from .events import Event, Fatality, File, Log
 from .hits import Hit
@@ -61,6 +62,7 @@ class Scanner:
         self.log = Log()
         self._quota = _Quota(MAX_EVENTS)
         self._skipped_templates: set[int] = set()
+        self._stacks = StackReader()
 
     def read(self, name: str, chunks: Iterable[str]) -> None:
         """Scans one file, which is given as consecutive pieces of text."""
@@ -69,7 +71,8 @@ class Scanner:
         self.log.files.append(file)
         # Progress is only needed to decide whether the job survived an error.
         needs_progress = False
-        for block in _blocks(chunks):
+        for block in _blocks(self._stacks.read(file, chunks)):
+            needs_progress |= bool(file.processes)
             for event in self._events(file, block, self._quota):
                 events.append(event)
                 needs_progress |= event.fatality is not Fatality.FATAL
@@ -88,6 +91,7 @@ class Scanner:
             if not needs_progress:
                 _record_progress(file, block)
         self.log.events += sorted(events, key=lambda event: event.line)
+        self.log.has_unread_stacks = self._stacks.is_cut_short
         self.log.has_dropped_events = any(
             signature.role < Role.POSSIBLE_ERROR
             or (signature.is_trigger and self._quota.is_full(signature))

@@ -9,6 +9,7 @@ from ...checks.findings.libraries import mpi_not_cuda_aware, nccl_on_sockets
 from ...model.run import Finding, Run, Severity
 from . import kinds, watchdog
 from .causes import MAX_LINES_FROM_ERROR, Timeline
+from .dumps import verdicts as dumps
 from .events import Event, Log
 from .locations import Locator, bare_address
 from .signatures import SIGNATURES, components, context, engines, secondary, sockets
@@ -37,10 +38,17 @@ _MIXED_TRANSPORTS = replace(
 
 
 def diagnose(log: Log, run: Run) -> list[Finding]:
-    """Returns the findings for a log. `run` holds the live hosts, if any were inspected."""
+    """Returns the findings for a log, and stores in `run` the stacks that they rest on.
+
+    `run` holds the live hosts, if any were inspected.
+    """
     timeline, writer = Timeline(log), FindingWriter(log, run)
     findings = []
-    if cause := timeline.root_cause():
+    cause = timeline.root_cause()
+    if explanation := dumps.explain(log, cause, writer.locator):
+        findings.append(dumps.finding(explanation, writer))
+        run.stacks = dumps.stored(explanation.ranks, run, findings[0].host)
+    elif cause:
         findings.append(_root_cause_finding(log, timeline, cause, writer))
     # When MPI crashes on a GPU buffer, a CMA failure is part of that crash.
     is_gpu_buffer_crash = cause and cause.signature.entry is mpi_not_cuda_aware

@@ -23,6 +23,8 @@ TORCHRUN_SUMMARY = _context(
     + below(r"rank +: (?P<rank>\d{1,7}) \(local_rank: (?P<local_rank>\d{1,7})\)")
     + below(r"exitcode +: (?P<status>-?\d+)")
 )
+TORCHRUN_STOPS_RANK = _context(r"Sending process (?P<pid>\d{1,9}) closing signal")
+GLOO_PEERS = _context(r"is connected to (?P<peers>\d{1,7}) peer ranks")
 # mlx.launch kills the other ranks when one has exited.
 MLX_RANK_EXITED = _context(r"Node with rank (?P<rank>\d{1,7}) exited with code")
 PDSH_HOSTS = _context(
@@ -74,6 +76,8 @@ SIGNATURES = (
     NCCL_INTERFACES,
     RANK_PLACEMENT,
     TORCHRUN_SUMMARY,
+    TORCHRUN_STOPS_RANK,
+    GLOO_PEERS,
     MLX_RANK_EXITED,
     PDSH_HOSTS,
     NOT_FOUND_STATUS,

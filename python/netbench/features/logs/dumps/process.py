@@ -1,0 +1,48 @@
+"""The stacks of one process, as a traceback or a dump shows them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ....model.stacks import Frame, Stack
+from ....protocol.masking import mask
+from ....textfile import one_line
+
+MAX_NAME_CHARS = 500
+
+# dump: py-spy or faulthandler took it. The others are tracebacks, by their exception.
+Ending = Literal["dump", "timeout", "closed", "interrupt"]
+
+
+@dataclass(eq=False)
+class ProcessStacks:
+    #: The number of its last line in the file.
+    line: int
+    #: The rank and host from the lines' prefix, as in `Event.facts`.
+    facts: dict[str, str]
+    ending: Ending = "dump"
+    main: Stack = ()
+    threads: list[Stack] = field(default_factory=list)
+    #: Whether the main thread was running, which only py-spy says.
+    is_running: bool | None = None
+    pid: int | None = None
+    parent: int | None = None
+    #: Tells a process without a pid from the others in its file, and stays the same in each dump.
+    thread_id: str = ""
+
+
+def storable(stack: Iterable[Frame]) -> Stack:
+    """Returns the stack with its names printable, and their secrets masked."""
+    return tuple(
+        Frame(
+            clean(frame.file),
+            clean(frame.function),
+            frame.line,
+            frame.calls and tuple(map(clean, frame.calls)),
+        )
+        for frame in stack
+    )
+
+
+def clean(name: str) -> str:
+    return mask(one_line(name))[-MAX_NAME_CHARS:]
