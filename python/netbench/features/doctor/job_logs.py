@@ -11,6 +11,7 @@ from ...protocol.masking import learn_secrets
 from ...steps.recording import Recording
 from .. import logs
 from ..logs import inputs
+from ..logs.events import File
 from ..logs.kinds import dumps_inconclusive, unrecognised_error
 from .options import DoctorOptions
 
@@ -49,17 +50,29 @@ def explain(recording: Recording[DoctorOptions], log: logs.Log) -> None:
         recording.problem("The log shows a failure whose cause was not recognised.")
     is_explained = any(finding.severity == "error" for finding in findings)
     unread = [file for file in log.files if file.unread]
-    recording.run.not_checked += [f"a file that {why}" for why in {file.unread for file in unread}]
+    recording.run.not_checked += [
+        f"a file that {why}" for why in sorted({file.unread for file in unread})
+    ]
     if log.has_unread_stacks:
         recording.run.not_checked.append("the ranks' stacks, of which the log has too many")
     if any(finding.code == dumps_inconclusive.code for finding in findings):
         recording.problem("The dumps do not show why the job failed or hung.")
     elif unread and not is_explained:
         recording.problem(f"A file was not understood: it {unread[0].unread}.")
-    elif not findings and any(file.processes for file in log.files if not file.work_lines):
-        recording.problem("The stacks in the log were not those of a job's ranks.")
+    elif log.has_unread_stacks and not findings and any(map(_has_only_dumps, log.files)):
+        recording.problem("The log has too many stacks to compare. Pass only its end.")
+    elif not findings and any(map(_has_only_dumps, log.files)):
+        recording.problem(
+            "The dumps show only launchers and helper processes. Dump each rank by its own process "
+            "ID: py-spy ignores --subprocesses with --json."
+        )
     if log.has_dropped_events:
         recording.run.not_checked.append("later repeats of the log's most frequent messages")
+
+
+def _has_only_dumps(file: File) -> bool:
+    """Returns whether the file has a stack dump, and no sign that the job went on."""
+    return not file.work_lines and any(process.ending == "dump" for process in file.processes)
 
 
 def _log_files(recording: Recording[DoctorOptions], path: Path) -> list[Path]:

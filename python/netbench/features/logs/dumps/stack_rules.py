@@ -43,6 +43,15 @@ def explain(ranks: list[Rank], missing: list[int], uses_gpu: bool) -> Explanatio
     if missing:
         table.insert(0, (_numbered(missing), "no stack", ""))
     quotes = wording.quotes(comparison) if explanation.blames_program else ()
+    # Without a rank or a pid, only its place in the files says which process is meant.
+    unnamed = [rank.seen for rank in ranks if rank.seen.rank is None and not rank.seen.process.pid]
+    odd = {rank.main.stack for rank in comparison.odd_ranks}
+    by_process = {rank.seen.process: rank.position for rank in ranks}
+    quotes += tuple(
+        f"{seen.process.line} of {seen.file.name}: the end of the stack at {at.main.location.where}"
+        for seen in unnamed
+        if (at := by_process[seen.process]).main.stack in odd or not odd
+    )[:MAX_DESCRIBED]
     return replace(explanation, table=table, quotes=quotes, ranks=positions)
 
 
@@ -81,7 +90,10 @@ def _judge(comparison: Comparison, ranks: list[Rank], missing: list[int]) -> Exp
         return _transport(f"All {len(ranks)} ranks with a stack wait for their GPUs. {places}")
     if comparison.kind != "same" or comparison.groups[0].location.activity == "point-to-point":
         if is_uneven:
-            places += " A rank that was late for a broadcast or a gather would look the same."
+            places += (
+                " A broadcast or a gather can finish on only some ranks, so a late rank or a "
+                f"network failure would look the same. {USE_RECORDER}"
+            )
         return _program_fault(comparison, places)
     at = comparison.groups[0].location
     evidence = (

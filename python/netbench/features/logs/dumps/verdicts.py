@@ -28,7 +28,8 @@ def explain(log: Log, cause: Event | None, locator: Locator) -> Explanation | No
     recorded = _from_recorder(log, bool(cause), has_timed_out)
     stacks = _from_stacks(log, locator) if is_symptom else None
     if recorded and recorded.blames_program and _outranks(recorded, cause):
-        if stacks and recorded.entry is stacks.entry is kinds.rank_divergence:
+        is_shown = stacks and any(rank.rank == recorded.rank for rank in stacks.ranks)
+        if stacks and is_shown and recorded.entry is stacks.entry is kinds.rank_divergence:
             # The stacks show where the absent rank is now.
             return replace_fields(
                 recorded, table=stacks.table, quotes=stacks.quotes, ranks=stacks.ranks
