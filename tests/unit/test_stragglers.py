@@ -151,3 +151,11 @@ def test_a_step_longer_than_the_watch_still_shows_the_rank_that_never_waits(stac
 def test_extra_work_that_fits_within_the_loaders_time_costs_nothing(seed, stacks):
     run = training([Rank(0.01, 0.1), Rank(0.06, 0.1)], 0.004, seed, stacks=stacks)
     assert straggler(run) is None
+
+
+def test_a_loader_that_is_measured_just_under_the_limit_gets_no_pass():
+    run = training([Rank(0.005, 0.1), Rank(0.005, 0.13)], 0.004, stacks=False)
+    workers = (rank.states.workers[0] for rank in run.stacks.ranks)
+    for worker, idle in zip(workers, (14, 0), strict=True):
+        worker.samples, worker.running, worker.reading = 100, 100 - idle, idle
+    assert (straggler(run), verdict(run).word) == (None, "NO VERDICT")

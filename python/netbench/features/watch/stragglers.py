@@ -107,7 +107,10 @@ def _compare(run: IndexedRun, estimate: Estimate) -> Stragglers | None:
     if estimate.source == "polling" and usual_wait.value < 2 * late_wait.value:
         return None
     loss = _loss(samples, estimate, late[0], others, _difference(usual_wait, late_wait))
-    if loss.share.value < MIN_LOST_SHARE:
+    # A loss that is real, and may be large enough for all that the samples show, is not cleared.
+    value, error = loss.share
+    is_borderline = value > MIN_STANDARD_ERRORS * error and value + error >= MIN_LOST_SHARE
+    if value < MIN_LOST_SHARE and not is_borderline:
         return None
     work = extra_work(samples, late[0], others, loss.is_fed)
     by_key = {rank.key: rank for rank in timeline.watch.processes}
@@ -184,7 +187,7 @@ def _doubt(timeline: Timeline, loss: Loss, work: ExtraWork | None, ranks: int) -
     chance = 0.0 if is_exclusive else STEP_VARIATION * mean_work / math.sqrt(steps)
     errors = math.sqrt(MIN_STANDARD_ERRORS**2 + 2 * math.log(ranks / 2))
     allowance = errors * math.hypot(lost.error, chance)
-    if lost.value <= allowance:
+    if lost.value <= allowance or lost.value < MIN_LOST_SHARE:
         return "chance"
     most_bad_luck = MAX_UNLUCKY_RUN_QUEUE_RATIO * loss.usual.run_queue_share
     bad_luck = min(loss.extra_run_queue_share, most_bad_luck)
