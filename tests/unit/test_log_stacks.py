@@ -20,7 +20,7 @@ def suggests_soak(finding):
 @pytest.mark.parametrize(
     "prefix", ["[rank{}]: ", "[1,{}]<stderr>:", "{}: ", "[default0]:[rank{}]: "]
 )
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_interleaved_tracebacks_are_judged_by_the_majority(tmp_path, prefix, newline):
     texts = [traceback(*each, prefix=prefix).splitlines() for each in enumerate(OPERATIONS)]
     lines = itertools.chain(*zip(*texts, strict=True))

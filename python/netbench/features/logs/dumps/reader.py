@@ -48,9 +48,12 @@ class StackReader:
         spy, python = py_spy.PySpyReader(), tracebacks.TracebackReader()
         number, pieces = 1, _whole_lines(chunks)
         for text in pieces:
+            if "\n" not in text and (self._is_active(spy, text) or self._is_active(python, text)):
+                # The file's lines end with carriage returns alone.
+                text = text.replace("\r", "\n")
             if number == 1 and _ANY_JSON.match(text):
                 file.unread = "is JSON, but not a dump of py-spy or of PyTorch's Flight Recorder"
-            if '"frames"' in text or '"thread_id"' in text:
+            if '_id"' in text:
                 text = self._without_json(file, text, pieces, number)
             if self._is_active(spy, text):
                 lines = text.split("\n")
