@@ -7,7 +7,7 @@ import random
 import pytest
 
 from netbench.errors import UsageError
-from netbench.features.logs.dumps import plain_pickle
+from netbench.features.logs.formats import plain_pickle
 from support.dumps import call, examine, recorder
 
 BEFORE, PENDING = [call()] * 4, call(done=False)

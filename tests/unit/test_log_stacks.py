@@ -113,6 +113,11 @@ def test_one_dump_is_inconclusive(tmp_path):
     assert examine(tmp_path, {"a": py_spy(40, STUCK)})[0].code == "dumps-inconclusive"
 
 
+def test_two_dumps_of_one_process_are_not_two_ranks(tmp_path):
+    files = dict.fromkeys(["first", "second"], py_spy(40, in_call("all_reduce")))
+    assert examine(tmp_path, files)[0].code == "dumps-inconclusive"
+
+
 def test_truncated_json_is_an_error(tmp_path):
     with pytest.raises(UsageError, match="truncated"):
         examine(tmp_path, {"a.json": py_spy_json(40, STUCK)[:-40]})

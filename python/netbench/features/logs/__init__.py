@@ -3,8 +3,8 @@
 `scanner` matches the log against `signatures` and produces `events`, and `classifier` reads the
 lines that have no signature of their own. `causes` picks the root cause among them, `watchdog`
 analyses collective timeouts, and `verdicts` turns the result into findings. If no line names a
-cause, `signatures.components` says which component failed and how to learn why. `dumps` compares
-the ranks' stacks and Flight Recorder dumps, and `inputs` says which kind each file is.
+cause, `signatures.components` says which component failed and how to learn why. `inputs` says
+which kind each file is, `formats` parses the ranks' stacks and dumps, and `dumps` compares them.
 """
 
 from collections.abc import Iterable

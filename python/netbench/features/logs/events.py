@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from .dumps.flight_recorder import RankDump
-from .dumps.process import ProcessStacks
+from .formats.flight_recorder import RankDump
+from .formats.process import ProcessStacks
 from .signatures.signature import Signature
 
 

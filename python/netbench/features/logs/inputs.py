@@ -8,10 +8,11 @@ from pathlib import Path
 from ... import textfile, units
 from ...errors import UsageError
 from ...grouping import grouped
-from .dumps import flight_recorder, plain_pickle, reader
-from .dumps.flight_recorder import RankDump
-from .dumps.plain_pickle import Refused
+from . import stack_reader
 from .events import Log
+from .formats import flight_recorder, plain_pickle
+from .formats.flight_recorder import RankDump
+from .formats.plain_pickle import Refused
 from .scanner import Scanner
 
 _DUMP_SUFFIX = re.compile(r".+\.(?:json|pkl|pickle|dump|trace|bin)(?:\.gz)?", re.IGNORECASE)
@@ -30,7 +31,7 @@ def is_dump(path: Path) -> bool:
         return bool(_PICKLED_DUMP_NAME.fullmatch(path.name))
     if plain_pickle.START.match(start):
         return b"pg_config" in start or bool(_PICKLED_DUMP_NAME.fullmatch(path.name))
-    return reader.is_dump_json("".join(textfile.decode([start])))
+    return stack_reader.is_dump_json("".join(textfile.decode([start])))
 
 
 def read(paths: Iterable[Path]) -> Log:
@@ -43,7 +44,7 @@ def read(paths: Iterable[Path]) -> Log:
         try:
             if plain_pickle.START.match(first) or first == b"\x80":
                 dumps.append(flight_recorder.read(name, _whole_dump(chunks)))
-            elif reader.is_recorder_json(start):
+            elif stack_reader.is_recorder_json(start):
                 text = "".join(textfile.decode([_whole_dump(chunks)]))
                 dumps.append(flight_recorder.read(name, text.encode(errors="replace")))
             elif _ARCHIVE.match(first) or len(_NOT_TEXT.findall(start)) > len(start) / 3:

@@ -11,13 +11,13 @@ from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
-from .dumps.reader import StackReader
 from .ending import find_failure, last_messages
 from .events import Event, Fatality, File, Log
 from .hits import Hit
 from .search import Pattern, Prefilter, Search
 from .signatures import SIGNATURES, context, secondary
 from .signatures.signature import Role, Signature
+from .stack_reader import StackReader
 
 #: The characters kept on each side of a block, so that multi-line messages can match.
 OVERLAP = 8 << 10

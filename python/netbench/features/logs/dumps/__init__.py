@@ -1,1 +1,1 @@
-"""Reads the stacks in logs, and the dumps of py-spy, faulthandler and PyTorch's Flight Recorder."""
+"""Compares the stacks and the Flight Recorder dumps of a job's ranks."""

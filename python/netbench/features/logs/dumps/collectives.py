@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ....checks.stacks.locations import locate
 from ....grouping import grouped
-from .flight_recorder import Call, Group, RankDump
+from ..formats.flight_recorder import Call, Group, RankDump
 
 #: The hosts' clocks are taken to differ by less than this many seconds.
 MAX_CLOCK_ERROR = 600

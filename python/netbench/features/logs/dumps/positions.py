@@ -12,9 +12,9 @@ from ....checks.stacks.locations import locate, own_frames
 from ....grouping import grouped
 from ..causes import MAX_PROGRESS_AFTER_FAILURE
 from ..events import Event, Fatality, File, Log
+from ..formats.process import Ending, ProcessStacks, storable
 from ..locations import Locator
 from ..signatures import context, secondary
-from .process import Ending, ProcessStacks, storable
 
 #: torchrun reports a failure within this many lines of signalling the remaining ranks.
 MAX_LINES_TO_FAILURE = 200
@@ -89,7 +89,19 @@ def find_ranks(log: Log, locator: Locator) -> list[Rank]:
         if len(pids[seen.file, seen.rank] if seen.rank is not None else ()) == 1:
             own = own or children.get(seen.file, [])
         ranks.append(_rank(seen, latest, own))
-    return ranks
+    return _without_repeats(ranks)
+
+
+def _without_repeats(ranks: list[Rank]) -> list[Rank]:
+    """Takes a pid that is at the same place in several files to be one process, dumped again."""
+
+    def key(rank: Rank) -> object:
+        at = rank.position
+        is_unnumbered = at.rank is None and at.main.pid
+        return (at.host, at.main.pid, at.main.location) if is_unnumbered else id(rank)
+
+    copies = grouped((key(rank), rank) for rank in ranks).values()
+    return [same[-1]._replace(is_unchanged=True) if same[1:] else same[0] for same in copies]
 
 
 def _all_seen(log: Log, locator: Locator) -> Iterator[Seen]:

@@ -9,17 +9,17 @@ from ....checks.stacks.comparison import Position, RankPosition
 from ....checks.stacks.locations import locate
 from ....grouping import grouped
 from .. import kinds
+from ..formats.flight_recorder import Call
 from ..watchdog import DUMP_STACK, SOAK, SOAK_ADVICE
 from .collectives import Collectives, Wait
 from .explanation import Explanation, sentence
-from .flight_recorder import Call
 
 #: The evidence describes this many groups of ranks, and the table lists this many.
 MAX_DESCRIBED, MAX_ROWS = 3, 12
 
 _SAME_ORDER = (
     "Make every rank call the same collectives in the same order, with tensors of the same size "
-    "and type. Look for one under a condition such as `if rank == 0`, or for ranks with different "
+    "and type. Look for one that only some ranks call, or for ranks with different "
     "numbers of batches."
 )
 _FIND_DELAY = (

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from ..events import File
-from . import py_spy, tracebacks
-from .plain_pickle import Refused
-from .process import ProcessStacks
-from .streams import MAX_GAP_LINES, normalised
+from .events import File
+from .formats import py_spy, tracebacks
+from .formats.plain_pickle import Refused
+from .formats.process import ProcessStacks
+from .formats.streams import MAX_GAP_LINES, normalised
 
 #: Only this many processes are kept from all the files.
 MAX_PROCESSES = 20_000
