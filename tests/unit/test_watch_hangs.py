@@ -171,3 +171,8 @@ def test_ranks_that_hold_up_a_minority_are_named_and_equal_groups_are_not():
     assert [rank.rank for rank in compare(SLEEPING, BARRIER, SLEEPING).odd_ranks] == [0, 2]
     tied = compare(BARRIER, BARRIER, ALL_REDUCE, ALL_REDUCE)
     assert (tied.kind, tied.odd, len(tied.groups)) == ("no-majority", [], 2)
+
+
+def test_ranks_in_different_collectives_of_one_line_are_still_a_majority():
+    comparison = compare(ALL_REDUCE, BARRIER, at(10, f"{C10D}:broadcast"))
+    assert (comparison.kind, [rank.rank for rank in comparison.odd_ranks]) == ("mismatch", [1])

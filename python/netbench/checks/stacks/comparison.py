@@ -107,16 +107,20 @@ def compare_ranks(ranks: Sequence[RankPosition], uses_gpu: bool = False) -> Comp
     # However many they are, the ranks that wait for nobody are those that hold up the rest.
     if elsewhere := [group for group in groups if not group.waits]:
         return Comparison("elsewhere", elsewhere, waiting)
-    *odd, largest = groups
-    if not odd:
+    if not groups[1:]:
         return Comparison("same", [], groups)
-    in_collective = [group.location.activity == "collective" for group in odd]
-    if 2 * len(largest.ranks) > len(ranks):
-        if largest.location.activity != "point-to-point" and all(in_collective):
-            return Comparison("mismatch", odd, [largest])
+    # One line of the program can run several collectives, as a step of DDP does.
+    on_one_line = grouped((group.location.chain, group) for group in groups).values()
+    for usual in (groups[-1:], *on_one_line):
+        odd = [group for group in groups if group not in usual]
+        if not odd or 2 * sum(len(group.ranks) for group in usual) <= len(ranks):
+            continue
+        most, rest = ({group.location.activity for group in part} for part in (usual, odd))
+        if "point-to-point" not in most and rest == {"collective"}:
+            return Comparison("mismatch", odd, usual)
         # Ranks at different synchronisations may still be waiting for the same collective.
-        if largest.location.activity == "collective" and all(g.location.communicates for g in odd):
-            return Comparison("elsewhere", odd, [largest])
+        if most == {"collective"} and rest <= {"collective", "point-to-point"}:
+            return Comparison("elsewhere", odd, usual)
     return Comparison("no-majority", [], groups)
 
 

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ... import units
-from ...checks.findings.entry import Diagnosis
-from ...checks.findings.fixes import in_job, sudo
+from ...checks.findings.entry import Diagnosis, warning
+from ...checks.findings.fixes import in_job, rerun, sudo
+from ...model.index import IndexedRun
 from ...model.run import Command
 from ...model.watch import Process
 from .rank_states import MIN_HANG_STEPS
 from .timeline import Timeline
+from .wording import hosts_of, rank_names, sole_host
 
 
 class Hang(NamedTuple):
@@ -21,16 +23,35 @@ class Hang(NamedTuple):
     hosts: Sequence[str] = ()
     #: How long the other ranks have waited.
     waited_seconds: float = 0.0
-    #: How long before that wait began these ranks last sent anything.
-    lead_seconds: float = 0.0
     #: The finding's code, and the word that opens the report.
     code: str = "rank-divergence"
     word: str = "HANG"
 
-    @property
-    def may_be_straggler(self) -> bool:
-        """Whether a slow rank in a long step would look the same."""
-        return self.waited_seconds < MIN_HANG_STEPS * self.lead_seconds
+
+def pause(
+    run: IndexedRun,
+    ranks: Sequence[Process],
+    waited: float,
+    evidence: str,
+    quotes: tuple[str, ...] = (),
+) -> Hang:
+    """Returns the warning that the other ranks wait for these, which may yet join them."""
+    diagnosis = warning(
+        certainty="suspected",
+        host=sole_host(run, hosts_of(ranks)),
+        evidence=evidence,
+        fix="Watch for longer, to see whether it finishes. If the wait can outlast the "
+        "collective's timeout, raise that timeout or share the work among the ranks.",
+        commands=[watch_longer(run)],
+        quotes=quotes,
+    )
+    headline = f"the other ranks are waiting for {rank_names(ranks)}, which may still finish."
+    return Hang(headline, diagnosis, ranks, hosts_of(ranks), waited, "straggler", "WAITING")
+
+
+def watch_longer(run: IndexedRun) -> Command:
+    minutes = round(MIN_HANG_STEPS * run.derived(Timeline).seconds / 60)
+    return rerun(run, duration=f"{min(60, max(2, minutes))}m")
 
 
 def no_traffic(timeline: Timeline) -> str:

@@ -9,7 +9,7 @@ from .hangs import find_hang
 
 def _hang(run: IndexedRun, code: str) -> Iterator[Diagnosis]:
     hang = run.derived(find_hang)
-    if hang and hang.code == code and not hang.may_be_straggler:
+    if hang and hang.code == code:
         yield hang.diagnosis
 
 
@@ -63,7 +63,7 @@ def job_in_one_collective(run: IndexedRun) -> Iterator[Diagnosis]:
     rank=2,
 )
 def job_paused(run: IndexedRun) -> Iterator[Diagnosis]:
-    """The other ranks wait for one whose stack still moves, or that is saving or compiling."""
+    """The other ranks wait for one that still works, saves or compiles, or is in a long step."""
     return _hang(run, "straggler")
 
 

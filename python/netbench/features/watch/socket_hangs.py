@@ -8,8 +8,15 @@ from ...checks.findings.fixes import command, in_job
 from ...grouping import grouped
 from ...model.index import IndexedRun
 from ...model.watch import Connection, Process
-from .hang import Hang, dump_stack, no_traffic
-from .rank_states import POLLING_LIBRARIES, activity, is_silent, is_stopped, min_idle_seconds
+from .hang import Hang, dump_stack, no_traffic, pause
+from .rank_states import (
+    MIN_HANG_STEPS,
+    POLLING_LIBRARIES,
+    activity,
+    is_silent,
+    is_stopped,
+    min_idle_seconds,
+)
 from .timeline import RankKey, Timeline
 from .wording import capitalised, hosts_of, rank_names, sole_host, with_pid
 
@@ -130,6 +137,12 @@ def stopped_hang(run: IndexedRun, ranks: Sequence[Process]) -> Hang:
 
 def _awaiting(run: IndexedRun, ranks: Sequence[Process], waited: float, lead: float) -> Hang:
     timeline, hosts = run.derived(Timeline), hosts_of(ranks)
+    if waited < MIN_HANG_STEPS * lead:
+        evidence = (
+            f"The other ranks worked for {units.duration(lead)}, and have since waited "
+            f"{units.duration(waited)} for {with_pid(ranks)}. It is either slow or hung."
+        )
+        return pause(run, ranks, waited, evidence)
     state = ACTIVITY_PHRASES.get(activity(timeline, ranks[0]), "is not reading its sockets")
     earlier = f"stopped sending {units.duration(lead)} before the others, and "
     diagnosis = error(
@@ -149,7 +162,7 @@ def _awaiting(run: IndexedRun, ranks: Sequence[Process], waited: float, lead: fl
     else:
         # MPI ranks may be waiting in a receive, and not in a collective.
         cause = f"the other ranks are waiting for {rank_names(ranks)}"
-    return Hang(_headline(timeline, cause), diagnosis, ranks, hosts, waited, lead)
+    return Hang(_headline(timeline, cause), diagnosis, ranks, hosts, waited)
 
 
 def _all_waiting(run: IndexedRun, waited: float, is_deadlock: bool) -> Hang:

@@ -5,14 +5,13 @@ import re
 from collections.abc import Sequence
 
 from ... import units
-from ...checks.findings.entry import Diagnosis, error, warning
-from ...checks.findings.fixes import rerun
+from ...checks.findings.entry import Diagnosis, error
 from ...checks.stacks import wording
 from ...checks.stacks.activities import Activity, accepts_requests, waits_for_message
 from ...checks.stacks.comparison import Comparison, RankGroup, RankPosition
 from ...model.index import IndexedRun
 from ...model.watch import Process
-from .hang import Hang, no_traffic
+from .hang import Hang, no_traffic, pause, watch_longer
 from .rank_states import MIN_HANG_STEPS, is_dormant
 from .stack_positions import FinalPositions, final_positions
 from .timeline import Timeline
@@ -74,28 +73,14 @@ def find_outlier(run: IndexedRun) -> Hang | None:
     comparison, waited = positions.comparison, _waited_seconds(timeline, positions)
     keys = {(rank.host, rank.main.pid) for rank in odd}
     ranks = [rank for rank in timeline.watch.processes if rank.key in keys]
-    host, quotes = sole_host(run, hosts_of(ranks)), wording.quotes(comparison)
-    who = wording.ranks_on_hosts(odd)
+    quotes = wording.quotes(comparison)
+    seen = f"{_describe(odd)} {_describe_wait(comparison.others[-1], waited)}"
     if comparison.kind == "elsewhere" and (why := _why_it_may_end(timeline, odd, ranks, waited)):
-        diagnosis = warning(
-            certainty="suspected",
-            host=host,
-            evidence=f"{_describe(odd)} {_describe_wait(comparison.others[-1], waited)} {why}",
-            fix="Watch for longer, to see whether it finishes. If the wait can outlast the "
-            "collective's timeout, raise that timeout or share the work among the ranks.",
-            commands=[rerun(run, duration=_longer(timeline))],
-            quotes=quotes,
-        )
-        headline = f"the other ranks are waiting for {who}, which may still finish."
-        return Hang(headline, diagnosis, ranks, hosts_of(ranks), waited, 0, "straggler", "WAITING")
-    evidence = (
-        f"{no_traffic(timeline)} {_describe(odd)} {_describe_wait(comparison.others[-1], waited)} "
-        "The stacks do not change."
-    )
+        return pause(run, ranks, waited, f"{seen} {why}", quotes)
     diagnosis = error(
         certainty="proved" if _is_certain_deadlock(timeline, positions) else "suspected",
-        host=host,
-        evidence=evidence,
+        host=sole_host(run, hosts_of(ranks)),
+        evidence=f"{no_traffic(timeline)} {seen} The stacks do not change.",
         fix=wording.advice(comparison),
         quotes=quotes,
     )
@@ -135,7 +120,7 @@ def _suspected_stall(run: IndexedRun, comparison: Comparison, waited: float, on_
     timeline = run.derived(Timeline)
     where = "for its GPU" if on_gpu else f"in the same {comparison.groups[0].location.what}"
     may_compute = on_gpu and not timeline.step_seconds and waited < GPU_PATIENCE_SECONDS
-    longer = [rerun(run, duration=_longer(timeline))] if may_compute else []
+    longer = [watch_longer(run)] if may_compute else []
     diagnosis = Diagnosis(
         severity="warning" if may_compute else "error",
         certainty="suspected",
@@ -228,7 +213,3 @@ def _describe_wait(group: RankGroup, waited: float) -> str:
     who = capitalised(wording.rank_list(group.ranks))
     has = "have" if group.ranks[1:] else "has"
     return f"{who} {has} waited {units.duration(waited)} {what} at {location.where}."
-
-
-def _longer(timeline: Timeline) -> str:
-    return f"{min(60, max(2, round(4 * timeline.seconds / 60)))}m"

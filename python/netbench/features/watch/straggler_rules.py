@@ -8,11 +8,11 @@ from ...checks.stacks.activities import Activity
 from ...checks.stacks.wording import quoted_stack
 from ...model.index import IndexedRun
 from ...model.run import Finding
-from .hangs import find_hang, is_stuck
+from .hangs import is_stuck
 from .stragglers import Doubt, Stragglers, find_stragglers, find_suspects, longest_pause
 from .timeline import Timeline, before_first_lost_host
 from .wait_shares import Source, estimates
-from .wording import capitalised, hosts_of, netbench_on_all, rank_names, sole_host, with_pid
+from .wording import capitalised, hosts_of, rank_names, sole_host, with_pid
 
 # A doubtful wait of this share of the time prevents a pass.
 MIN_UNRESOLVED_SHARE = 1 / 3
@@ -68,17 +68,7 @@ DOUBTS: dict[Doubt, str] = {
 )
 def straggler(run: IndexedRun) -> Iterator[Diagnosis]:
     """The job loses 15% of its time or more because the other ranks wait for the same ranks."""
-    timeline, hang = run.derived(Timeline), run.derived(find_hang)
-    if hang and hang.may_be_straggler:
-        yield warning(
-            certainty="suspected",
-            host=sole_host(run, hang.hosts),
-            evidence=f"The other ranks worked for {units.duration(hang.lead_seconds)}, and have "
-            f"since waited {units.duration(hang.waited_seconds)} for {with_pid(hang.ranks)}. "
-            "It is either slow or hung.",
-            fix="Watch for several steps.",
-            commands=[netbench_on_all(run, "watch", "--duration", "2m")],
-        )
+    timeline = run.derived(Timeline)
     if is_stuck(run) or not (found := run.derived(find_stragglers)):
         return
     # Sockets show a wait directly. Polling and GPU synchronisations have other causes too.
@@ -149,9 +139,6 @@ def _quotes(found: Stragglers) -> Iterator[str]:
 
 
 def headline(run: IndexedRun, finding: Finding) -> str | None:
-    if (hang := run.derived(find_hang)) and hang.ranks:
-        waited = units.duration(hang.waited_seconds)
-        return f"The other ranks have waited {waited} for {rank_names(hang.ranks)}."
     if not (found := run.derived(find_stragglers)):
         return None
     subject = _others(found)
