@@ -1,5 +1,6 @@
 """Has the agents sample the ranks' Python stacks, and records them or what prevented it."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 
@@ -88,7 +89,9 @@ class StackSession:
                 ranks = [_convert(rank, outcome, interner) for rank in outcome["ranks"]]
                 for rank, states in zip(ranks, outcome["states"], strict=True):
                     rank.states = msgspec.convert(states, States)
-                errors[host] = mask(max(rank["error"] for rank in outcome["ranks"]))
+                error = mask(max(rank["error"] for rank in outcome["ranks"]))
+                # `--redact` could not tell which of a path's directories are private.
+                errors[host] = re.sub(r"(?<![\w.])/(?!proc/)(?:[^\s/]+/)+", ".../", error)
                 if run.watch and host in run.watch.cpu_seconds:
                     run.watch.cpu_seconds[host] += outcome["cpu_seconds"]
             for rank, pid in zip(ranks, self._pids[host], strict=True):

@@ -1,13 +1,13 @@
 """Builds the block that shows the ranks' Python stacks, grouped, with the odd ones out first."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from ... import units
 from ...checks.stacks import wording
 from ...checks.stacks.comparison import Comparison, Position, RankPosition, compare_ranks
 from ...checks.stacks.files import identify
-from ...checks.stacks.locations import Location, own_frames
+from ...checks.stacks.locations import own_frames
 from ...checks.stacks.samples import Profile
 from ...model.index import IndexedRun
 from ...model.stacks import RankStacks, Stack, Thread
@@ -93,14 +93,17 @@ def _places(
     profile: Profile, threads: Sequence[Thread], activity: str | None = None
 ) -> Iterator[StackPlace]:
     """Yields the commonest locations of these threads, each with its commonest stack."""
-    samples: dict[Location, Counter[int]] = {}
+    # One stack can be two locations, such as `backward` while it computes and while it waits.
+    stacks: defaultdict[object, Counter[int]] = defaultdict(Counter)
     for place in (place for thread in threads for place in thread.places):
-        samples.setdefault(profile.location(place), Counter())[place.stack] += place.samples
-    total = sum(thread.samples for thread in threads)
-    wanted = (item for item in samples.items() if activity in (None, item[0].activity))
-    for location, stacks in sorted(wanted, key=lambda item: -item[1].total())[:MAX_PLACES]:
-        if (share := stacks.total() / max(1, total)) >= MIN_SHARE:
-            ((index, _),) = stacks.most_common(1)
+        location = profile.location(place)
+        for key in (location, location.chain):
+            stacks[key][place.stack] += place.samples
+    shares = profile.shares(*threads).items()
+    wanted = [(at, share) for at, share in shares if activity in (None, at.activity)]
+    for location, share in wanted[:MAX_PLACES]:
+        if share >= MIN_SHARE:
+            ((index, _),) = (stacks[location] or stacks[location.chain]).most_common(1)
             trace = _trace("the commonest stack", profile.stacks.stack(index))
             yield StackPlace(one_line(location.what), one_line(location.where), [trace], share)
 
