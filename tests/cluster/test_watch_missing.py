@@ -97,7 +97,6 @@ def test_a_job_that_waits_for_its_last_rank_to_start_is_no_error(make_lab):
     assert_no_verdict(watch(lab, seconds=6))
 
 
-@pytest.mark.parallel
 def test_an_mpi_rank_is_missing_if_mpirun_lets_the_others_go_on(make_lab):
     lab = make_lab(LINK)
     start_mpi(lab, launcher_flags="--runtime-options recoverable")

@@ -104,9 +104,9 @@ def _from_text(text: str) -> RasReport:
         elif kind == "INCOMPLETE" and group and status != "FINALIZE":
             missing += _text_ranks(lines, size)
         elif kind in ("INCOMPLETE", "DEAD") and not group:
-            listed = [(node, int(pid)) for pid, node in _PROCESS.findall(details)]
-            for key in listed or [(None, None)]:
-                processes[key] = "dead" if kind == "DEAD" else "unresponsive"
+            state: RasState = "dead" if kind == "DEAD" else "unresponsive"
+            for pid, node in _PROCESS.findall(details) or [("", None)]:
+                processes[node, int(pid) if pid else None] = state
     # A process that destroyed its communicators and exited is listed too, but is not missed.
     is_ending = "No communicator data" in text or (groups and not missing and "FINALIZE" in text)
     report["faults"] += [] if is_ending else _join(processes, missing)

@@ -24,6 +24,7 @@ from ...steps.recording import Recording
 from . import failures, hangs, link_choice, load, sampling, slower_links, view
 from .job_finder import RunningJob, find_jobs
 from .options import WatchOptions
+from .rank_states import is_silent
 from .roll_call import RollCaller
 from .stack_sampling import StackSession
 from .timeline import MIN_DATA_BITS_PER_S, Timeline
@@ -226,7 +227,7 @@ def _follow_up(
         record.watch, record.stacks, record.traffic = None, None, []
         raise NetbenchError((unseen and unseen.instead_of_job()) or view.no_traffic_message(watch))
     if job and job.is_marked and not hangs.stalled_connections(indexed_run):
-        RollCaller(cluster, session, job, watch).record(hangs.is_silent(timeline))
+        RollCaller(cluster, session, job, watch).record(is_silent(timeline))
     if (
         watch.roll_call
         and watch.roll_call.is_complete

@@ -8,6 +8,8 @@ from ...model.watch import Lag, Watch
 from ...protocol.messages.roll_call import RasRank, RasReport
 from .job_finder import hosts_by_address
 
+UNLISTED = RasRank(rank=None, size=None, address=None, pid=None)
+
 
 class ReportReader:
     """Names the ranks and hosts of a report as the watch does."""
@@ -38,14 +40,14 @@ class ReportReader:
         is_advancing = second["launched"] != first["launched"]
         lags = (
             Lag(
-                self._job_rank(rank) if rank else None,
-                self._host(rank) if rank else None,
+                self._job_rank(rank),
+                self._host(rank),
                 mismatch["lowest"],
                 mismatch["highest"],
             )
             for mismatch in second["mismatches"]
             if mismatch in first["mismatches"] and not is_advancing
-            for rank in mismatch["behind"] or [None]
+            for rank in mismatch["behind"] or [UNLISTED]
         )
         status = NcclStatus(seconds=seconds, is_advancing=is_advancing, faults=_once_each(faults))
         return status, list(dict.fromkeys(lags))
