@@ -60,6 +60,7 @@ def test_an_image_gets_what_its_host_has_and_no_line_for_ray():
     line = run.launch["torchrun"][SECOND]
     assert line.startswith("podman run --rm --device nvidia.com/gpu=all --network host ")
     assert "--device /dev/infiniband" in line
+    assert "--cap-add SYS_NICE --cap-add SYS_PTRACE" in line
     assert " --entrypoint torchrun repo/torch:1 --nnodes 2 " in line
     assert missing_lines(job_of(run), ["ray"]).keys() == {"srun", "srun-torchrun", "ray", "vllm"}
 

@@ -1,11 +1,18 @@
 """Advice on a container that cannot be entered. Docker 20.10 and kubectl 1.34 printed these."""
 
+from types import SimpleNamespace
+
+import msgspec
 import pytest
 
 from netbench.checks.findings.launch import unreachable_host_finding
 from netbench.cluster.install_advice import how_to_install
+from netbench.command_options import parse_options
 from netbench.model.targets import HostSpec, Unreached
 from netbench.protocol.faults import FaultKind
+from netbench.report.redaction import redacted
+from netbench.steps.discovery import record_hosts
+from netbench.steps.recording import Recording
 
 DAEMON = "Error response from daemon: Container"
 
@@ -35,3 +42,26 @@ def test_the_advice_fits_what_was_printed(printed, advice):
     found = unreachable_host_finding(host, [], how_to_install("left", {}))
     assert advice in found.fix
     assert printed.rstrip(".") in found.evidence
+
+
+@pytest.mark.parametrize(
+    ("place", "kind", "detail", "facts"),
+    [
+        ("container", FaultKind.NO_CONTAINER, "", {"docker.answered": "/secret-db=running"}),
+        ("container", FaultKind.NO_CONTAINER, "", {"docker.answered": "/job-secret=exited"}),
+        ("container", FaultKind.SEVERAL_CONTAINERS, "job-secret1 job-secret2", {"shell": "sh"}),
+        ("container", FaultKind.NO_PYTHON, "", {"engine": "docker", "name": "job-secret"}),
+        ("container", FaultKind.NO_CONTAINER, "", {"roots_containers": "job-secret"}),
+        ("image", FaultKind.NO_IMAGE, "", {"podman.answered": "localhost/secret/llm:1 other:2"}),
+    ],
+)
+def test_the_names_that_a_failure_quotes_are_redacted(place, kind, detail, facts):
+    given = {place: "job*" if place == "container" else "secre/llm:1"}
+    host = Unreached(HostSpec("left"), kind, detail, "", facts=facts, **given)
+    recording = Recording("doctor", parse_options({"hosts": "left", **given}, "doctor"))
+    record_hosts(recording, SimpleNamespace(unreached=[host], hosts=[], users=[], ssh_hostnames={}))
+    run = recording.run
+    run.findings = recording.observed
+    assert "secret" in run.findings[0].evidence + run.findings[0].fix
+    assert b"other:2" not in msgspec.json.encode(run)
+    assert b"secret" not in msgspec.json.encode(redacted([run]))

@@ -3,11 +3,12 @@
 import random
 import subprocess
 from fnmatch import fnmatchcase
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 
-from netbench.agent.library_search import containers, packages, signs
+from netbench.agent.library_search import containers, environments, packages, signs
 from netbench.agent.library_search.process_table import Process, RunningContainer
 from netbench.checks import locations
 from netbench.checks.findings.engine import run_rules
@@ -143,8 +144,23 @@ def test_a_transport_is_pointed_only_to_what_has_its_library():
 def test_an_option_that_is_not_stored_is_named():
     flags = {"hosts": "a,b", "shell_init": "export TOKEN=x", "out": None}
     run = Recording("doctor", parse_options(flags, "doctor")).run
-    run.hosts = run_with([job("j")], [job("j")]).hosts
+    run.hosts = run_with(*[[environment("/t", "torch")]] * 2).hosts
     assert "Add your --shell-init again" in run_rules(LOCATION_RULES, run)[0].fix
+    run.hosts = run_with(*[[job("j")]] * 2).hosts
+    assert "--shell-init" not in run_rules(LOCATION_RULES, run)[0].fix
+
+
+@pytest.mark.parametrize(
+    ("platform", "projects"), [("linux", ["Documents", "llm"]), ("darwin", ["llm"])]
+)
+def test_no_folder_is_opened_that_macos_would_ask_about(tmp_path, monkeypatch, platform, projects):
+    for project in ("Documents", "llm"):
+        (tmp_path / project / ".venv/bin").mkdir(parents=True)
+        (tmp_path / project / ".venv/bin/python").symlink_to("/bin/sh")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(environments, "sys", SimpleNamespace(platform=platform))
+    found = environments.searches()["the environments in the home directory"]()
+    assert {each["from_home"] for each in found} == {f"~/{p}/.venv/bin/python" for p in projects}
 
 
 def test_the_places_are_redacted():

@@ -17,13 +17,14 @@ MAX_OUTPUT_BYTES = 16 << 10
 # It ignores signals, because a scheduler that cancels a job signals every process in it. It is in
 # Python because an image may have no other program.
 CLEANUP_SCRIPT = """
-import os, signal, sys, time
+import contextlib, os, signal, sys, time
 for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
     signal.signal(number, signal.SIG_IGN)
 files = sys.stdin.read().splitlines()
 time.sleep(0.2)
-for file in filter(os.path.exists, files):
-    os.unlink(file)
+for file in files:
+    with contextlib.suppress(OSError):
+        os.unlink(file)
 if os.path.exists(sys.argv[1]):
     import shutil
     shutil.rmtree(sys.argv[1], ignore_errors=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ..model.containers import JOB_CAPABILITIES
 from ..model.inventory import Host
 from . import containers
 
@@ -41,4 +42,7 @@ def job_flags(host: Host, uses_rdma: bool = False) -> list[str]:
         needs.append(containers.IPC_LOCK)
     elif not host.container or containers.RDMA_DEVICES in needs:
         needs.append(containers.MEMLOCK)
-    return [*containers.run_flags(needs, engine), "--ipc", "host"]
+    flags = [*containers.run_flags(needs, engine), "--ipc", "host"]
+    if host.container and host.container.temporary:
+        flags += [word for name in JOB_CAPABILITIES for word in ("--cap-add", name)]
+    return flags

@@ -3,8 +3,6 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
-from itertools import takewhile
 
 from ..grouping import grouped
 from ..model.catalogue import Library
@@ -12,6 +10,7 @@ from ..model.inventory import Host
 from ..model.locations import Location
 from ..model.run import Run
 from ..protocol.messages.libraries import LocationKind
+from .container_names import exclusive_glob
 
 #: One place as it is found on each host that has it, by host name.
 Match = Mapping[str, Location]
@@ -147,30 +146,10 @@ def container_glob(run: Run, match: Match) -> str | None:
         host: [each.name for each in run.host(host).locations if each.kind == "container"]
         for host in match
     }
-    names = [location.name for location in match.values()]
-    if not all(names):
+    names = {host: location.name for host, location in match.items()}
+    if not all(names.values()):
         return "*" if all(len(each) == 1 for each in running.values()) else None
-    prefix = _common_start(names)
-    suffix = _common_start([name[len(prefix) :][::-1] for name in names])[::-1]
-    # A recipe's random number changes at its next start, so no digit of it is kept.
-    head, tail = prefix.rstrip("0123456789"), suffix.lstrip("0123456789")
-    columns = (
-        sorted(set(letters), key=lambda c: (c == "-", c)) for letters in zip(*names, strict=False)
-    )
-    by_letter = "".join(each[0] if len(each) == 1 else f"[{''.join(each)}]" for each in columns)
-    globs = (names[0], f"{head}*{tail}", f"{head}[0-9]*{tail}", f"{prefix}*{suffix}", by_letter)
-    for glob in (*globs, f"{by_letter}*"):
-        if all(
-            [name for name in running[host] if fnmatchcase(name, glob)] == [location.name]
-            for host, location in match.items()
-        ):
-            return glob
-    return None
-
-
-def _common_start(names: Sequence[str]) -> str:
-    shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
-    return "".join(letters[0] for letters in shared)
+    return exclusive_glob(names, running)
 
 
 def shared_python(match: Match) -> str | None:

@@ -7,6 +7,7 @@ first, it reports the container's state and removes what netbench made.
 import shlex
 from collections.abc import Mapping
 
+from ..model.containers import JOB_CAPABILITIES
 from ..protocol.bootstrap import CONTAINER_TAG
 from ..protocol.wire import SCRATCH_PREFIX
 from . import script
@@ -19,8 +20,8 @@ EXIT_SECONDS = 2
 # A container that is still being created cannot be removed yet.
 MAX_REMOVAL_ATTEMPTS = 60
 SHM_SIZE = "16g"
-# For RDMA, the ARP probe, NCCL's NUMA calls and cross-memory attach.
-CAPABILITIES = ("IPC_LOCK", "NET_RAW", "SYS_NICE", "SYS_PTRACE")
+# The first two are for RDMA and for the ARP probe.
+CAPABILITIES = ("IPC_LOCK", "NET_RAW", *JOB_CAPABILITIES)
 
 _STATE_FORMAT = "{{.State.Status}} {{.State.ExitCode}} {{.State.OOMKilled}} {{.State.Pid}}"
 _READ_STATE = f"ask inspect --type container -f '{_STATE_FORMAT}' $name"

@@ -2,6 +2,10 @@
 
 from msgspec import Struct
 
+#: What `--image` gives a container, and so its launch lines too: for NCCL's NUMA calls, and for
+#: cross-memory attach and reading stacks.
+JOB_CAPABILITIES = ("SYS_NICE", "SYS_PTRACE")
+
 
 class OuterNic(Struct, frozen=True):
     """A NIC of the container's host that has a link."""

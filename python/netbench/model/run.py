@@ -452,6 +452,8 @@ class Run(Struct, kw_only=True):
     #: ssh_config.
     users: list[str] = []
     ssh_hostnames: dict[str, str] = {}
+    #: The same for containers and images that only the messages name.
+    other_containers: list[str] = []
     #: The share of its ceiling that a link had to reach.
     pass_mark: float = 0.9
     #: Whether `--transport` named RDMA.

@@ -109,7 +109,7 @@ class HostOptions(RunOptions):
         SSH,
         Group.HOSTS,
         values.LAUNCHER,
-        "How to reach the hosts: ssh, slurm, or a command such as 'docker exec -i {host}'. "
+        "How to reach the hosts: ssh, slurm, or a command such as 'kubectl exec -i {host} --'. "
         "Default: ssh; or inside a Slurm allocation with no --hosts, slurm on its nodes.",
     )
     container: str | None = option(

@@ -178,7 +178,9 @@ def _launcher(value: object) -> tuple[str, ...]:
     if len(command) == 1:
         advice = suggestion(command[0], ["ssh", "slurm", f"'CMD {HOST}'"])
         raise UsageError(f"there is no launcher '{command[0]}'. {advice}")
-    raise UsageError(f"a command needs {HOST} among its arguments, as in 'docker exec -i {HOST}'.")
+    raise UsageError(
+        f"a command needs {HOST} among its arguments, as in 'kubectl exec -i {HOST} --'."
+    )
 
 
 def _selector(item: str) -> Selector:

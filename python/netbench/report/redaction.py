@@ -1,7 +1,6 @@
 """Makes copies of runs that are safe to publish. Every string in every field is searched."""
 
 import functools
-import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -16,6 +15,7 @@ from ..model.evidence import Fault
 from ..model.run import Finding, Run
 from ..model.stacks import Frame
 from .identifiers import HARDWARE, IPV4, IPV6, Identifiers
+from .redacted_places import container_names
 
 # Fields that hold keywords or versions, which could be mistaken for a hostname or an IPv4 address.
 LITERAL_FIELDS = frozenset(
@@ -122,7 +122,7 @@ class _Placeholders:
         self._containers = {
             name: f"{kind}{self._identifiers.number(kind, name)}"
             for run in runs
-            for kind, name in _container_names(run)
+            for kind, name in container_names(run)
             if len(name) > 1 and name not in GENERIC_CONTAINERS
         }
         paths = {frame.file for run in runs for frame in _frames(run) if frame.file.startswith("/")}
@@ -196,37 +196,6 @@ def _naming_values(run: Run) -> Iterator[tuple[str, str]]:
     for path in (run.options.get("hostfile", ""), *run.options.get("log", "").split(",")):
         if path not in ("", "-"):
             yield path, "FILE"
-
-
-def _container_names(run: Run) -> Iterator[tuple[str, str]]:
-    """Yields the names of the run's containers and images, each after its kind of placeholder."""
-    entered = [host.container for host in run.hosts if host.container]
-    for name in (run.options.get("container", ""), *(container.name for container in entered)):
-        yield "container", name
-    for image in (run.options.get("image", ""), *(container.image for container in entered)):
-        yield "image", image
-        # A fix may build another image, which it names after this one.
-        yield "image", re.sub(r"@.*|:[^/]*$", "", image).rpartition("/")[2]
-    yield from (("id", container.image_id) for container in entered)
-    yield from _suggested_names(run)
-
-
-def _suggested_names(run: Run) -> Iterator[tuple[str, str]]:
-    """Yields the same for the places that netbench found libraries in, and the globs for them."""
-    for location in (each for host in run.hosts for each in host.locations):
-        pythons = [location.python, location.from_home]
-        if location.kind == "environment":
-            pythons.append(location.name)
-        elif location.signs:
-            yield location.kind, location.name
-            yield "image", location.signs.get("image", "")
-        prefixes = (python.rpartition("/bin/")[0] for python in pythons if python)
-        if location.signs or location.libraries:
-            yield from (("environment", each) for each in prefixes if not each.startswith("/usr"))
-    for command in (command for finding in run.findings for command in finding.commands):
-        for flag, value in itertools.pairwise(command.argv):
-            if flag == "--container":
-                yield "container", value
 
 
 def _is_identifying(name: str) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..checks import pair_accounting
-from ..checks.findings import launch
+from ..checks.findings import container_failures, launch
 from ..cluster import install_advice, ssh
 from ..cluster.cluster import Cluster
 from ..errors import NetbenchError, UsageError
@@ -47,7 +47,11 @@ def explain(host: Unreached) -> Finding:
 
 def record_hosts(recording: Recording[HostOptions], cluster: Cluster) -> None:
     """Records the hosts and, if all were reached, validates `--iface` and `--expect`."""
-    recording.observed += map(explain, cluster.unreached)
+    for host in cluster.unreached:
+        finding = explain(host)
+        recording.observed.append(finding)
+        text = f"{finding.evidence} {finding.fix}"
+        recording.run.other_containers += container_failures.names_in(host, text)
     recording.run.hosts = cluster.hosts
     recording.run.users, recording.run.ssh_hostnames = cluster.users, cluster.ssh_hostnames
     recording.run.not_checked += availability.platform_limitations(cluster.hosts)

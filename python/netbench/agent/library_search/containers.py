@@ -16,6 +16,7 @@ from typing import Any
 from ...protocol import programs
 from ...protocol.messages.libraries import SEARCH_SECONDS, Location
 from ..linux import read
+from ..linux.container import ENGINE_OF_MONITOR
 from . import environments, packages, process_table, signs
 from .process_table import RunningContainer
 
@@ -36,7 +37,7 @@ def searches() -> dict[str, Callable[[], Iterable[Location]]]:
     """Returns searches by description, one for each engine so that a hung one blocks no other."""
     return {
         f"{engine}'s {what}": partial(find, engine)
-        for engine in process_table.ENGINE_OF_MONITOR.values()
+        for engine in ENGINE_OF_MONITOR.values()
         if shutil.which(engine)
         for what, find in (("containers", _containers), ("images", _images))
     }

@@ -39,6 +39,8 @@ IN_HOME = (
     "*/*/venv",
     "*/*/.pixi/envs/*",
 )
+# macOS asks the user for permission, in a dialog, when a program first looks inside one of these.
+PROTECTED_ON_MACOS = ("Desktop", "Documents", "Downloads", "Library", "Movies", "Music", "Pictures")
 OUTSIDE_HOME = (
     "/opt/*",
     "/opt/*/envs/*",
@@ -57,22 +59,21 @@ PARENT_VARIABLES = ("WORKON_HOME", "CONDA_ENVS_PATH", "CONDA_ENVS_DIRS")
 
 def searches() -> dict[str, Callable[[], Iterable[Location]]]:
     """Returns searches by description. Each may be on a file system that has stopped answering."""
-    home = glob.escape(os.path.expanduser("~"))
     return {
         "the environments on the PATH": partial(_pythons, _active_prefixes),
         "conda's environments": partial(_pythons, _conda_prefixes),
-        "the environments in the home directory": partial(
-            _pythons, lambda: (f"{home}/{pattern}" for pattern in IN_HOME)
-        ),
+        "the environments in the home directory": partial(_pythons, _home_prefixes),
         "the environments in /opt": partial(_pythons, lambda: OUTSIDE_HOME),
-        "the environments of running programs": partial(_pythons, _running_prefixes, in_use=True),
+        "the environments of running programs": partial(
+            _pythons, lambda: dict.fromkeys(_running_prefixes()), in_use=True
+        ),
     }
 
 
 def _pythons(prefix_globs: Callable[[], Iterable[str]], in_use: bool = False) -> Iterator[Location]:
     """Yields the Pythons under the prefixes, with their libraries."""
     has_mpirun = bool(shutil.which("mpirun"))
-    for prefix in dict.fromkeys(prefix_globs()) if in_use else prefix_globs():
+    for prefix in prefix_globs():
         # The system's Python draws on three prefixes.
         related = [prefix]
         if prefix in packages.SYSTEM_PREFIXES:
@@ -94,6 +95,16 @@ def _pythons(prefix_globs: Callable[[], Iterable[str]], in_use: bool = False) ->
 def _from_home(path: str) -> str | None:
     home = os.path.expanduser("~").rstrip("/")
     return f"~{path[len(home) :]}" if home and path.startswith(f"{home}/") else None
+
+
+def _home_prefixes() -> Iterator[str]:
+    home = glob.escape(os.path.expanduser("~"))
+    skipped = PROTECTED_ON_MACOS if sys.platform == "darwin" else ()
+    for pattern in IN_HOME:
+        first, slash, rest = pattern.partition("/")
+        for directory in sorted(glob.glob(f"{home}/{first}")):
+            if os.path.basename(directory) not in skipped:
+                yield glob.escape(directory) + slash + rest
 
 
 def _active_prefixes() -> Iterator[str]:

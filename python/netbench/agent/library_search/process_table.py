@@ -7,9 +7,8 @@ import re
 from typing import NamedTuple
 
 from ..linux import listing, read, read_table
+from ..linux.container import ENGINE_OF_MONITOR
 
-# The process that stays with a container as its parent, by the first 15 characters of its name.
-ENGINE_OF_MONITOR = {"conmon": "podman", "containerd-shim": "docker"}
 # Both engines mount a container's /etc/hosts and /etc/hostname from a directory named for its ID.
 # Its cgroup has the ID too, unless cgroups are disabled.
 _CONTAINER_ID = re.compile(r"containers/([0-9a-f]{64})/\S+ /etc/host(?:s|name) ")

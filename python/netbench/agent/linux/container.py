@@ -16,6 +16,8 @@ from . import ethtool, listing, read, read_int
 
 # The file that each engine creates in its containers.
 ENGINE_FILES = (("podman", "/run/.containerenv"), ("docker", "/.dockerenv"))
+# The host's process that is a container's parent, by the first 15 characters of its name.
+ENGINE_OF_MONITOR = {"conmon": "podman", "containerd-shim": "docker"}
 RDMA_FILES, VERBS_CLASS = "/dev/infiniband", "/sys/class/infiniband_verbs"
 VIRTUAL_INTERFACES = "/sys/devices/virtual/net"
 DISTRIBUTION = re.compile(r"(.+?)-(\d[^-]*)(?:-py.*)?\.(?:dist|egg)-info")

@@ -8,12 +8,12 @@ import re
 import subprocess
 from typing import NamedTuple
 
+from ...protocol import programs
 from ...protocol.messages.watch import JobContainer
 from ..linux import read, read_table
+from ..linux.container import ENGINE_OF_MONITOR
 
 SSH_PROGRAMS = ("ssh", "sshd", "sshd-session", "sshd-auth")
-# The host's process that is the parent of a container's processes, under Podman and under Docker.
-MONITORS = ("conmon", "containerd-shim")
 DOCKER_TIMEOUT_SECONDS = 3
 # The titles that vLLM, SGLang and Ray give their processes, such as VLLM::Worker_TP0.
 _TITLE = re.compile(r"\w{1,24}::[\w.]{1,64}")
@@ -79,7 +79,7 @@ def ancestors(pid: int) -> list[int]:
     found = []
     for ancestor in _all_ancestors(pid):
         is_init = ancestor == 1 and ancestor in _all_ancestors(os.getpid())
-        if is_init or name(ancestor) in (*MONITORS, *SSH_PROGRAMS):
+        if is_init or name(ancestor) in (*ENGINE_OF_MONITOR, *SSH_PROGRAMS):
             break
         found.append(ancestor)
     return found
@@ -103,7 +103,7 @@ def ancestor_has_text(pid: int, match: str | None) -> bool:
 
 def container(pid: int) -> JobContainer | None:
     """Returns the container that a process runs in, or None if the agent cannot see one."""
-    monitor = next((up for up in _all_ancestors(pid) if name(up) in MONITORS), None)
+    monitor = next((up for up in _all_ancestors(pid) if name(up) in ENGINE_OF_MONITOR), None)
     return _describe_container(monitor) if monitor else None
 
 
@@ -125,14 +125,9 @@ def _describe_container(monitor: int) -> JobContainer:
 
 def _docker_name(container_id: str) -> str | None:
     """Returns a container's name, or None if this user cannot use Docker."""
+    inspect = ["docker", "inspect", "--format", "{{.Name}}", container_id]
     try:
-        answer = subprocess.run(
-            ["docker", "inspect", "--format", "{{.Name}}", container_id],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=DOCKER_TIMEOUT_SECONDS,
-            check=True,
-        )
+        answer = programs.run(inspect, timeout=DOCKER_TIMEOUT_SECONDS, check=True)
     except (OSError, subprocess.SubprocessError):
         return None
-    return answer.stdout.decode(errors="replace").strip().lstrip("/")
+    return str(answer.stdout).strip().lstrip("/")

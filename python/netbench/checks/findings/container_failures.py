@@ -100,6 +100,17 @@ def engine_output(host: Unreached) -> str:
     return re.sub(r"\s*(Run|See) 'docker \w+ --help'.*", "", host.output)
 
 
+def names_in(host: Unreached, text: str) -> list[str]:
+    """Returns the host's containers and images that a text about it may name."""
+    listed = [*_by_engine(host, "answered").values(), host.facts.get("name", "")]
+    listed.append(host.facts.get("roots_containers", ""))
+    if host.kind == FaultKind.SEVERAL_CONTAINERS:
+        listed.append(host.detail)
+    # The words are /NAME=STATE for a container, or an image's name.
+    words = (word.partition("=")[0].lstrip("/") for word in " ".join(listed).split())
+    return [name for word in words if (name := word.removeprefix("localhost/")) in text]
+
+
 def classify(host: Unreached, printed: str) -> LaunchFailure:
     """Returns why `--container` or `--image` failed. `printed` is the host's `engine_output`."""
     if host.kind == FaultKind.SEVERAL_CONTAINERS:

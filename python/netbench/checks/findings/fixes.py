@@ -86,12 +86,25 @@ def rerun(run: Run, subcommand: str | None = None, **changes: str | bool | None)
     `subcommand` keeps only the options that say where the agents run.
     """
     subcommand = subcommand or run.kind
+    if changes.keys() & {"container", "image"}:
+        # A host's Python is not the container's, nor the other way round.
+        changes.setdefault("python", None)
     kept: dict[str, str | bool | None] = {
         name: _recorded_value(name, str(value))
         for name, value in run.options.items()
         if name not in changes and (subcommand == run.kind or name in _PLACE_OPTIONS)
     }
     return command(None, "netbench", subcommand, *_flags(kept | changes))
+
+
+def unrecorded_reminder(run: Run, changes_place: bool) -> str:
+    """Returns a sentence about the options that `rerun` cannot repeat, or "" if there are none.
+
+    A command that moves into or out of a container has no use for the old `--shell-init`.
+    """
+    names = [name for name in run.unrecorded_options if name != "shell_init" or not changes_place]
+    flags = " and ".join(map(flag, names))
+    return flags and f"Add your {flags} again: netbench does not store what may hold a password."
 
 
 def _flags(options: Mapping[str, str | bool | None]) -> list[str]:

@@ -9,12 +9,11 @@ from ...grouping import grouped
 from ...model.catalogue import Library
 from ...model.index import IndexedRun
 from ...model.run import Command, Run, Severity
-from ...options.fields import flag
 from ...options.values import HOSTS
 from .. import labels, locations
 from ..locations import Match
 from .entry import Diagnosis, Stage, finding
-from .fixes import rerun
+from .fixes import rerun, unrecorded_reminder
 
 CODE = "libraries-elsewhere"
 MAX_OFFERS = 3
@@ -135,9 +134,8 @@ def _diagnosis(
     no_gpu = [host.name for host in run.hosts if not (host.gpus or host.has_gpu)]
     if no_gpu and locations.wanted_libraries(run) == {Library.NCCL}:
         fix.append(f"NCCL also needs a GPU, and none was found on {labels.host_list(no_gpu)}.")
-    if commands and run.unrecorded_options:
-        flags = " and ".join(map(flag, run.unrecorded_options))
-        fix.append(f"Add your {flags} again: netbench does not store what may hold a password.")
+    if commands and (reminder := unrecorded_reminder(run, changes_place=noun != "environment")):
+        fix.append(reminder)
     yield Diagnosis(
         severity=severity,
         certainty="proved" if noun == "environment" else "suspected",
@@ -235,9 +233,7 @@ def _unnamed_offer(
     is_everywhere = glob and not _lacking(run, match)
     return _Offer(
         f"{evidence}only root can see its name or enter it.",
-        rerun(run, container=glob, python=None, sudo=True)
-        if is_everywhere
-        else rerun(run, sudo=True),
+        rerun(run, container=glob, sudo=True) if is_everywhere else rerun(run, sudo=True),
         advice,
     )
 
@@ -249,7 +245,7 @@ def _image_offer(run: IndexedRun, match: Match) -> _Offer:
     )
     evidence = f"The local image {_quoted(run, match)} is made for such jobs ({why})."
     copy = "Copy or pull the image to {} too."
-    return _Offer(evidence, *_rerun_on(run, match, copy, image=image.name, python=None))
+    return _Offer(evidence, *_rerun_on(run, match, copy, image=image.name))
 
 
 def _environment_offer(run: IndexedRun, match: Match) -> _Offer:

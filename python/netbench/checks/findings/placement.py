@@ -5,7 +5,6 @@ Anything else, such as a NIC, a route, a sysctl or the firewall, is the host's, 
 """
 
 import json
-import re
 import shlex
 from collections.abc import Sequence
 
@@ -16,6 +15,7 @@ from ...model.containers import Container
 from ...model.inventory import Host
 from ...model.run import Command, Finding, Run
 from ..container_commands import engine_argv
+from ..container_names import repository
 from .fixes import Scope, ScopedCommand, as_text, place_flags
 
 # What a fix says in addition, for a running container and for `--image`.
@@ -101,8 +101,8 @@ def _unattended(argv: tuple[str, ...]) -> tuple[str, ...]:
 
 def _build_image(host: str, container: Container, steps: Sequence[Command]) -> Command:
     """Returns a command that builds the container's image with the steps applied."""
-    name = re.sub(r"@.*|:[^/]*$", "", container.image).rpartition("/")[2]
     runs = (f"RUN {json.dumps(_unattended(step.argv))}" for step in steps)
-    script = f'printf "%s\\n" "$@" | {container.engine} build -t {name}-fixed -'
+    tag = f"{repository(container.image)}-fixed"
+    script = f'printf "%s\\n" "$@" | {container.engine} build -t {tag} -'
     argv = "sh", "-c", script, "sh", f"FROM {container.image}", *runs
     return Command(host, argv, container.needs_sudo)

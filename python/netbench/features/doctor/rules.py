@@ -2,6 +2,7 @@
 
 from ...checks.findings import (
     addressing,
+    container_images,
     containers,
     host_limits,
     job_cabling,
@@ -31,7 +32,7 @@ _PREFLIGHT = (
 RULES = (
     *(entry.as_preflight() if entry in _PREFLIGHT else entry for entry in COMMON_RULES),
     *LOCATION_RULES,
-    containers.image_mismatch,
+    container_images.image_mismatch,
     host_limits.shm_small,
     job_cabling.crossed_cables,
     job_cabling.uncabled_pairs,

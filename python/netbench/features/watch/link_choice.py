@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from ... import units
 from ...checks import containers, labels
+from ...checks.container_names import common_glob
 from ...checks.findings.fixes import Fix, command, rerun, sudo
 from ...checks.jobs.launch.table import LAUNCHERS
 from ...grouping import grouped
 from ...model.index import IndexedRun
 from ...model.watch import Process
-from .rerun import container_pattern
 from .slower_links import SlowerLink
 from .timeline import Timeline
 from .wording import capitalised, with_pid
@@ -90,8 +90,8 @@ def _ask_doctor_in_containers(run: IndexedRun) -> Fix | None:
     ranks = run.derived(Timeline).watch.processes
     if not (launcher := _launcher_of(ranks)) or not all(rank.engine for rank in ranks):
         return None
-    pattern = container_pattern(rank.container or "" for rank in ranks)
-    doctor = rerun(run, "doctor", container=pattern, python=None, **{"for": launcher})
+    pattern = common_glob([rank.container or "" for rank in ranks])
+    doctor = rerun(run, "doctor", container=pattern, **{"for": launcher})
     return Fix("Restart the job with the lines that doctor prints for its containers.", [doctor])
 
 

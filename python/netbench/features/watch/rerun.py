@@ -1,14 +1,11 @@
 """Writes the command that repeats a watch with more rights, or from another place."""
 
-import os
-from collections.abc import Iterable
 from pathlib import Path
 
 from ... import store
-from ...checks.findings.fixes import rerun
+from ...checks.findings.fixes import rerun, unrecorded_reminder
 from ...model.run import Run
 from ...model.targets import SLURM
-from ...options.fields import flag
 from .options import WatchOptions
 
 NEEDS_SUDO = "This needs sudo without a password"
@@ -29,11 +26,6 @@ def as_root(run: Run, options: WatchOptions) -> str:
 
 def with_changes(run: Run, options: WatchOptions, **changes: str | bool | None) -> str:
     """Returns the user's command with `changes`, on a line of its own."""
-    # These may hold secrets, and the text is stored with the run.
-    withheld = {"match": options.match, "shell_init": options.shell_init}
-    if "container" in changes:
-        # A host's Python and shell set-up mean nothing in a container, nor the other way round.
-        changes["python"] = withheld["shell_init"] = None
     hosts = run.options.get("hosts")
     # --redact recognises names, but not a range or a host file. Slurm cannot use sudo.
     if not hosts or "[" in hosts or options.launcher == SLURM:
@@ -42,12 +34,5 @@ def with_changes(run: Run, options: WatchOptions, **changes: str | bool | None) 
     # A second run could not be stored in the same file.
     if options.out and store.is_folder(options.out):
         changes["out"] = None if Path(options.out) == store.DEFAULT_FOLDER else options.out
-    line = f"\n    {rerun(run, None, **changes).line}"
-    flags = " and ".join(flag(name) for name, value in withheld.items() if value)
-    return f"{line}\nAdd your {flags}, which netbench does not store." if flags else line
-
-
-def container_pattern(names: Iterable[str]) -> str:
-    """Returns the containers' one name, or a glob for them all, such as node-*."""
-    first, *others = set(names)
-    return f"{os.path.commonprefix([first, *others])}*" if others else first  # noqa: RUF071
+    reminder = unrecorded_reminder(run, changes_place="container" in changes)
+    return f"\n    {rerun(run, None, **changes).line}\n{reminder}".rstrip()

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ...checks import labels
+from ...checks.container_names import common_glob
 from ...grouping import grouped
 from ...model.run import Run
 from ...protocol.messages.watch import JobContainer, JobDiscovery, Unseen
@@ -99,4 +100,4 @@ class Adviser:
 
 
 def _pattern(containers: Sequence[JobContainer]) -> str:
-    return rerun.container_pattern(container["name"] for container in containers)
+    return common_glob([container["name"] for container in containers])

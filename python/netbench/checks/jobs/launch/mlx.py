@@ -7,7 +7,7 @@ import posixpath
 from ....model.inventory import Host
 from ....model.topology import JobLinks
 from ... import shell_syntax
-from .spec import LaunchSpec, Lines, command_line, command_line_with_file, file_path
+from .spec import LaunchSpec, Lines, command_line_with_file, file_path
 
 HOSTFILE = "netbench-mlx.json"
 # mlx.launch starts a rank without ssh only if its host is written exactly like this.
@@ -32,9 +32,9 @@ def mlx(job: LaunchSpec) -> Lines:
         }
         for name in paths[0].hosts
     ]
-    write = command_line(job.first, {}, "printf", r"%s\n", json.dumps(ranks))
-    launch = command_line(job.first, {}, "mlx.launch", "--backend", "ring", "--hostfile", HOSTFILE)
-    return {job.first.name: f"{write} > {HOSTFILE} && {launch} --env {_path_setting(job)} --"}
+    launch = "mlx.launch", "--backend", "ring", "--hostfile", HOSTFILE
+    line = command_line_with_file(job.first, HOSTFILE, [json.dumps(ranks)], {}, *launch)
+    return {job.first.name: f"{line} --env {_path_setting(job)} --"}
 
 
 def _without_ssh(job: LaunchSpec, ring: JobLinks) -> Lines:

@@ -1,0 +1,41 @@
+"""Lists the containers, images and environments that a run names, for `--redact`."""
+
+import itertools
+from collections.abc import Iterator
+
+from ..checks.container_names import repository
+from ..model.run import Run
+
+
+def container_names(run: Run) -> Iterator[tuple[str, str]]:
+    """Yields the names of the run's containers and images, each after its kind of placeholder."""
+    entered = [host.container for host in run.hosts if host.container]
+    for name in (run.options.get("container", ""), *(container.name for container in entered)):
+        yield "container", name
+    for image in (run.options.get("image", ""), *(container.image for container in entered)):
+        yield "image", image
+        # A fix may build another image, which it names after this one.
+        yield "image", repository(image)
+    yield from (("id", container.image_id) for container in entered)
+    yield from (("container", name) for name in run.other_containers)
+    watched = run.watch.processes if run.watch else []
+    yield from (("container", rank.container) for rank in watched if rank.container)
+    yield from _suggested_names(run)
+
+
+def _suggested_names(run: Run) -> Iterator[tuple[str, str]]:
+    """Yields the same for the places that netbench found libraries in, and the globs for them."""
+    for location in (each for host in run.hosts for each in host.locations):
+        pythons = [location.python, location.from_home]
+        if location.kind == "environment":
+            pythons.append(location.name)
+        elif location.signs:
+            yield location.kind, location.name
+            yield "image", location.signs.get("image", "")
+        prefixes = (python.rpartition("/bin/")[0] for python in pythons if python)
+        if location.signs or location.libraries:
+            yield from (("environment", each) for each in prefixes if not each.startswith("/usr"))
+    for command in (command for finding in run.findings for command in finding.commands):
+        for flag, value in itertools.pairwise(command.argv):
+            if flag == "--container":
+                yield "container", value
