@@ -1,10 +1,12 @@
 """A suggested command repeats the user's own, with one option changed."""
 
+import msgspec
 import pytest
 
 from netbench.checks.findings.fixes import rerun
 from netbench.command_options import parse_options
 from netbench.model.run import Finding, Run
+from netbench.model.watch import Process, Watch
 from netbench.report.redaction import redacted
 
 
@@ -55,3 +57,10 @@ def test_a_host_range_and_a_file_name_are_redacted():
         )
     ]
     assert "secret" not in redacted([run])[0].findings[0].fix
+
+
+def test_the_containers_of_a_watch_and_a_glob_for_them_are_redacted():
+    run = run_of("watch", hosts="a,b")
+    run.watch = Watch(processes=[Process(host="a", pid=1, name="python", container="secret-1")])
+    run.problems.append(f"Watch it from inside:\n    {rerun(run, container='secret-*').line}")
+    assert b"secret" not in msgspec.json.encode(redacted([run]))

@@ -1,10 +1,13 @@
 """Lists the containers, images and environments that a run names, for `--redact`."""
 
-import itertools
+import re
 from collections.abc import Iterator
 
 from ..checks.container_names import repository
 from ..model.run import Run
+
+# A glob for several containers, which a suggested command always quotes.
+_GLOB = re.compile(r"--container '([^' ]+)'")
 
 
 def container_names(run: Run) -> Iterator[tuple[str, str]]:
@@ -21,10 +24,12 @@ def container_names(run: Run) -> Iterator[tuple[str, str]]:
     watched = run.watch.processes if run.watch else []
     yield from (("container", rank.container) for rank in watched if rank.container)
     yield from _suggested_names(run)
+    texts = [*run.problems, *run.not_checked, *(finding.fix for finding in run.findings)]
+    yield from (("container", name) for name in _GLOB.findall("\n".join(texts)))
 
 
 def _suggested_names(run: Run) -> Iterator[tuple[str, str]]:
-    """Yields the same for the places that netbench found libraries in, and the globs for them."""
+    """Yields the same for the places that netbench found libraries in."""
     for location in (each for host in run.hosts for each in host.locations):
         pythons = [location.python, location.from_home]
         if location.kind == "environment":
@@ -35,7 +40,3 @@ def _suggested_names(run: Run) -> Iterator[tuple[str, str]]:
         prefixes = (python.rpartition("/bin/")[0] for python in pythons if python)
         if location.signs or location.libraries:
             yield from (("environment", each) for each in prefixes if not each.startswith("/usr"))
-    for command in (command for finding in run.findings for command in finding.commands):
-        for flag, value in itertools.pairwise(command.argv):
-            if flag == "--container":
-                yield "container", value

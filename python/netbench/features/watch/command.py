@@ -147,7 +147,8 @@ def _choose_job(
     unseen: UnseenJobs,
 ) -> RunningJob:
     """Returns the job to watch, and records the jobs and ranks that will not be watched."""
-    recording.run.users = sorted({*recording.run.users, *unseen.names_to_redact()})
+    recording.run.users = sorted({*recording.run.users, *unseen.owners()})
+    recording.run.other_containers += unseen.container_names()
     if not jobs or unseen.outranks_job:
         discovery.record_losses(recording, cluster)
         if not scans:

@@ -123,9 +123,14 @@ class UnseenJobs:
         entries = self.ranks if self.job and self.job.is_marked else self._candidates
         return next((unseen["user"] for _, unseen in entries if unseen["reason"] == "denied"), None)
 
-    def names_to_redact(self) -> list[str]:
-        """Returns the names that the messages may quote."""
+    def owners(self) -> list[str]:
+        """Returns the users that the messages may name."""
         return [unseen["owner"] for _, unseen in self._entries]
+
+    def container_names(self) -> list[str]:
+        """Returns the containers that the messages may name."""
+        containers = (unseen["container"] for _, unseen in self._entries)
+        return sorted({container["name"] for container in containers if container})
 
     def instead_of_job(self) -> str | None:
         """Returns why a job may be running although none could be watched, if there is a reason."""
