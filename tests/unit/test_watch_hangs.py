@@ -176,3 +176,4 @@ def test_ranks_that_hold_up_a_minority_are_named_and_equal_groups_are_not():
 def test_ranks_in_different_collectives_of_one_line_are_still_a_majority():
     comparison = compare(ALL_REDUCE, BARRIER, at(10, f"{C10D}:broadcast"))
     assert (comparison.kind, [rank.rank for rank in comparison.odd_ranks]) == ("mismatch", [1])
+    assert wording.headline(comparison).startswith("rank 1 on b is not in the collective")

@@ -81,7 +81,7 @@ def headline(comparison: Comparison) -> str:
     names = {group.location.what for group in comparison.odd}
     if names == {usual.what}:
         return f"{who} called {usual.what} from a different line than the others."
-    if len(names) > 1 or usual.activity != "collective":
+    if len(names) > 1 or comparison.others[1:] or usual.activity != "collective":
         return f"{who} {is_} not in the collective that the others wait in."
     return f"{who} {is_} in {names.pop()}, while the others wait in {usual.what}."
 
