@@ -163,6 +163,20 @@ def test_no_folder_is_opened_that_macos_would_ask_about(tmp_path, monkeypatch, p
     assert {each["from_home"] for each in found} == {f"~/{p}/.venv/bin/python" for p in projects}
 
 
+def test_a_denied_socket_is_reported_only_if_proc_may_hide_a_container(monkeypatch):
+    def denied(*_):
+        raise PermissionError("this user may not use docker")
+
+    table = {1: Process(1, 0, "init", 0, 1)}
+    monkeypatch.setattr(containers.process_table, "everything", lambda: table)
+    monkeypatch.setattr(containers, "_is_in_use", lambda _: True)
+    monkeypatch.setattr(containers, "_ask", denied)
+    assert list(containers._containers("docker")) == []
+    table.clear()
+    with pytest.raises(PermissionError):
+        list(containers._containers("docker"))
+
+
 def test_the_places_are_redacted():
     def found(number):
         python = "/srv/secret/bin/python"

@@ -101,8 +101,8 @@ def _containers(engine: str) -> Iterator[Location]:
     for entry, location in zip(details, located):
         if (files := _files_inside(location, entry, seen.get(entry["Id"]))) is not None:
             _add_libraries(location, files, _prefixes_on_path(entry))
-    # With a denied socket and nothing in /proc, there is no container to miss.
-    if isinstance(failure, EngineError):
+    # If only the socket is denied, /proc has shown every container, unless it has hidepid.
+    if failure and (isinstance(failure, EngineError) or 1 not in process_table.everything()):
         raise failure
 
 
