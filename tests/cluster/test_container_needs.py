@@ -57,6 +57,21 @@ def test_one_fix_gives_a_default_container_all_that_it_lacks(lab):
     assert (after.alarms(), after.status) == ([], 0), after.stderr
 
 
+def test_a_read_only_container_needs_a_directory_for_temporary_files(lab):
+    read_only = "--network host --ipc host --user 1234 --read-only --read-only-tmpfs=false"
+    containers.start(lab["a"], "head", f"{read_only} -e TMPDIR=/dev/shm")
+    containers.start(lab["b"], "worker", read_only)
+    # The first name and the glob select the same container.
+    in_both = "--container", "head,h*,worker", "--no-report"
+    before = doctor(lab, *in_both)
+    assert (before.alarms(), before.status) == ([("tmp-unwritable", "b")], 1), before.stderr
+    lab["b"].sh("podman rm -f -t 0 worker")
+    flags = flags_of(before.finding("tmp-unwritable"))
+    containers.start(lab["b"], "worker", f"{read_only} {flags}")
+    after = doctor(lab, *in_both)
+    assert (after.alarms(), after.status) == ([], 0), after.stderr
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("on_a", "on_b", "arguments", "blamed", "status"),

@@ -9,7 +9,7 @@ from netbench.features import registry
 from netbench.features.compare.comparison import compare
 from netbench.model.containers import Container, ContainerView, OuterHost, OuterNic
 from netbench.model.jobs import Backend
-from netbench.model.network import Network, Route
+from netbench.model.network import Limits, Network, Route
 from netbench.plan.containers import forget_common_packages, mark_private_interfaces
 from netbench.report.redaction import redacted
 from support import outputs
@@ -308,3 +308,29 @@ def test_compare_shows_a_change_of_container_or_image():
     assert changes == {("image", "app:1", "app:2")}
     assert "container" in {difference.what for difference in compare([bare], [new], 0.05).setup}
     assert "same container" in compare([bare, old], [old], 0.05).notes[0]
+
+
+@pytest.mark.parametrize(("has_other", "severity"), [(True, "warning"), (False, "error")])
+def test_a_tmp_that_cannot_be_written_is_fixed_where_the_job_runs(has_other, severity):
+    def found(hosts):
+        hosts[1].limits = Limits(tmp_error="Read-only file system", has_other_tmp=has_other)
+        (finding,) = (f for f in surveyed(hosts).findings if f.code == "tmp-unwritable")
+        return finding
+
+    inside, bare = found(list(map(contain, rack(2)))), found(rack(2))
+    assert inside.severity == bare.severity == severity
+    assert snippet(inside, "flags") == "--tmpfs /tmp:exec,mode=1777"
+    assert "TMPDIR" in bare.fix
+    assert "container" not in bare.fix + bare.evidence
+
+
+@pytest.mark.parametrize(
+    ("source", "place"),
+    [("variables", "(set by -e, "), ("prompt_variables", "start-up files in the container")],
+)
+def test_a_wrong_variable_is_removed_from_the_container_and_not_the_host(source, place):
+    hosts = [contain(machine) for machine in rack(2)]
+    for machine in hosts:
+        setattr(machine, source, {"GLOO_SOCKET_IFNAME": "eth7"})
+    (fix,) = {f.fix for f in surveyed(hosts).findings if f.code == "no-such-interface"}
+    assert place in fix

@@ -2,7 +2,6 @@
 
 import random
 import subprocess
-from fnmatch import fnmatchcase
 from types import SimpleNamespace
 
 import msgspec
@@ -11,6 +10,7 @@ import pytest
 from netbench.agent.library_search import containers, environments, packages, signs
 from netbench.agent.library_search.process_table import Process, RunningContainer
 from netbench.checks import locations
+from netbench.checks.container_names import selects
 from netbench.checks.findings.engine import run_rules
 from netbench.checks.findings.locations import LOCATION_RULES, unchecked_container
 from netbench.command_options import parse_options
@@ -74,8 +74,9 @@ def lines(run):
         ("node-123", "node-45", ["node-exporter"], "'node-[0-9]*'"),
         ("sparkrun_3fa9c1_node_0", "sparkrun_3fa9c1_node_1", ["db"], "'sparkrun_3fa9c1_node_*'"),
         ("ray-head", "ray-worker", ["db"], "'ray-*'"),
-        ("head", "worker", [], "'*'"),
-        ("head", "worker", ["db"], "'[hw][eo][ar][dk]*'"),
+        ("head", "worker", [], "head,worker"),
+        ("alpha", "beta", ["db"], "alpha,beta"),
+        ("ray-head", "ray-worker", ["ray-dashboard"], "ray-head,ray-worker"),
     ],
 )
 def test_one_glob_selects_the_container_on_every_host(on_a, on_b, others, glob):
@@ -94,7 +95,7 @@ def test_a_glob_never_selects_another_container():
         for command in run.findings[0].commands:
             glob = CONTAINER.parse(command.argv[-1])
             for first, *rest in names:
-                assert [name for name in (first, *rest) if fnmatchcase(name, glob)] == [first]
+                assert [name for name in (first, *rest) if selects(glob, name)] == [first]
 
 
 def test_names_that_no_glob_separates_get_no_command():

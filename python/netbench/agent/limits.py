@@ -6,6 +6,7 @@ import contextlib
 import os
 import resource
 import sys
+import tempfile
 from typing import Any
 
 from .linux import read, read_int
@@ -60,6 +61,7 @@ def collect() -> dict[str, Any]:
         **_affinity(),
         "open_files": files[0],
         "most_open_files": files[1],
+        **_temporary_files(),
         "local_ports": local_ports(),
         "keepalive_seconds": read_int(f"{NET}/ipv4/tcp_keepalive_time"),
         "tracking_seconds": timeout if tracked_connections else None,
@@ -67,6 +69,24 @@ def collect() -> dict[str, Any]:
         "proxies": [name for name in PROXIES if os.environ.get(name)],
         "no_proxy": next(filter(None, no_proxy_values), ""),
     }
+
+
+def _temporary_files() -> dict[str, Any]:
+    """Returns why a job cannot write temporary files in the usual place, if it cannot."""
+    error = _write_error("/tmp")
+    if not error or (os.environ.get("TMPDIR") and not _write_error(os.environ["TMPDIR"])):
+        return {}
+    return {"tmp_error": error, "has_other_tmp": not _write_error(None)}
+
+
+def _write_error(directory: str | None) -> str | None:
+    """Tries to write a file in the directory, or else in any of those that Python falls back to."""
+    try:
+        with tempfile.TemporaryFile(buffering=0, dir=directory) as file:
+            file.write(b"netbench")
+    except OSError as error:
+        return error.strerror
+    return None
 
 
 def _affinity() -> dict[str, int]:

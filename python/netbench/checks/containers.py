@@ -145,6 +145,11 @@ def _small_shm(host: Host) -> str | None:
     return f"has only {units.size(host.shm_available)} free in /dev/shm"
 
 
+def unwritable_tmp(host: Host) -> str | None:
+    error = host.limits and host.limits.tmp_error
+    return f"cannot write to /tmp ({error})" if error else None
+
+
 def _no_gpu(host: Host) -> str | None:
     view, outer = view_of(host), outer_of(host)
     # The driver's list of GPUs in /proc shows in every container.
@@ -203,6 +208,9 @@ MEMLOCK = Need(
     {"ulimits": {"memlock": -1}},
 )
 SHM = Need(_small_shm, ("--shm-size", "8g"), {"shm_size": "8g"})
+# Docker mounts a tmpfs with noexec by default, and compilers such as Triton load code from /tmp.
+_TMPFS = "/tmp:exec,mode=1777"
+TMP = Need(unwritable_tmp, ("--tmpfs", _TMPFS), {"tmpfs": [_TMPFS]})
 PTRACE = Need(_cma_filtered, ("--cap-add", "SYS_PTRACE"), {"cap_add": ["SYS_PTRACE"]})
 
 

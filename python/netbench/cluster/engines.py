@@ -62,18 +62,23 @@ def _for_each_engine(sudo: bool, body: str, on_failure: FaultKind) -> str:
         fi"""
 
 
-def find_container(pattern: str, sudo: bool) -> str:
-    """Returns code that sets $engine and $name for the one running container that matches."""
+def find_container(patterns: str, sudo: bool) -> str:
+    """Returns code that sets $engine and $name for the one running container that matches.
+
+    `patterns` are names, globs or IDs, joined by commas.
+    """
     list_all = "ask inspect -f '{{.Name}}={{.State.Status}}' $(ask ps -aq) 2>/dev/null"
     search = f"""
         for word in $running; do
             case $word in @*@*) word=${{word#@}} name=${{word%@*}} ;; *) continue ;; esac
-            case $name in $pattern) found="$found $name"; continue ;; esac
-            case $pattern in "${{word#*@}}"*) found="$found $name" ;; esac
+            for pattern in $patterns; do
+                case $name in $pattern) found="$found $name"; break ;; esac
+                case $pattern in "${{word#*@}}"*) found="$found $name"; break ;; esac
+            done
         done
         [ -n "$found" ] || {fact("$engine.answered", f"$({list_all})")}"""
     return f"""
-        pattern={shlex.quote(pattern)}
+        patterns={shlex.quote(patterns.replace(",", " "))}
         {_for_each_engine(sudo, search, FaultKind.NO_CONTAINER)}
         set -- $found
         [ $# = 1 ] || {{ {exit_with(FaultKind.SEVERAL_CONTAINERS, "$found")}; }}

@@ -163,6 +163,10 @@ class Limits(Struct, kw_only=True):
     #: The soft and hard limits on open files.
     open_files: int | None = None
     most_open_files: int | None = None
+    #: Why a file cannot be written in /tmp, unless TMPDIR names a directory in which it can.
+    tmp_error: str | None = None
+    #: Whether Python then finds another directory for temporary files, such as /var/tmp.
+    has_other_tmp: bool = True
     local_ports: tuple[int, int] | None = None
     keepalive_seconds: int | None = None
     #: The conntrack timeout of an idle connection, and whether conntrack picks one up mid-stream.

@@ -116,8 +116,8 @@ class HostOptions(RunOptions):
         None,
         Group.HOSTS,
         values.CONTAINER,
-        "Run in this Docker or Podman container, which is running on each host. A glob such as "
-        "'node-*' must match one container on each.",
+        "Run in this Docker or Podman container, which is running on each host. If its name "
+        "differs, give a glob such as 'node-*' or a list such as head,worker.",
     )
     image: str | None = option(
         None,

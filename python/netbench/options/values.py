@@ -87,13 +87,16 @@ def free_text(metavar: str) -> ValueType:
     return ValueType(text, metavar)
 
 
-def _container_name(value: object) -> str:
-    if not re.fullmatch(r"[\w*?\[][\w.*?\[\]!-]*", name := text(value), re.ASCII):
-        raise UsageError(
-            f"{name!r} is not a container's name. A name has letters, digits, '_', '.' and '-', "
-            "and a glob may also have '*', '?' and '[]'."
-        )
-    return name
+def _container_names(value: object) -> str:
+    """Returns the names and globs, joined by commas."""
+    names = items(value)
+    for name in names:
+        if not re.fullmatch(r"[\w*?\[][\w.*?\[\]!-]*", name, re.ASCII):
+            raise UsageError(
+                f"{name!r} is not a container's name. A name has letters, digits, '_', '.' and "
+                "'-', and a glob may also have '*', '?' and '[]'."
+            )
+    return ",".join(names)
 
 
 def _image_name(value: object) -> str:
@@ -212,7 +215,7 @@ TRANSPORTS = some_of("transport", TRANSPORT_NAMES)
 HOSTS = ValueType(lambda value: parse_hosts(items(value)), "A,B", repeatable=True)
 HOSTFILE = ValueType(lambda value: read_hostfile(Path(FILE.parse(value))), "FILE")
 LAUNCHER = ValueType(_launcher, "ssh|slurm|CMD")
-CONTAINER = ValueType(_container_name, "NAME")
+CONTAINER = ValueType(_container_names, "NAME")
 IMAGE = ValueType(_image_name, "IMAGE")
 INTERFACES = ValueType(lambda value: tuple(map(_selector, items(value))), "NAMES", repeatable=True)
 RATES = ValueType(lambda value: tuple(map(_expectation, items(value))), "RATE", repeatable=True)

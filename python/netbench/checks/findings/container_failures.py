@@ -5,12 +5,12 @@ They are read from the engine's output, and from the facts that `cluster.engines
 
 import re
 from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
 
 from ...errors import nearest_choice
 from ...model.run import Command
 from ...model.targets import ENGINES, Unreached
 from ...protocol.faults import FaultKind
+from ..container_names import selects
 from .fixes import command, shell, sudo
 from .launch_failures import (
     DID_NOT_START,
@@ -117,7 +117,7 @@ def classify(host: Unreached, printed: str) -> LaunchFailure:
         names = sorted(host.detail.split())
         return _failure(
             f"'{host.container}' matches {len(names)} running containers on it: {_listed(names)}",
-            "Give --container a name or glob that matches only one on each host.",
+            "Give --container a name, glob or list of names that matches only one on each host.",
         )
     if host.kind == FaultKind.WRONG_ARCHITECTURE:
         own = "arm64" if host.detail == "amd64" else "amd64"
@@ -177,7 +177,7 @@ def _not_running(host: Unreached, answers: Mapping[str, str]) -> LaunchFailure |
     for engine, answer in answers.items():
         states = _states(answer)
         # Of several that match a glob, the engine lists the newest first.
-        for name in (name for name in states if fnmatchcase(name, str(host.container))):
+        for name in (name for name in states if selects(str(host.container), name)):
             container = f"its {engine.title()} container {name}"
             if states[name] == "paused":
                 unpause = _engine(host, engine, "unpause", name)
@@ -195,7 +195,7 @@ def _not_running(host: Unreached, answers: Mapping[str, str]) -> LaunchFailure |
 
 def _belongs_to_root(host: Unreached) -> LaunchFailure | None:
     names = host.facts.get("roots_containers", "").split()
-    name = next((name for name in names if fnmatchcase(name, str(host.container))), None)
+    name = next((name for name in names if selects(str(host.container), name)), None)
     if not name:
         return None
     return _failure(
@@ -207,7 +207,7 @@ def _belongs_to_root(host: Unreached) -> LaunchFailure | None:
 def _no_container(host: Unreached, answers: Mapping[str, str]) -> LaunchFailure:
     wanted, engines = str(host.container), " or ".join(map(str.title, answers))
     running = _running(answers)
-    is_glob = bool(re.search(r"[*?\[]", wanted))
+    is_glob = bool(re.search(r"[*?\[,]", wanted))
     meaning = f"no {engines} container on it {'matches' if is_glob else 'is named'} '{wanted}'. "
     meaning += _listing(answers)
     if re.fullmatch(r"[0-9a-f]{12,64}", wanted):
@@ -215,7 +215,10 @@ def _no_container(host: Unreached, answers: Mapping[str, str]) -> LaunchFailure:
     elif running:
         guess = None if is_glob else nearest_choice(wanted, running)
         fix = f"Did you mean '{guess}'? " if guess else ""
-        fix += "If the name differs between the hosts, give a glob that matches it on each."
+        fix += (
+            "If the name differs between the hosts, give a glob such as 'node-*', or all the "
+            "names, as in --container head,worker."
+        )
     else:
         fix = "Start the container, or use --image to test in a temporary one."
     if roots := host.facts.get("roots_containers", "").split():

@@ -10,7 +10,7 @@ from ...model.run import Certainty, Severity
 from ...plan import rdma_use
 from .. import containers
 from ..containers import Need, outer_of, view_of
-from . import host_limits
+from . import host_limits, job_limits
 
 MEMLOCK_NEEDS = (containers.IPC_LOCK, containers.MEMLOCK)
 
@@ -144,6 +144,7 @@ def _possible_lacks(run: IndexedRun, host: Host, preflight: bool) -> Iterator[La
         # NCCL and MPI use it only between the ranks of one host, and each rank has its own GPU.
         severity: Severity = "note" if len(host.gpus) == 1 else "warning"
         yield Lack(host, containers.SHM, severity, host_limits.SHM_EFFECT)
+        yield Lack(host, containers.TMP, *job_limits.tmp_effect(host))
     yield Lack(host, containers.PTRACE, "warning", host_limits.CMA_EFFECT)
 
 

@@ -172,5 +172,11 @@ def cma_denied(run: IndexedRun, *, preflight: bool = False) -> Iterator[Diagnosi
     return _diagnose(run, preflight, containers.PTRACE)
 
 
+@finding("tmp-unwritable", "`--tmpfs /tmp`", variant="container", stage=Stage.CONTAINER, rank=6)
+def tmp_unwritable(run: IndexedRun) -> Iterator[Diagnosis]:
+    """A container's user can write neither to `/tmp` nor to `TMPDIR`, as with `--read-only`."""
+    return _diagnose(run, True, containers.TMP)
+
+
 #: `doctor` runs them all as preflight checks, so that they still agree on the fix.
 NEEDS = (container_network, no_gpu, no_rdma, memlock_low, shm_small, cma_denied)

@@ -8,6 +8,7 @@ from ...model.index import IndexedRun
 from ...model.inventory import Host
 from ...model.network import Limits
 from ...model.run import Severity
+from .. import containers
 from . import firewalls
 from .entry import Diagnosis, Stage, error, finding, warning
 from .fixes import Fix, command, sudo
@@ -89,6 +90,29 @@ def nofile_low(run: IndexedRun) -> Iterator[Diagnosis]:
             fix=fix.text,
             commands=fix.commands,
         ).at(host)
+
+
+def tmp_effect(host: Host) -> tuple[Severity, str]:
+    """Returns how serious it is that a job cannot write to /tmp, and why."""
+    if host.limits and host.limits.has_other_tmp:
+        return "warning", "Open MPI cannot start without a directory for temporary files."
+    return "error", "torchrun and Open MPI cannot start without a directory for temporary files."
+
+
+@finding("tmp-unwritable", fix="Free `/tmp`, or set `TMPDIR`", stage=Stage.JOB_ENVIRONMENT, rank=5)
+def tmp_unwritable(run: IndexedRun) -> Iterator[Diagnosis]:
+    """A launched process can write neither to `/tmp` nor to `TMPDIR`. An error if Python finds no
+    other directory either.
+    """
+    for host in run.hosts:
+        if not host.in_container and (lack := containers.unwritable_tmp(host)):
+            severity, effect = tmp_effect(host)
+            yield Diagnosis(
+                severity=severity,
+                evidence=f"A process launched on {host.name} {lack}. {effect}",
+                fix="Make /tmp writable, with some free space, or set TMPDIR to a directory that "
+                "is.",
+            ).at(host)
 
 
 @finding("port-range-small", fix="Widen `ip_local_port_range`", stage=Stage.JOB_ENVIRONMENT, rank=2)

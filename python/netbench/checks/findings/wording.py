@@ -90,8 +90,21 @@ def setting_advice(run: Run, host: Host, setting: str | None) -> str:
         no_network = "Run netbench doctor again once one network connects all the hosts."
         return use_launch_line if run.launch else no_network
     name = setting.partition("=")[0]
-    # A lower-case name is an Open MPI parameter, and the evidence names its file.
-    files = "that file" if name.islower() else f"the shell start-up files on {host.name}"
-    files += ", ~/.nccl.conf and /etc/nccl.conf" if name.startswith("NCCL") else ""
-    removal = f"Remove {name} from {files}."
+    removal = f"Remove {name} from {_where_set(host, name)}."
     return f"{removal} {use_launch_line}" if run.launch else removal
+
+
+def _where_set(host: Host, name: str) -> str:
+    """Returns the places that a setting may come from."""
+    # A lower-case name is an Open MPI parameter, and the evidence names its file.
+    if name.islower():
+        return "that file"
+    if not host.container:
+        places = f"the shell start-up files on {host.name}"
+    elif name in host.prompt_variables:
+        places = "the shell start-up files in the container"
+    elif host.container.temporary:
+        places = "the image's ENV lines"
+    else:
+        places = "the container's variables (set by -e, its Compose file or its image's ENV)"
+    return places + (", ~/.nccl.conf and /etc/nccl.conf" if name.startswith("NCCL") else "")
