@@ -90,7 +90,7 @@ def _rename(host: Host, name: str) -> Fix:
     if outer and outer.hostname not in ("", host.hostname):
         return Fix(
             "That is the container's name, not its host's. Create the containers again without "
-            "--hostname (`hostname:` in a Compose file), or with another one on each host."
+            "--hostname (the hostname key in a Compose file), or with another one on each host."
         )
     text = "Rename it. To make that permanent, edit /etc/hostname and /etc/hosts."
     if host.in_container:
