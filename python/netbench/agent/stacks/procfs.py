@@ -8,7 +8,8 @@ import re
 from collections.abc import Collection
 
 from ...protocol.messages.stacks import Obstacle
-from ..linux import listing, read, read_int, read_table
+from ..linux import read, read_int, read_table
+from ..watch import lineage
 
 CAP_SYS_PTRACE = 19
 # Indexes into `stat`: the addresses of the code's start and end, and of the bottom of the stack.
@@ -36,11 +37,8 @@ def is_python(pid: int) -> bool:
 
 def autograd_threads(pid: int) -> list[int]:
     """Returns the threads that run `backward` for a GPU while the main thread sleeps."""
-    return [
-        int(thread)
-        for thread in listing(f"/proc/{pid}/task")
-        if (read(f"/proc/{pid}/task/{thread}/comm") or "").startswith("pt_autograd")
-    ]
+    names = lineage.thread_names(pid)
+    return [thread for thread, name in names.items() if name.startswith("pt_autograd")]
 
 
 def obstacle(pid: int) -> Obstacle | None:
@@ -78,7 +76,7 @@ class ProcessTree:
         """Returns each rank's descendants, apart from other ranks and theirs."""
         self._parents = {
             pid: self._parents[pid] if pid in self._parents else int((stat(pid) or "00")[1])
-            for pid in map(int, filter(str.isdecimal, os.listdir("/proc")))
+            for pid in lineage.all_pids()
         }
         children: dict[int, list[int]] = {}
         for pid, parent in self._parents.items():

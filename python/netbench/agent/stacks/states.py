@@ -9,10 +9,9 @@ from collections.abc import Sequence
 
 from ...protocol.messages.stacks import SampledStates, StateCounts
 from ..linux import read
+from ..watch.lineage import LOADER_WORKER
 from . import procfs
 
-# PyTorch gives this name to a DataLoader's workers, whether it forks or spawns them.
-WORKER_NAME = "pt_data_worker"
 MAX_WORKERS = 128
 # What a sleeping thread waits for, by a part of its wchan. Anything else, such as a timer or a
 # disk, counts as its own work.
@@ -83,7 +82,7 @@ class FamilyStates:
 
     def _is_worker(self, pid: int) -> bool:
         is_fork = procfs.stat(pid)[procfs.LAYOUT_FIELDS] == self._layout
-        return is_fork or read(f"/proc/{pid}/comm") == WORKER_NAME
+        return is_fork or read(f"/proc/{pid}/comm") == LOADER_WORKER
 
     def report(self) -> SampledStates:
         with self._lock:

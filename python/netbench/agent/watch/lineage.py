@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 from ...protocol import programs
 from ...protocol.messages.watch import JobContainer
-from ..linux import read, read_table
+from ..linux import listing, read, read_table
 from ..linux.container import ENGINE_OF_MONITOR
 
 SSH_PROGRAMS = ("ssh", "sshd", "sshd-session", "sshd-auth")
 DOCKER_TIMEOUT_SECONDS = 3
+# PyTorch gives this name to a DataLoader's workers, whether it forks or spawns them.
+LOADER_WORKER = "pt_data_worker"
 # The titles that vLLM, SGLang and Ray give their processes, such as VLLM::Worker_TP0.
 _TITLE = re.compile(r"\w{1,24}::[\w.]{1,64}")
 _CONTAINER_ID = re.compile(r"\b[0-9a-f]{64}\b")
@@ -27,6 +29,15 @@ class Credentials(NamedTuple):
     gid: int
     groups: list[int]
     capabilities: int
+
+
+def all_pids() -> list[int]:
+    return [int(entry) for entry in listing("/proc") if entry.isdecimal()]
+
+
+def thread_names(pid: int) -> dict[int, str]:
+    threads = listing(f"/proc/{pid}/task")
+    return {int(thread): read(f"/proc/{pid}/task/{thread}/comm") or "" for thread in threads}
 
 
 def command(pid: int) -> str:

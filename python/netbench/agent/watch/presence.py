@@ -10,13 +10,10 @@ import time
 from collections.abc import Iterator, Sequence
 
 from ...protocol.messages.roll_call import Presence
-from ..linux import listing, read
 from . import lineage, processes
 
 # torch starts these threads once every rank has connected, and ends them with the process group.
 GLOO_WORKER_THREAD = "pt_gloo_runloop"
-# A DataLoader's workers inherit their rank's variables, and outlive it for some seconds.
-LOADER_WORKER = "pt_data_worker"
 
 
 class ExitWatcher:
@@ -30,8 +27,8 @@ class ExitWatcher:
         for pid in pids:
             # The process may be gone already, and Linux before 5.3 has no pidfd.
             with contextlib.suppress(OSError, AttributeError):
-                stat = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
-                arguments = pid, os.pidfd_open(pid), stat
+                pidfd = os.pidfd_open(pid)  # type: ignore[attr-defined, unused-ignore]
+                arguments = pid, pidfd, os.open(f"/proc/{pid}/stat", os.O_RDONLY)
                 threading.Thread(target=self._wait, args=arguments, daemon=True).start()
 
     def _wait(self, pid: int, pidfd: int, stat: int) -> None:
@@ -58,11 +55,7 @@ def take(pids: Sequence[int], watcher: ExitWatcher) -> Presence:
     return Presence(
         ranks=list(_ranks()),
         alive=alive,
-        has_group=any(
-            read(f"/proc/{pid}/task/{task}/comm") == GLOO_WORKER_THREAD
-            for pid in alive
-            for task in listing(f"/proc/{pid}/task")
-        ),
+        has_group=any(GLOO_WORKER_THREAD in lineage.thread_names(pid).values() for pid in alive),
         torchrun_hosts=next(filter(None, sizes), None),
         exits=list(watcher.exits),
     )
@@ -70,10 +63,11 @@ def take(pids: Sequence[int], watcher: ExitWatcher) -> Presence:
 
 def _ranks() -> Iterator[tuple[int, int | None, int | None]]:
     """Yields every readable rank, also those with no socket, which finding the job leaves out."""
-    for pid in map(int, filter(str.isdecimal, listing("/proc"))):
+    for pid in lineage.all_pids():
         name, variables = lineage.name(pid), processes.environment(pid).variables
         # A rank that has overwritten its environment may have had its number from a wrapper script.
         rank, size = processes.rank_of(name, variables)
-        # Such a script has the rank's variables too, but no library.
-        if rank is not None and name != LOADER_WORKER and processes.library(pid, {}):
+        # Such a script has the rank's variables too, but no library. A DataLoader's workers have
+        # both, and outlive their rank for some seconds.
+        if rank is not None and name != lineage.LOADER_WORKER and processes.library(pid, {}):
             yield rank, size, processes.number(variables, "MASTER_PORT")

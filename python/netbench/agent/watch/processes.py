@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...protocol.bootstrap import MARKER
 from ...protocol.messages.watch import JobProcess, Library, ProcessState
 from ..inventory import VARIABLES
-from ..linux import listing, read
+from ..linux import read
 from . import lineage, mlx, rdma_access
 
 # Each launcher's variables for the rank and the world size, innermost launcher first.
@@ -61,7 +61,7 @@ class Environment(NamedTuple):
 
 def read_table() -> Table:
     table, open_files = Table({}, [], set()), {}
-    for pid in map(int, filter(str.isdecimal, listing("/proc"))):
+    for pid in lineage.all_pids():
         try:
             files = _files(pid)
         except PermissionError:
@@ -183,7 +183,7 @@ def library(pid: int, variables: Mapping[str, str]) -> Library | None:
 
     torch loads all of its backends, so only the thread names show which one is in use.
     """
-    threads = [read(f"/proc/{pid}/task/{task}/comm") or "" for task in listing(f"/proc/{pid}/task")]
+    threads = lineage.thread_names(pid).values()
     mapped = read(f"/proc/{pid}/maps") or ""
     has_torch, has_mlx = "/libtorch" in mapped, "/libmlx.so" in mapped
     # MLX may also load NCCL and MPI, and the models' libraries may load torch.
