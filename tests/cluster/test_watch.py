@@ -30,7 +30,9 @@ def test_an_unprivileged_user_finds_a_gloo_straggler_and_then_a_stall(make_lab):
         (host, "cx0") for host in "abc"
     }
     assert late.run["watch"]["processes"][0]["variables"]["GLOO_SOCKET_IFNAME"] == "cx0"
-    assert not any(word in late.stdout for word in ("secret", "hf_not_for_storing"))
+    # The script's name is in the stacks, but its arguments and its other variables are nowhere.
+    private = ("secret", "--kib", "--label", "hf_not_for_storing")
+    assert [word for word in private if word in late.stdout + late.stderr] == []
     firewall(lab["b"], "iifname cx0 drop")
     assert [code for code, _ in watch(lab, seconds=3).alarms()] == ["stall"]
 
