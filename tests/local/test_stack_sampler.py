@@ -15,7 +15,7 @@ from netbench.agent.stacks import family
 from netbench.agent.stacks.sampler import StackSampler
 from netbench.agent.worker import Shared
 from netbench.checks.stacks.samples import Profile
-from netbench.features.watch.stack_sampling import _convert
+from netbench.features.watch.stack_sampling import convert
 from netbench.model.stacks import StackInterner
 from support import cli, needs
 
@@ -76,7 +76,7 @@ def sample(pids, until):
     finally:
         answer = json.loads(json.dumps(sampler.finish()))
     interner = StackInterner()
-    interner.result.ranks = [_convert(rank, answer, interner) for rank in answer["ranks"]]
+    interner.result.ranks = convert(answer, interner)
     return Profile(interner.result)
 
 

@@ -122,6 +122,8 @@ def test_a_forked_worker_is_not_at_the_line_that_forked_it():
         ("/home/ann/vllm/bench.py", "user"),
         ("/home/ann/bin/train.py", "user"),
         ("/home/ann/profile.py", "user"),
+        ("code/ann/train.py", "user"),
+        ("multiprocessing/queues.py", "standard"),
         ("/home/ann/.local/lib/python3.9/site-packages/six.py", "library"),
         ("/home/ann/sglang/python/sglang/srt/managers/scheduler.py", "library"),
         ("/home/ann/env/lib64/python3.14t/queue.py", "standard"),
@@ -161,7 +163,7 @@ def test_polling_within_a_library_is_one_stay():
     polls = [stack(f"{loader}:_try_get_data"), stack(f"{loader}:_get_data")]
     profile, thread = tallied([stack(), stack(), *polls * 4])
     stay = profile.stay(thread)
-    assert (thread.changed, stay.last_elsewhere, stay.seconds) == (9, 1, 7)
+    assert (thread.changed, stay.last_elsewhere) == (9, 1)
     assert list(profile.shares(thread).values()) == [0.8, 0.2]
 
 
@@ -172,6 +174,6 @@ def test_a_late_hang_survives_the_bound_and_a_stay_is_never_overstated(seed):
     lines += [-1, *[rng.choice([0, 999])] * (length := rng.randrange(1, 6))]
     profile, thread = tallied([(Frame("train.py", "main", line, ()),) for line in lines])
     stay = profile.stay(thread)
-    assert (stay.location.frame.line, stay.seconds) == (lines[-1], length - 1)
+    assert (stay.location.frame.line, stay.last_elsewhere) == (lines[-1], len(lines) - length - 1)
     assert len(thread.places) <= 8
     assert thread.places[0].samples == lines.count(0)

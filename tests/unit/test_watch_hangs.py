@@ -9,7 +9,8 @@ from netbench.checks.stacks.comparison import Position, RankPosition, compare_ra
 from netbench.features.registry import diagnose, verdict_of
 from netbench.model.stacks import Child, Frame, Place, RankStacks, StackInterner, Thread
 from netbench.model.watch import Lag, Sample
-from support.simulated_stacks import SITE
+from support import outputs
+from support.simulated_stacks import HOSTILE, SITE
 from support.simulated_watches import NAMES, said, silent
 
 
@@ -177,3 +178,19 @@ def test_ranks_in_different_collectives_of_one_line_are_still_a_majority():
     comparison = compare(ALL_REDUCE, BARRIER, at(10, f"{C10D}:broadcast"))
     assert (comparison.kind, [rank.rank for rank in comparison.odd_ranks]) == ("mismatch", [1])
     assert wording.headline(comparison).startswith("rank 1 on b is not in the collective")
+
+
+def test_the_table_of_a_large_job_is_short_and_keeps_the_place_where_most_ranks_wait():
+    stacks = [at(100 + rank) for rank in range(200)] + [ALL_REDUCE] * 312
+    ranks = [RankPosition(rank, "a", Position.of(stack)) for rank, stack in enumerate(stacks)]
+    *odd, omitted, usual = wording.table(compare_ranks(ranks))
+    assert (len(odd), omitted) == (10, ("190 more ranks", "–", "in 190 other places"))
+    assert usual == ("ranks 200-511", "all_reduce", "train.py:10 in train")
+
+
+def test_the_pages_banner_has_the_table_as_text():
+    run = job(ALL_REDUCE, at(60, calls=["time.sleep"], function=HOSTILE))
+    run.findings = diagnose(run)
+    banner = outputs.html(run).partition('id="banner"')[2].partition("<dl>")[0]
+    assert "train.py:60 in &lt;img src=x" in banner
+    assert len(banner.partition("<pre>")[2].partition("</pre>")[0].splitlines()) == 2

@@ -20,6 +20,12 @@ _CHECKOUT = re.compile(
     r"|mpi4py/.+\.px[dix]|mpi4py/.+\.pyx)"
 )
 _RELATIVE = re.compile(rf"(?:{_PACKAGES})/.+")
+# py-spy also prints the standard library's files without its directory. Only these are taken for
+# its packages, since a user's directory may be named like one of its modules, as in code/train.py.
+_STANDARD_PACKAGE = re.compile(
+    r"(?:asyncio|collections|concurrent|ctypes|email|encodings|http|importlib|json|logging"
+    r"|multiprocessing|pathlib|re|sqlite3|unittest|urllib|xml|xmlrpc|zipfile)/.+"
+)
 # Frozen modules and `python -c`, torch.compile's output, and commands such as bin/torchrun.
 _GENERATED = re.compile(r"<(?!stdin>|ipython).*|.*/torchinductor_.*|(?:.*/)?bin/[^./]+")
 
@@ -40,7 +46,7 @@ def identify(path: str) -> SourceFile:
         return SourceFile("library", path)
     if found := _CHECKOUT.fullmatch(path):
         return SourceFile("library", found[1])
-    if path.partition("/")[0].removesuffix(".py") in sys.stdlib_module_names:
+    if _STANDARD_PACKAGE.fullmatch(path) or path.removesuffix(".py") in sys.stdlib_module_names:
         return SourceFile("standard", path)
     origin: Literal["generated", "user"] = "generated" if _GENERATED.fullmatch(path) else "user"
     return SourceFile(origin, path.rpartition("/")[2])
@@ -60,6 +66,5 @@ def without_directories(path: str) -> str:
     origin, name = identify(path)
     if origin == "generated":
         return name if name.startswith("<") else f"<{name}>"
-    return {"library": ".../site-packages/", "standard": ".../lib/python3/"}.get(
-        origin, ".../"
-    ) + name
+    directory = {"library": "site-packages/", "standard": "lib/python3/", "user": ""}[origin]
+    return f".../{directory}{name}"

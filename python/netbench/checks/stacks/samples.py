@@ -13,11 +13,8 @@ class Stay(NamedTuple):
     """The location at which a thread was last seen."""
 
     location: Location
-    #: The times of its last sample elsewhere, or None if there is none, and of its last sample.
+    #: The time of its last sample elsewhere, or None if there is none.
     last_elsewhere: float | None
-    last: float
-    #: For how long every sample has been here. A busy loop can look the same in a few samples.
-    seconds: float
 
 
 class Profile:
@@ -58,15 +55,9 @@ class Profile:
             # One state for all, since a thread that polls is sometimes running and sometimes not.
             return self._locate(place.stack, None)
 
-        here = [place for place in thread.places if key(place) == key(current)]
-        elsewhere = [place.last for place in thread.places if place not in here]
+        elsewhere = [place.last for place in thread.places if key(place) != key(current)]
         elsewhere += [] if thread.unlisted_last is None else [thread.unlisted_last]
-        last_elsewhere = max(elsewhere, default=None)
-        # A stack that was also seen earlier gives no time for the start of this stay.
-        starts = [place.first for place in here] + [thread.changed or current.first]
-        later = (at for at in starts if last_elsewhere is None or at >= last_elsewhere)
-        began = min(later, default=current.last)
-        return Stay(self.location(current), last_elsewhere, current.last, current.last - began)
+        return Stay(self.location(current), max(elsewhere, default=None))
 
     def shares(self, *threads: Thread) -> dict[Location, float]:
         """Returns the share of these threads' samples at each location, the largest first.

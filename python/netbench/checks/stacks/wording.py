@@ -2,8 +2,10 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
+from ... import units
+from ...textfile import one_line
 from .. import labels
 from .activities import Activity, function_name
 from .comparison import Comparison, Position, RankGroup, RankPosition
@@ -12,6 +14,8 @@ from .locations import frame_label, own_frames
 
 # A group's ranks are listed as at most this many numbers or ranges.
 MAX_RANGES = 8
+# Hundreds of ranks that still work may each be on another line.
+MAX_TABLE_ROWS = 12
 MAX_QUOTED_GROUPS, MAX_QUOTED_FRAMES = 4, 6
 _DECORATOR = re.compile(r"_?(?:wrap|decorate).*|inner")
 
@@ -42,17 +46,22 @@ ADVICE_BY_ACTIVITY: dict[Activity, str] = {
 
 def rank_list(ranks: Sequence[RankPosition]) -> str:
     """Returns, for example, "rank 1", "ranks 0, 2-7" or, without their numbers, "3 ranks"."""
-    numbers = sorted({rank.rank for rank in ranks if rank.rank is not None})
+    numbers = {rank.rank for rank in ranks if rank.rank is not None}
     if len(numbers) < len(ranks):
         pid = ranks[0].main.pid
         return f"{len(ranks)} ranks" if ranks[1:] else f"process {pid}" if pid else "a rank"
+    return rank_numbers(numbers)
+
+
+def rank_numbers(numbers: Collection[int]) -> str:
+    """Returns, for example, "rank 1", "ranks 0, 2-7" or, if that would be long, "48 ranks"."""
     parts: list[str] = []
-    for _, pairs in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+    for _, pairs in itertools.groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0]):
         run = [str(number) for _, number in pairs]
         parts += [f"{run[0]}-{run[-1]}"] if run[2:] else run
     if len(parts) > MAX_RANGES:
-        return f"{len(ranks)} ranks"
-    return f"rank{'s' if ranks[1:] else ''} {', '.join(parts)}"
+        return f"{len(numbers):,} ranks"
+    return f"rank{'s' if len(numbers) > 1 else ''} {', '.join(parts)}"
 
 
 def ranks_on_hosts(ranks: Sequence[RankPosition]) -> str:
@@ -89,7 +98,29 @@ def headline(comparison: Comparison) -> str:
 def table(comparison: Comparison) -> list[tuple[str, str, str]]:
     """Returns a row for each group, the odd one out first: its ranks, what they do, and where."""
     groups = comparison.groups
-    return [(rank_list(group.ranks), _what(group), _where(group, groups)) for group in groups]
+    shown, omitted = abridged(groups, MAX_TABLE_ROWS - 1)
+    rows = [(rank_list(group.ranks), *place(group, groups)) for group in shown]
+    if omitted:
+        ranks, places = count_omitted(omitted)
+        rows.insert(-1, (ranks, "–", places))
+    return rows
+
+
+def abridged(groups: list[RankGroup], limit: int) -> tuple[list[RankGroup], list[RankGroup]]:
+    """Returns the groups to show and those to leave out. The last is the usual place, and stays."""
+    omitted = groups[limit - 1 : -1]
+    return [*groups[: limit - 1], groups[-1]] if omitted else groups, omitted
+
+
+def count_omitted(groups: Sequence[RankGroup]) -> tuple[str, str]:
+    """Returns, for example, "40 more ranks" and "in 9 other places"."""
+    ranks = sum(len(group.ranks) for group in groups)
+    return units.count(ranks, "more rank"), f"in {units.count(len(groups), 'other place')}"
+
+
+def place(group: RankGroup, groups: Sequence[RankGroup]) -> tuple[str, str]:
+    """Returns what a group does and where, in enough detail to tell it from the other `groups`."""
+    return one_line(_what(group)), one_line(_where(group, groups))
 
 
 def _what(group: RankGroup) -> str:

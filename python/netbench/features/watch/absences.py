@@ -12,7 +12,7 @@ from .rank_states import POLLING_LIBRARIES, activity, is_silent, is_stopped
 from .timeline import Timeline
 
 # A job that sends within this time, or within two steps, is going on without the ranks that left.
-MIN_IDLE_SECONDS = 1.0
+MIN_HALT_SECONDS = 1.0
 STARTING_OPERATIONS = ("init_process_group", "Init")
 FINISHING_OPERATIONS = ("destroy_process_group", "Finalize")
 
@@ -48,7 +48,7 @@ def find_absence(run: IndexedRun) -> Absence | None:
     timeline = run.derived(Timeline)
     watch = timeline.watch
     remaining = [r for r in watch.processes if not _has_exited(r) and r.host not in watch.lost]
-    min_idle = max(min(MIN_IDLE_SECONDS, watch.seconds / 2), 2 * (timeline.step_seconds or 0))
+    min_idle = max(min(MIN_HALT_SECONDS, watch.seconds / 2), 2 * (timeline.step_seconds or 0))
     if not watch.is_marked or not remaining or timeline.idle_seconds < min_idle:
         return None
     locations = _last_locations(run, remaining)

@@ -237,7 +237,9 @@ def _follow_up(
         record.not_checked.remove(SOME_RANKS_ELSEWHERE)
     record.not_checked += view.not_checked(indexed_run)
     absent = view.exited_ranks_message(watch) or failures.incomplete_message(watch)
-    if absent and not hangs.is_stuck(indexed_run):
+    hang = indexed_run.derived(hangs.find_hang)
+    # A pause exits with 0, and so must not hide that ranks have left.
+    if absent and (not hangs.is_stuck(indexed_run) or (hang and hang.is_pause)):
         recording.problem(absent)
     if job and not watch.is_partial and (slower := slower_links.find_slower_link(indexed_run)):
         links = indexed_run.derived(slower_links.best_links)

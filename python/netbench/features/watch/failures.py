@@ -8,12 +8,21 @@ from ... import units
 from ...checks import labels
 from ...checks.findings.entry import Diagnosis, error
 from ...checks.findings.fixes import command, sudo
+from ...checks.stacks.wording import rank_numbers
 from ...model.index import IndexedRun
 from ...model.roll_call import Exit, NcclFault
 from ...model.watch import Watch
 from .absences import Absence, exited_ranks, find_absence
 from .timeline import Timeline
-from .wording import capitalised, hosts_of, netbench_on_all, rank_names, rank_numbers, with_pid
+from .wording import (
+    capitalised,
+    hosts_of,
+    netbench_on_all,
+    on_hosts,
+    only_host,
+    rank_names,
+    with_pid,
+)
 
 # Ranks that fail together take unequal times to exit, so a smaller lead does not show the cause.
 MIN_EXIT_LEAD_SECONDS = 0.5
@@ -76,7 +85,7 @@ def _crash(run: IndexedRun, watch: Watch) -> Failure | None:
         commands += [sudo(host, "dmesg", "--ctime", "--level=err") for host in hosts_of(ranks)]
     diagnosis = error(
         certainty="proved" if all(end.code for end in ends) else "suspected",
-        host=_only_host(run, hosts_of(ranks)),
+        host=only_host(run, hosts_of(ranks)),
         evidence=evidence,
         fix=fix,
         commands=commands,
@@ -105,7 +114,7 @@ def _missing(run: IndexedRun, watch: Watch, absence: Absence) -> Failure:
         empty = [host.name for host in run.hosts if host.name not in hosts_of(watch.processes)]
         who, is_ = rank_numbers(numbers), "are" if numbers[1:] else "is"
         hosts = hosts or empty
-        headline = f"{who}{_on(hosts)} {is_} no longer running"
+        headline = f"{who}{on_hosts(hosts)} {is_} no longer running"
         sentences.append(
             f"The job has {watch.roll_call.world_size:,} ranks, but {who} {is_} not on any of "
             "these hosts, and no open connection leads to another host."
@@ -114,7 +123,7 @@ def _missing(run: IndexedRun, watch: Watch, absence: Absence) -> Failure:
     elif faults and not absence.closed_by:
         headline = f"NCCL cannot reach {_names(faults)}"
     else:
-        headline = f"a rank{_on(absence.closed_by)} has closed its connections"
+        headline = f"a rank{on_hosts(absence.closed_by)} has closed its connections"
     if absence.closed_by and not exited:
         sentences.append(f"Connections were closed from {labels.host_list(absence.closed_by)}.")
         if not numbers:
@@ -143,7 +152,7 @@ def _missing(run: IndexedRun, watch: Watch, absence: Absence) -> Failure:
         certainty="proved"
         if is_dead or is_confirmed or (is_seen and absence.is_awaited)
         else "suspected",
-        host=_only_host(run, hosts),
+        host=only_host(run, hosts),
         evidence=" ".join(sentences),
         fix=fix,
         commands=[EXPLAIN_LOG],
@@ -158,7 +167,7 @@ def _nccl_error(run: IndexedRun, faults: Sequence[NcclFault]) -> Failure:
         fix += " That error means that a peer exited or a link failed, so then test the links."
         commands.append(netbench_on_all(run, "verify"))
     diagnosis = error(
-        host=_only_host(run, [fault.host or "" for fault in faults]),
+        host=only_host(run, [fault.host or "" for fault in faults]),
         evidence=f"NCCL reports {errors} for {_names(faults, with_pids=True)}.",
         fix=fix,
         commands=commands,
@@ -173,15 +182,8 @@ def _names(faults: Sequence[NcclFault], with_pids: bool = False) -> str:
     unnumbered = f"{len(processes)} processes" if processes[1:] else "a process"
     who = rank_numbers(numbers) if len(numbers) == len(processes) else unnumbered
     pid = processes[0][2] if with_pids and not processes[1:] else None
-    return who + _on([host for _, host, _ in processes if host]) + (f" (pid {pid})" if pid else "")
-
-
-def _on(hosts: Sequence[str]) -> str:
-    return f" on {labels.host_list(list(dict.fromkeys(hosts)))}" if hosts else ""
-
-
-def _only_host(run: IndexedRun, hosts: Sequence[str]) -> str | None:
-    return hosts[0] if len(set(hosts)) == 1 and hosts[0] in run.positions else None
+    hosts = [host for _, host, _ in processes if host]
+    return who + on_hosts(hosts) + (f" (pid {pid})" if pid else "")
 
 
 def incomplete_message(watch: Watch) -> str:

@@ -13,19 +13,30 @@ from .rank_states import MIN_HANG_STEPS
 from .timeline import Timeline
 from .wording import hosts_of, rank_names, sole_host
 
+ADVICE_WITHOUT_STACKS = (
+    "Unless it is saving a checkpoint or similar, look for uneven batches, or code that only some "
+    "ranks run. A stack trace shows where the rank is."
+)
+
 
 class Hang(NamedTuple):
     #: The sentence that follows "HANG:".
     headline: str
     diagnosis: Diagnosis
-    #: The ranks that the others wait for and their hosts, as far as they are known.
-    ranks: Sequence[Process] = ()
-    hosts: Sequence[str] = ()
     #: How long the other ranks have waited.
-    waited_seconds: float = 0.0
-    #: The finding's code, and the word that opens the report.
+    waited_seconds: float
+    #: The finding's code.
     code: str = "rank-divergence"
-    word: str = "HANG"
+
+    @property
+    def is_pause(self) -> bool:
+        """Whether the awaited ranks may yet join the others."""
+        return self.code == "straggler"
+
+    @property
+    def word(self) -> str:
+        """The word that opens the report."""
+        return "WAITING" if self.is_pause else "HANG"
 
 
 def pause(
@@ -46,7 +57,7 @@ def pause(
         quotes=quotes,
     )
     headline = f"the other ranks are waiting for {rank_names(ranks)}, which may still finish."
-    return Hang(headline, diagnosis, ranks, hosts_of(ranks), waited, "straggler", "WAITING")
+    return Hang(headline, diagnosis, waited, "straggler")
 
 
 def watch_longer(run: IndexedRun) -> Command:
@@ -58,6 +69,10 @@ def no_traffic(timeline: Timeline) -> str:
     """Returns the sentence that opens the evidence for a hang."""
     idle = units.duration(timeline.idle_seconds)
     return f"No traffic for {idle}, although the connections are healthy."
+
+
+def idle_headline(timeline: Timeline, cause: str) -> str:
+    return f"no traffic for {units.duration(timeline.idle_seconds)}; {cause}."
 
 
 def dump_stack(rank: Process) -> Command:

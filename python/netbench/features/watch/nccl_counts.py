@@ -1,12 +1,12 @@
 """Finds the ranks that NCCL reports as behind."""
 
 from ... import units
-from ...checks import labels
 from ...checks.findings.entry import error
 from ...model.index import IndexedRun
-from .hang import Hang, dump_stack, no_traffic
+from .hang import ADVICE_WITHOUT_STACKS, Hang, dump_stack, idle_headline, no_traffic
 from .rank_states import is_silent
 from .timeline import Timeline
+from .wording import on_hosts, only_host
 
 
 def find_behind(run: IndexedRun) -> Hang | None:
@@ -17,24 +17,22 @@ def find_behind(run: IndexedRun) -> Hang | None:
         return None
     all_located = all(lag.host for lag in lags)
     hosts = list(dict.fromkeys(lag.host for lag in lags if lag.host and all_located))
-    lag, on_hosts = lags[0], f" on {labels.host_list(hosts)}" if hosts else ""
+    lag, where = lags[0], on_hosts(hosts)
     who = "some ranks have" if lag.rank is None else f"rank {lag.rank} has"
     nccl = timeline.watch.nccl
     unchanged = f" The counts did not change in {units.duration(nccl.seconds)}." if nccl else ""
     diagnosis = error(
         # A rank that saves a checkpoint is behind for a while too.
         certainty="suspected",
-        host=hosts[0] if len(hosts) == 1 and hosts[0] in run.positions else None,
+        host=only_host(run, hosts),
         evidence=f"{no_traffic(timeline)} NCCL reports that {who} launched "
         f"{units.count(lag.launched, 'collective')} of one type, and other ranks {lag.most:,}."
-        + (f" Those behind are{on_hosts}." if hosts else "")
+        + (f" Those behind are{where}." if hosts else "")
         + unchanged,
-        fix="Unless it is saving a checkpoint or similar, look for uneven batches, or code that "
-        "only some ranks run. A stack trace shows where the rank is.",
+        fix=ADVICE_WITHOUT_STACKS,
         commands=[dump_stack(next((rank for rank in ranks if rank.host in hosts), ranks[0]))],
     )
     is_single = len(lags) == 1 and lag.rank is not None
-    who = f"rank {lag.rank}{on_hosts} has" if is_single else f"some ranks{on_hosts} have"
-    idle = units.duration(timeline.idle_seconds)
-    headline = f"no traffic for {idle}; {who} not entered the collective."
-    return Hang(headline, diagnosis, [], hosts, timeline.idle_seconds)
+    who = f"rank {lag.rank}{where} has" if is_single else f"some ranks{where} have"
+    headline = idle_headline(timeline, f"{who} not entered the collective")
+    return Hang(headline, diagnosis, timeline.idle_seconds)

@@ -14,6 +14,8 @@ MIN_HANG_STEPS = 4
 MIN_BUSY_CPU_SHARE = 0.05
 # A rank of these libraries keeps a thread polling its sockets for as long as it waits for a peer.
 POLLING_LIBRARIES = ("mpi", "mlx")
+# These libraries queue a collective and return, so a rank waits at its next synchronisation.
+QUEUING_LIBRARIES = ("nccl", "torch", "mlx")
 # Open MPI ranks spend a third of their CPU time in the kernel while they poll TCP. So the kernel's
 # share of a rank's CPU time tells computing from polling.
 MAX_COMPUTING_KERNEL_SHARE, MIN_POLLING_KERNEL_SHARE = 0.13, 0.2

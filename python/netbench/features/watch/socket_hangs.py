@@ -8,7 +8,7 @@ from ...checks.findings.fixes import command, in_job
 from ...grouping import grouped
 from ...model.index import IndexedRun
 from ...model.watch import Connection, Process
-from .hang import Hang, dump_stack, no_traffic, pause
+from .hang import ADVICE_WITHOUT_STACKS, Hang, dump_stack, idle_headline, no_traffic, pause
 from .rank_states import (
     MIN_HANG_STEPS,
     POLLING_LIBRARIES,
@@ -23,15 +23,11 @@ from .wording import capitalised, hosts_of, rank_names, sole_host, with_pid
 # The ranks' last sends of one collective are closer together than this.
 MAX_COLLECTIVE_SKEW_SECONDS = 0.05
 MAX_STACK_COMMANDS = 4
-ACTIVITY_PHRASES = {
+STATE_PHRASES = {
     "asleep": "is asleep",
     "computing": "is computing",
     "waiting": "is waiting for something else",
 }
-ADVICE = (
-    "Unless it is saving a checkpoint or similar, look for uneven batches, or code that only some "
-    "ranks run. A stack trace shows where the rank is."
-)
 
 
 def hang_of_unknown_program(run: IndexedRun) -> Hang | None:
@@ -117,10 +113,6 @@ def _last_send_times(connections: Sequence[Connection]) -> dict[RankKey, float]:
     return {end.key: end.last_sent for end in sorted(connections, key=lambda end: end.last_sent)}
 
 
-def _headline(timeline: Timeline, cause: str) -> str:
-    return f"no traffic for {units.duration(timeline.idle_seconds)}; {cause}."
-
-
 def stopped_hang(run: IndexedRun, ranks: Sequence[Process]) -> Hang:
     timeline, hosts, is_ = run.derived(Timeline), hosts_of(ranks), "are" if ranks[1:] else "is"
     pids = grouped(((rank.host, rank.needs_sudo), rank.pid) for rank in ranks)
@@ -131,8 +123,8 @@ def stopped_hang(run: IndexedRun, ranks: Sequence[Process]) -> Hang:
         "signal or a debugger.",
         commands=list(map(in_job, resume)),
     )
-    headline = _headline(timeline, f"{rank_names(ranks)} {is_} stopped")
-    return Hang(headline, diagnosis, ranks, hosts, timeline.idle_seconds)
+    headline = idle_headline(timeline, f"{rank_names(ranks)} {is_} stopped")
+    return Hang(headline, diagnosis, timeline.idle_seconds)
 
 
 def _awaiting(run: IndexedRun, ranks: Sequence[Process], waited: float, lead: float) -> Hang:
@@ -143,7 +135,7 @@ def _awaiting(run: IndexedRun, ranks: Sequence[Process], waited: float, lead: fl
             f"{units.duration(waited)} for {with_pid(ranks)}. It is either slow or hung."
         )
         return pause(run, ranks, waited, evidence)
-    state = ACTIVITY_PHRASES.get(activity(timeline, ranks[0]), "is not reading its sockets")
+    state = STATE_PHRASES.get(activity(timeline, ranks[0]), "is not reading its sockets")
     earlier = f"stopped sending {units.duration(lead)} before the others, and "
     diagnosis = error(
         certainty="suspected",
@@ -152,7 +144,7 @@ def _awaiting(run: IndexedRun, ranks: Sequence[Process], waited: float, lead: fl
         f"{earlier if lead >= MAX_COLLECTIVE_SKEW_SECONDS else ''}"
         f"{'are elsewhere in the program' if ranks[1:] else state}. The others have waited for "
         f"{units.duration(waited)}.",
-        fix=ADVICE,
+        fix=ADVICE_WITHOUT_STACKS,
         commands=[dump_stack(ranks[0])],
     )
     if timeline.watch.is_partial:
@@ -162,7 +154,7 @@ def _awaiting(run: IndexedRun, ranks: Sequence[Process], waited: float, lead: fl
     else:
         # MPI ranks may be waiting in a receive, and not in a collective.
         cause = f"the other ranks are waiting for {rank_names(ranks)}"
-    return Hang(_headline(timeline, cause), diagnosis, ranks, hosts, waited)
+    return Hang(idle_headline(timeline, cause), diagnosis, waited)
 
 
 def _all_waiting(run: IndexedRun, waited: float, is_deadlock: bool) -> Hang:
@@ -182,4 +174,4 @@ def _all_waiting(run: IndexedRun, waited: float, is_deadlock: bool) -> Hang:
         fix="Compare the ranks' stack traces, and look for one that differs from the rest.",
         commands=list(map(dump_stack, ranks)),
     )
-    return Hang(_headline(timeline, cause), diagnosis, waited_seconds=waited)
+    return Hang(idle_headline(timeline, cause), diagnosis, waited)

@@ -15,7 +15,7 @@ from .hang import Hang, no_traffic, pause, watch_longer
 from .rank_states import MIN_HANG_STEPS, is_dormant
 from .stack_positions import FinalPositions, final_positions
 from .timeline import Timeline
-from .wording import capitalised, hosts_of, netbench_on_all, sole_host
+from .wording import ACTIVITY_PHRASES, capitalised, hosts_of, netbench_on_all, sole_host
 
 # These can stay in one call for a long time and still end: a checkpoint in one write, and a
 # compilation in one run of the compiler. They count as hung only after this many seconds.
@@ -24,14 +24,6 @@ PATIENCE_SECONDS: dict[Activity, float] = {"saving": 300, "compiling": 1800}
 GPU_PATIENCE_SECONDS = 60.0
 # The operations in which a server's other ranks wait for its first rank to hand out a request.
 _RECEIVES_WORK = re.compile(r"(?i)bcast|broadcast.*|scatter.*|i?recv.*|m?probe")
-ACTIVITY_PHRASES: dict[Activity, str] = {
-    "loading": "loading data",
-    "saving": "saving",
-    "compiling": "compiling",
-    "idle": "sleeping or waiting",
-    "blocked": "blocked",
-    "computing": "computing",
-}
 
 
 def may_be_idle_server(run: IndexedRun) -> bool:
@@ -85,7 +77,7 @@ def find_outlier(run: IndexedRun) -> Hang | None:
         quotes=quotes,
     )
     headline = wording.headline(comparison)
-    return Hang(headline, diagnosis, ranks, hosts_of(ranks), waited, code=comparison.code)
+    return Hang(headline, diagnosis, waited, comparison.code)
 
 
 def find_deadlock(run: IndexedRun) -> Hang | None:
@@ -112,7 +104,7 @@ def find_deadlock(run: IndexedRun) -> Hang | None:
         fix=wording.advice(comparison),
         quotes=wording.quotes(comparison),
     )
-    return Hang(wording.headline(comparison), diagnosis, waited_seconds=waited, code=code)
+    return Hang(wording.headline(comparison), diagnosis, waited, code)
 
 
 def _suspected_stall(run: IndexedRun, comparison: Comparison, waited: float, on_gpu: bool) -> Hang:
@@ -120,23 +112,30 @@ def _suspected_stall(run: IndexedRun, comparison: Comparison, waited: float, on_
     timeline = run.derived(Timeline)
     where = "for its GPU" if on_gpu else f"in the same {comparison.groups[0].location.what}"
     may_compute = on_gpu and not timeline.step_seconds and waited < GPU_PATIENCE_SECONDS
-    longer = [watch_longer(run)] if may_compute else []
+    evidence = (
+        f"No traffic for {units.duration(timeline.idle_seconds)}. Every rank has waited "
+        f"{units.duration(waited)} {where}, so none is seen to hold up the others."
+    )
+    fix = (
+        "Once the job has ended, test the links. If they pass, check that every rank calls the "
+        "same collectives with the same sizes."
+    )
+    commands = [netbench_on_all(run, "verify")]
+    if on_gpu:
+        fix = f"Look for NCCL and GPU errors in the job's log and in dmesg. {fix}"
+    if may_compute:
+        evidence += " A long operation on the GPUs would look the same."
+        fix, commands = f"Watch for longer. {fix}", [watch_longer(run), *commands]
     diagnosis = Diagnosis(
         severity="warning" if may_compute else "error",
         certainty="suspected",
-        evidence=f"No traffic for {units.duration(timeline.idle_seconds)}. Every rank has waited "
-        f"{units.duration(waited)} {where}, so none is seen to hold up the others."
-        + " A long operation on the GPUs would look the same."
-        * may_compute,
-        fix="Watch for longer. " * may_compute
-        + "Look for NCCL and GPU errors in the job's log and in dmesg. " * on_gpu
-        + "Once the job has ended, test the links. If they pass, check that every rank calls the "
-        "same collectives with the same sizes.",
-        commands=[*longer, netbench_on_all(run, "verify")],
+        evidence=evidence,
+        fix=fix,
+        commands=commands,
         quotes=wording.quotes(comparison),
     )
     headline = f"every rank waits {where}, so the transport is suspected."
-    return Hang(headline, diagnosis, waited_seconds=waited, code="stall")
+    return Hang(headline, diagnosis, waited, "stall")
 
 
 def _is_whole_job(timeline: Timeline, positions: FinalPositions) -> bool:

@@ -11,7 +11,7 @@ from ...checks.stacks.samples import Profile
 from ...model.index import IndexedRun
 from ...model.stacks import Place, RankStacks, Stack, Thread
 from ...model.watch import Process
-from .rank_states import activity, has_run, is_silent, min_idle_seconds
+from .rank_states import QUEUING_LIBRARIES, activity, has_run, is_silent, min_idle_seconds
 from .timeline import RankKey, Timeline
 
 # A thread is still if it has not moved for this share of the time that makes a job idle. The rest
@@ -21,8 +21,6 @@ STILL_SHARE = 0.7
 MIN_SAMPLES = 3
 # A loop within one function is a spin, and not work, if it is seen on no more lines than this.
 MAX_SPIN_LINES = 3
-# These libraries queue a collective and return, so a rank waits at its next synchronisation.
-QUEUING_LIBRARIES = ("nccl", "torch", "mlx")
 
 
 class FinalPositions(NamedTuple):

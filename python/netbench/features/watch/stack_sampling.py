@@ -1,5 +1,6 @@
 """Has the agents sample the ranks' Python stacks, and records them or what prevented it."""
 
+import functools
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,6 @@ from ...protocol.masking import mask
 from ...protocol.messages.agent import AgentRequests
 from ...protocol.messages.stacks import (
     Obstacle,
-    SampledRank,
     SampledStacks,
     SampledThread,
     StackRequests,
@@ -86,9 +86,7 @@ class StackSession:
                 # A lost host is reported by itself.
                 errors[host] = "" if self._cluster.is_lost(host) else _cause(outcome)
             else:
-                ranks = [_convert(rank, outcome, interner) for rank in outcome["ranks"]]
-                for rank, states in zip(ranks, outcome["states"], strict=True):
-                    rank.states = msgspec.convert(states, States)
+                ranks = convert(outcome, interner)
                 error = mask(max(rank["error"] for rank in outcome["ranks"]))
                 # `--redact` could not tell which of a path's directories are private.
                 errors[host] = re.sub(r"(?<![\w.])/(?!proc/)(?:[^\s/]+/)+", ".../", error)
@@ -110,37 +108,45 @@ def _cause(fault: Fault) -> str:
     return "it stopped answering" if fault.kind == FaultKind.TIMEOUT else fault.cause
 
 
-def _convert(rank: SampledRank, host: SampledStacks, interner: StackInterner) -> RankStacks:
-    """Returns a rank's samples, with its host's stacks added to those of the whole job."""
+def convert(host: SampledStacks, interner: StackInterner) -> list[RankStacks]:
+    """Returns the samples of a host's ranks, and adds their stacks to those of the whole job."""
+    frames = msgspec.convert(host["frames"], list[Frame])
+    stacks = [[frames[frame] for frame in stack] for stack in host["stacks"]]
+    job_index = functools.cache(lambda index: interner.add(stacks[index]))
 
-    def stack(index: int) -> list[Frame]:
-        return [msgspec.convert(host["frames"][frame], Frame) for frame in host["stacks"][index]]
+    @functools.cache
+    def is_work(index: int) -> bool:
+        at = locate(stacks[index])
+        # A thread that sleeps in the program's own code may be pacing the rank's input.
+        return bool(stacks[index]) and (at.activity != "idle" or at.is_from_line)
 
     def thread(sampled: SampledThread) -> Thread:
-        indexes = {index: interner.add(stack(index)) for index, *_ in sampled["places"]}
         return Thread(
-            places=[Place(indexes[place[0]], *place[1:]) for place in sampled["places"]],
+            places=[Place(job_index(place[0]), *place[1:]) for place in sampled["places"]],
             samples=sampled["samples"],
-            current=None if sampled["current"] is None else indexes[sampled["current"]],
+            current=None if sampled["current"] is None else job_index(sampled["current"]),
             changed=sampled["changed"],
             unlisted_last=sampled["unlisted_last"],
         )
 
-    def matters(sampled: SampledThread) -> bool:
-        locations = map(locate, filter(None, (stack(place[0]) for place in sampled["places"])))
-        # A thread that sleeps in the program's own code may be pacing the rank's input.
-        return any(at.activity != "idle" or at.is_from_line for at in locations)
-
-    return RankStacks(
-        pid=rank["pid"],
-        main=thread(rank["main"]) if rank["main"] else None,
-        threads=list(map(thread, filter(matters, rank["threads"]))),
-        children=[
-            Child(pid=child["pid"], main=thread(child["main"])) for child in rank["children"]
-        ],
-        unread_children=rank["unread_children"],
-        obstacle=rank["obstacle"],
-    )
+    return [
+        RankStacks(
+            pid=rank["pid"],
+            main=thread(rank["main"]) if rank["main"] else None,
+            threads=[
+                thread(other)
+                for other in rank["threads"]
+                if any(is_work(place[0]) for place in other["places"])
+            ],
+            children=[
+                Child(pid=child["pid"], main=thread(child["main"])) for child in rank["children"]
+            ],
+            unread_children=rank["unread_children"],
+            obstacle=rank["obstacle"],
+            states=msgspec.convert(states, States),
+        )
+        for rank, states in zip(host["ranks"], host["states"], strict=True)
+    ]
 
 
 def _refusals(run: Run, options: WatchOptions, ranks: Sequence[RankStacks]) -> Iterator[str]:

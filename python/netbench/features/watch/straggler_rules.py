@@ -12,7 +12,7 @@ from .hangs import is_stuck
 from .stragglers import Doubt, Stragglers, find_stragglers, find_suspects, longest_pause
 from .timeline import Timeline, before_first_lost_host
 from .wait_shares import Source, estimates
-from .wording import capitalised, hosts_of, rank_names, sole_host, with_pid
+from .wording import ACTIVITY_PHRASES, capitalised, hosts_of, rank_names, sole_host, with_pid
 
 # A doubtful wait of this share of the time prevents a pass.
 MIN_UNRESOLVED_SHARE = 1 / 3
@@ -26,15 +26,7 @@ WAITING: dict[Source, str] = {
     "polling": "polled the network, as waiting ranks do,",
     "sockets": "had sent their part of a collective and waited",
 }
-DOING: dict[Activity, str] = {
-    "loading": "loading data",
-    "saving": "saving",
-    "compiling": "compiling",
-    "computing": "computing",
-    "gpu-sync": "computing",
-    "idle": "sleeping or waiting",
-    "blocked": "blocked in a call",
-}
+DOING: dict[Activity, str] = {**ACTIVITY_PHRASES, "gpu-sync": "computing"}
 ADVICE: dict[str, str] = {
     "loading data": "Compare that host's storage, share of the data and CPU load with the others'. "
     "If they are alike, give the DataLoader more workers (num_workers).",

@@ -13,6 +13,7 @@ from ...checks.stacks.samples import Profile
 from ...model.index import IndexedRun
 from ...model.stacks import RankStacks, Stacks, StateCounts, Thread
 from ...model.watch import Process
+from .rank_states import POLLING_LIBRARIES, QUEUING_LIBRARIES
 from .socket_waits import find_waits, regular_senders
 from .timeline import RankKey, Timeline, before_first_lost_host
 
@@ -91,7 +92,7 @@ def estimates(run: IndexedRun) -> Iterator[Estimate]:
         and samples.share(rank.key, lambda at: at.activity == "unknown").value <= MAX_UNKNOWN_SHARE
         for rank in ranks
     )
-    if has_stacks and libraries & {"nccl", "torch", "mlx"}:
+    if has_stacks and libraries.intersection(QUEUING_LIBRARIES):
         # These queue their work and return, so a rank waits wherever it next needs a result. If it
         # needs none, it waits in a kernel launch once the queue is full, and seems to compute.
         yield by_location("syncs", lambda at: at.may_wait)
@@ -104,7 +105,7 @@ def estimates(run: IndexedRun) -> Iterator[Estimate]:
     if is_whole and libraries == {"gloo"} and (states := _blocked_shares(samples, ranks)):
         yield from _if_plausible(states, timeline)
         return
-    if libraries <= {"mpi", "mlx"} and not timeline.uses_rdma:
+    if libraries.issubset(POLLING_LIBRARIES) and not timeline.uses_rdma:
         polling = {rank.key: _polling_share(samples.states(rank.key), rank) for rank in ranks}
         yield from _if_plausible(Estimate("polling", polling), timeline)
     # MPI sends small messages eagerly and carries on, so a rank that has sent need not be waiting.

@@ -4,12 +4,21 @@ from collections.abc import Collection, Sequence
 
 from ...checks import labels
 from ...checks.findings.fixes import netbench
+from ...checks.stacks.activities import Activity
 from ...model.index import IndexedRun
 from ...model.run import Command
 from ...model.watch import Process
 from .timeline import Timeline
 
-MAX_LISTED_RANKS = 8
+# Each completes "The rank is ...".
+ACTIVITY_PHRASES: dict[Activity, str] = {
+    "loading": "loading data",
+    "saving": "saving",
+    "compiling": "compiling",
+    "computing": "computing",
+    "idle": "sleeping or waiting",
+    "blocked": "blocked in a call",
+}
 
 
 def hosts_of(ranks: Collection[Process]) -> list[str]:
@@ -25,11 +34,9 @@ def rank_names(ranks: Sequence[Process]) -> str:
     return f"{name} on {first.host}"
 
 
-def rank_numbers(numbers: Collection[int]) -> str:
-    """Returns, for example, "rank 1", "ranks 2, 3" or "48 ranks"."""
-    if len(numbers) > MAX_LISTED_RANKS:
-        return f"{len(numbers):,} ranks"
-    return f"rank{'s' if len(numbers) > 1 else ''} {', '.join(map(str, sorted(numbers)))}"
+def on_hosts(hosts: Sequence[str]) -> str:
+    """Returns, for example, " on a, b", or nothing if the hosts are unknown."""
+    return f" on {labels.host_list(list(dict.fromkeys(hosts)))}" if hosts else ""
 
 
 def with_pid(ranks: Sequence[Process]) -> str:
@@ -45,6 +52,11 @@ def netbench_on_all(run: IndexedRun, subcommand: str, *flags: str) -> Command:
     return netbench(subcommand, (host.name for host in run.hosts), *flags)
 
 
+def only_host(run: IndexedRun, hosts: Sequence[str]) -> str | None:
+    """Returns the host if `hosts` names just one, and that is one of the run's."""
+    return hosts[0] if len(set(hosts)) == 1 and hosts[0] in run.positions else None
+
+
 def sole_host(run: IndexedRun, hosts: Sequence[str]) -> str | None:
     """Returns the host to blame: the only one in `hosts`, if all the job's hosts were watched."""
-    return hosts[0] if len(hosts) == 1 and not run.derived(Timeline).watch.is_partial else None
+    return None if run.derived(Timeline).watch.is_partial else only_host(run, hosts)

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from ... import units
 from ...checks.stacks import wording
 from ...checks.stacks.comparison import Comparison, Position, RankPosition, compare_ranks
 from ...checks.stacks.files import identify
@@ -44,21 +43,19 @@ def _current(profile: Profile, thread: Thread | None, pid: int | None) -> Positi
 def compared(comparison: Comparison, note: str = "") -> Section:
     """Returns the section for a job that has stopped, with one place for each group of ranks."""
     groups = []
-    for group, (_, what, where) in zip(comparison.groups, wording.table(comparison), strict=True):
+    shown, omitted = wording.abridged(comparison.groups, MAX_GROUPS)
+    for group in shown:
         first = group.ranks[0]
         traces = [_trace(_with_pid(wording.ranks_on_hosts([first]), first.main), first.main.stack)]
         if worker := first.worker:
             traces.append(_trace(_with_pid("its worker", worker), worker.stack))
-        place = StackPlace(one_line(what), one_line(where), traces)
+        place = StackPlace(*wording.place(group, comparison.groups), traces)
         name = one_line(wording.ranks_on_hosts(group.ranks))
         groups.append(StackGroup(name, group in comparison.odd, [place]))
     blocks: list[Block] = [StackGroups(groups)]
-    if omitted := comparison.groups[MAX_GROUPS - 1 : -1]:
-        ranks = units.count(sum(len(group.ranks) for group in omitted), "more rank")
-        blocks = [
-            StackGroups([*groups[: MAX_GROUPS - 1], groups[-1]]),
-            Text(f"The JSON has {ranks}, in {units.count(len(omitted), 'other place')}.", "quiet"),
-        ]
+    if omitted:
+        ranks, places = wording.count_omitted(omitted)
+        blocks.append(Text(f"The JSON has {ranks}, {places}.", "quiet"))
     return Section(TITLE, [*blocks, *([Text(note, "quiet")] if note else [])], "where each rank is")
 
 

@@ -4,14 +4,14 @@ import re
 from dataclasses import replace
 
 from ....checks.stacks import wording
-from ....checks.stacks.comparison import Comparison, Position, RankPosition, compare_ranks
+from ....checks.stacks.comparison import Comparison, compare_ranks
 from .. import kinds
 from ..watchdog import DUMP_STACK, SOAK, SOAK_ADVICE
 from .explanation import DUMP_AGAIN, USE_RECORDER, Explanation, sentence
 from .positions import Rank
 
 #: The evidence describes this many groups of ranks, and the table lists this many.
-MAX_DESCRIBED, MAX_ROWS = 3, 12
+MAX_DESCRIBED = 3
 
 # These can finish on some ranks while others still wait, so that the ranks end up in different
 # places although the program is right.
@@ -39,9 +39,9 @@ def explain(ranks: list[Rank], missing: list[int], uses_gpu: bool) -> Explanatio
     is_stuck = "timeout" in endings or all(rank.is_unchanged for rank in ranks)
     if explanation.severity == "error" and not is_stuck:
         explanation = replace(explanation, fix=f"{explanation.fix} {DUMP_AGAIN}")
-    table = wording.table(comparison)[:MAX_ROWS]
+    table = wording.table(comparison)
     if missing:
-        table.insert(0, (_numbered(missing), "no stack", ""))
+        table.insert(0, (wording.rank_numbers(missing), "no stack", ""))
     quotes = wording.quotes(comparison) if explanation.blames_program else ()
     # Without a rank or a pid, only its place in the files says which process is meant.
     unnamed = [rank.seen for rank in ranks if rank.seen.rank is None and not rank.seen.process.pid]
@@ -138,7 +138,7 @@ def _none_waiting(comparison: Comparison, places: str) -> Explanation:
 
 
 def _silent_rank(missing: list[int], places: str, has_timed_out: bool) -> Explanation:
-    who = _numbered(missing)
+    who = wording.rank_numbers(missing)
     if not has_timed_out:
         return _inconclusive(f"There is no stack of {who}. {places}", _GET_DUMPS)
     return Explanation(
@@ -181,8 +181,3 @@ def _without_other_hosts(comparison: Comparison) -> Comparison:
         for group in comparison.odd
     ]
     return replace(comparison, odd=odd)
-
-
-def _numbered(numbers: list[int]) -> str:
-    nowhere = Position.of(())
-    return wording.rank_list([RankPosition(number, None, nowhere) for number in numbers])
