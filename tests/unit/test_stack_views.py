@@ -13,6 +13,7 @@ from netbench.model.stacks import Frame, Place, Thread
 from netbench.report.redaction import redacted
 from netbench.report.views import stacks
 from support import outputs
+from support.builders import host
 from support.simulated_stacks import HOSTILE, PROGRAM, SITE, hung
 
 
@@ -77,6 +78,8 @@ def test_redaction_leaves_no_directory_user_or_host_in_any_format():
     run = hung(16)
     run.stacks.frames.append(Frame(f"{SITE}ann_models/net.py", "forward", 3, ("ann.step",)))
     run.not_checked.append(f"{PROGRAM} was edited")
+    run.hosts, run.options["python"] = [host("gpu00")], "/scratch/project-x/link/python"
+    run.hosts[0].python = "/scratch/project-x/env/bin/python3"
     run.findings.append(
         Finding(
             code="rank-divergence",

@@ -1,7 +1,7 @@
 """Lists the containers, images and environments that a run names, for `--redact`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ..checks.container_names import repository
 from ..model.run import Run
@@ -23,6 +23,7 @@ def container_names(run: Run) -> Iterator[tuple[str, str]]:
     yield from (("container", name) for name in run.other_containers)
     watched = run.watch.processes if run.watch else []
     yield from (("container", rank.container) for rank in watched if rank.container)
+    yield from _environments([run.options.get("python"), *(host.python for host in run.hosts)])
     yield from _suggested_names(run)
     texts = [*run.problems, *run.not_checked, *(finding.fix for finding in run.findings)]
     yield from (("container", name) for name in _GLOB.findall("\n".join(texts)))
@@ -37,6 +38,13 @@ def _suggested_names(run: Run) -> Iterator[tuple[str, str]]:
         elif location.signs:
             yield location.kind, location.name
             yield "image", location.signs.get("image", "")
-        prefixes = (python.rpartition("/bin/")[0] for python in pythons if python)
         if location.signs or location.libraries:
-            yield from (("environment", each) for each in prefixes if not each.startswith("/usr"))
+            yield from _environments(pythons)
+
+
+def _environments(pythons: Iterable[str | None]) -> Iterator[tuple[str, str]]:
+    """Yields the directory that each Python is installed in, unless it is the system's."""
+    for python in filter(None, pythons):
+        directory = python.rpartition("/")[0].removesuffix("/bin")
+        if directory not in ("bin", "/usr", "/usr/local"):
+            yield "environment", directory
