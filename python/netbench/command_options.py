@@ -35,6 +35,8 @@ COMMAND_OPTIONS: dict[str, type[Options]] = {
 #: The commands that run on hosts. These are also the ones that take `--config`.
 HOST_COMMANDS = [name for name, cls in COMMAND_OPTIONS.items() if issubclass(cls, HostOptions)]
 _HOST_SOURCES = {"hosts", "hostfile"}
+# A flag also overrides its alternative in a config file.
+_ALTERNATIVES = (_HOST_SOURCES, {"container", "image"})
 
 
 class _Setting(NamedTuple):
@@ -58,7 +60,9 @@ def parse_options(flags: Mapping[str, Any], command: str = "sweep") -> Any:
             raise UsageError(unknown_option_message(name, command, declared))
     if "config" in settings:
         from_file = _read_config(config.locate(str(settings.pop("config").value)))
-        overridden = settings.keys() | (_HOST_SOURCES if settings.keys() & _HOST_SOURCES else set())
+        overridden = set(settings).union(
+            *(names for names in _ALTERNATIVES if names & set(settings))
+        )
         wanted = declared.keys() - overridden
         settings |= {name: setting for name, setting in from_file.items() if name in wanted}
     if settings.keys() >= _HOST_SOURCES:

@@ -151,6 +151,13 @@ def test_flags_override_a_config_and_its_host_file_is_relative_to_it(tmp_path):
     assert host_names(config=file, hosts="c") == ["c"]
 
 
+def test_containers_on_the_command_line_override_a_configs_image(tmp_path):
+    file = tmp_path / "config.toml"
+    file.write_text('image = "vllm:1"\n')
+    options = parse_options({"config": file, "container": ["head", "worker, node-*"]})
+    assert (options.container, options.image) == ("head,worker,node-*", None)
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [

@@ -83,9 +83,12 @@ def _stress(
             obstacle = "a link damages data"
         elif any(map(link_verdicts.flapped_hosts, network.links)):
             obstacle = "a link lost its carrier"
+        lost = [host for host in network.rails[0].hosts if host not in hosts]
+        loss = f"netbench lost {labels.host_list(lost)}" if lost else None
         if name != PATHS and not obstacle and not all(link.bits_per_s for link in network.links):
-            obstacle = "a link carries nothing"
-        if why := obstacle or (f"it takes {min_hosts} hosts" if len(hosts) < min_hosts else None):
+            obstacle = loss or "a link carries nothing"
+        too_few = (loss or f"it takes {min_hosts} hosts") if len(hosts) < min_hosts else None
+        if why := obstacle or too_few:
             report = (
                 recording.problem
                 if name in requested and not obstacle
