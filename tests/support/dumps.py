@@ -8,7 +8,7 @@ from netbench.features.logs import inputs
 from netbench.model.run import Run
 
 C10D = "/opt/venv/lib/python3.12/site-packages/torch/distributed/distributed_c10d.py"
-LINES = {"all_reduce": 64, "barrier": 51, "broadcast": 40, "send": 30, "recv": 32}
+LINES = {"all_reduce": 64, "barrier": 51, "broadcast": 40, "send": 30, "recv": 32, "coalesced": 34}
 TIMEOUT = "[gloo/transport/tcp/unbound_buffer.cc:78] Timed out waiting 3000ms for recv operation"
 CLOSED = "[gloo/transport/tcp/pair.cc:553] Connection closed by peer [198.18.0.2]:27317"
 
@@ -23,6 +23,23 @@ def traceback(rank, operation, error=TIMEOUT, prefix="[rank{}]: "):
         f"RuntimeError: {error}",
     ]
     return "".join(f"{prefix.format(rank)}{line}\n" for line in lines)
+
+
+def watchdog(rank, operation, sequence=5, prefix=""):
+    """Returns the NCCL watchdog's report of a timeout. PyTorch does not label the frames."""
+    label = f"[rank{rank}]:[E1231 10:10:00.123456789 ProcessGroupNCCL.cpp:632] "
+    lines = [
+        f"{label}[Rank {rank}] Watchdog caught collective operation timeout: WorkNCCL(SeqNum="
+        f"{sequence}, OpType={operation.upper()}, Timeout(ms)=600000) ran for 600012 milliseconds",
+        f"{label}Stack trace of the failed collective: ",
+        "#0 torch::unwind::unwind() from ??:0",
+        *(f"#1 {name} from {file}:{line}" for name, file, line in in_call(operation)),
+    ]
+    return "".join(f"{prefix.format(rank)}{line}\n" for line in lines)
+
+
+def interrupted(rank, operation):
+    return traceback(rank, operation, "").replace("RuntimeError: ", "KeyboardInterrupt")
 
 
 def in_call(operation):
@@ -53,8 +70,10 @@ def faulthandler(frames):
     )
 
 
-def call(operation="all_reduce", size=8, dtype="Float", done=True, group="0", delay=0):
+def call(operation="all_reduce", size=8, dtype="Float", done=True, group="0", delay=0, **fields):
+    """`fields` replace those of the dump's entry."""
     return {
+        "fields": fields,
         "operation": operation,
         "size": size,
         "dtype": dtype,
@@ -89,6 +108,7 @@ def recorder(calls, groups, keep=None, backend="nccl", clock=0):
                 "timeout_ms": 600_000,
                 "is_p2p": is_p2p,
             }
+            | each["fields"]
         )
     config = {name: {"name": name, "ranks": str(ranks)} for name, ranks in groups.items()}
     dump = {"version": "2.10", "pg_config": config, "entries": entries[-(keep or 0) :]}

@@ -7,8 +7,9 @@ import random
 import pytest
 
 from netbench.errors import UsageError
+from netbench.features.logs import inputs
 from netbench.features.logs.formats import plain_pickle
-from support.dumps import call, examine, recorder
+from support.dumps import call, examine, recorder, traceback, watchdog
 
 BEFORE, PENDING = [call()] * 4, call(done=False)
 WORLD = {"0": [0, 1, 2]}
@@ -31,7 +32,11 @@ def judge(directory, endings, groups=WORLD, **options):
     ("ending", "code", "words"),
     [
         ([call("barrier", done=False)], "collective-mismatch", "called barrier at train.py:51"),
-        ([call(size=16, done=False)], "collective-mismatch", "called all_reduce of 16 Float"),
+        (
+            [call(size=16, done=False)],
+            "collective-mismatch",
+            "called all_reduce of 16 Float elements",
+        ),
         ([call(dtype="Int", done=False)], "collective-mismatch", "called all_reduce of 8 Int"),
         ([], "rank-divergence", "never called collective number 5, all_reduce at train.py:64"),
         (None, "stall", "called it"),
@@ -94,6 +99,94 @@ def test_a_dump_of_an_earlier_run_is_left_out(tmp_path):
     finding, _ = examine(tmp_path, files | {"trace_2": recorder([call("barrier")], WORLD)})
     assert finding.code == "stall"
     assert "left out" in finding.evidence
+
+
+@pytest.mark.parametrize(
+    ("sequence", "code"), [(5, "collective-mismatch"), (2, "stall"), (90, "stall")]
+)
+def test_dumps_count_only_if_they_have_the_logs_timeout(tmp_path, sequence, code):
+    endings = [PENDING, call("barrier", done=False), PENDING]
+    files = {f"trace_{rank}": recorder([*BEFORE, end], WORLD) for rank, end in enumerate(endings)}
+    log = "".join(watchdog(rank, "all_reduce", sequence) for rank in range(3))
+    finding, run = examine(tmp_path, files | {"job.log": log})
+    assert finding.code == code
+    assert any("another run" in text for text in run.not_checked) == (code == "stall")
+
+
+def test_a_collective_that_nccl_retired_unfinished_has_failed(tmp_path):
+    assert judge(tmp_path, [[call(done=False, retired=True)]] * 3).code == "stall"
+
+
+def test_gloos_last_collective_is_not_blamed_for_a_receive_that_timed_out(tmp_path):
+    files = {f"trace_{r}": recorder(BEFORE, {"0": [0, 1]}, backend="gloo") for r in (0, 1)}
+    finding, _ = examine(tmp_path, files | {"job.log": traceback(0, "recv") + traceback(1, "recv")})
+    assert finding.code == "rank-divergence"
+    assert "recv at train.py:32" in finding.evidence
+
+
+def test_a_gpu_that_never_started_the_collective(tmp_path):
+    started = call(done=False, state="started")
+    assert judge(tmp_path, [[started]] * 3).code == "stall"
+    finding = judge(tmp_path, [[PENDING], [started], [started]])
+    assert finding.code == "rank-divergence"
+    assert finding.evidence.startswith("Rank 0 queued")
+
+
+def exchange(rank, number, done, collectives=4):
+    """Returns a batch of a send and a receive around a ring. Only its last entry has a state."""
+    numbers = {"collective_seq_id": collectives, "p2p_seq_id": number}
+    names = f"send {rank}->{(rank + 1) % 3}", f"recv {rank}<-{(rank - 1) % 3}"
+    operations = [call(name, done=False, **numbers) for name in names]
+    return [*operations, call("coalesced", done=done, **numbers)]
+
+
+@pytest.mark.parametrize(
+    ("waiting", "words"),
+    [
+        ([], "show the same collectives"),
+        ([0, 1, 2], "called a matching send and receive"),
+        ([0, 1], "rank 2 has no send or receive pending"),
+    ],
+)
+def test_coalesced_sends_and_receives(tmp_path, waiting, words):
+    endings = [
+        exchange(rank, 1, True) + (exchange(rank, 2, False) if rank in waiting else [])
+        for rank in range(3)
+    ]
+    assert words in judge(tmp_path, endings).evidence
+
+
+def test_coalesced_collectives_may_differ_in_size(tmp_path):
+    def batch(size):
+        member = call("broadcast", size, done=False, collective_seq_id=5)
+        return [member, member, call("coalesced", collective_seq_id=5)]
+
+    assert judge(tmp_path, [batch(size) for size in (8, 8, 4)]).code == "collectives-match"
+
+
+def test_batches_numbered_as_collectives_before_2_6_blame_no_rank(tmp_path):
+    def ending(rank, batches):
+        before = [each for n in range(batches) for each in exchange(rank, 0, True, 5 + n)]
+        return [*before, call(done=False, collective_seq_id=5 + batches)]
+
+    finding = judge(tmp_path, [ending(0, 1), ending(1, 2), ending(2, 1)])
+    assert finding.code == "dumps-inconclusive"
+    assert "2.6" in finding.fix
+
+
+@pytest.mark.parametrize(
+    "name", ["job.61904.trace{}", "rank{}_61904.pkl", "61904_{}.pickle", "trace.{}"]
+)
+def test_the_rank_in_a_files_name(tmp_path, name):
+    endings = enumerate([PENDING, call("barrier", done=False), PENDING])
+    files = {name.format(rank): recorder([ending], WORLD) for rank, ending in endings}
+    assert "rank 1 called barrier" in examine(tmp_path, files)[0].evidence
+    assert all(inputs.is_dump(tmp_path / file) for file in files)
+
+
+def test_a_pid_in_a_files_name_is_no_rank(tmp_path):
+    with pytest.raises(UsageError, match="must end with its rank"):
+        examine(tmp_path, {f"trace_{pid}": recorder(BEFORE, WORLD) for pid in (4120, 4121)})
 
 
 def test_the_json_form(tmp_path):

@@ -7,7 +7,17 @@ import pytest
 
 from netbench.errors import UsageError
 from netbench.features.logs import inputs
-from support.dumps import CLOSED, examine, faulthandler, in_call, py_spy, py_spy_json, traceback
+from support.dumps import (
+    CLOSED,
+    examine,
+    faulthandler,
+    in_call,
+    interrupted,
+    py_spy,
+    py_spy_json,
+    traceback,
+    watchdog,
+)
 
 OPERATIONS = ["barrier", "all_reduce", "all_reduce"]
 STUCK = [("read_shard", "/job/train.py", 31), ("<module>", "/job/train.py", 58)]
@@ -56,6 +66,53 @@ def test_a_rank_that_torchrun_stopped_is_named(tmp_path):
 def test_closed_connections_are_no_mismatch(tmp_path):
     victims = traceback(0, "all_reduce", CLOSED) + traceback(2, "barrier", CLOSED)
     assert examine(tmp_path, {"job.log": victims})[0].code == "peer-died"
+
+
+@pytest.mark.parametrize("prefix", ["", "0: ", "[1,{}]<stderr>:", "2026-12-31T10:10:00.5Z "])
+def test_the_watchdogs_stacks_give_the_lines(tmp_path, prefix):
+    text = "".join(watchdog(*each, prefix=prefix) for each in enumerate(OPERATIONS))
+    finding, run = examine(tmp_path, {"job.log": text})
+    assert finding.code == "collective-mismatch"
+    assert finding.quotes[1].split() == ["rank", "0", "barrier", "train.py:51", "in", "<module>"]
+    assert [rank.rank for rank in run.stacks.ranks] == [0, 1, 2]
+
+
+def test_the_watchdogs_stacks_and_a_dump_of_the_silent_rank(tmp_path):
+    files = {f"rank{rank}": watchdog(rank, "all_reduce") for rank in (0, 2)}
+    finding, _ = examine(tmp_path, files | {"rank1": py_spy(41, STUCK)})
+    assert finding.code == "rank-divergence"
+    assert finding.evidence.startswith("Rank 1 is not")
+
+
+def test_the_stages_of_a_pipeline_are_not_blamed_for_waiting_apart(tmp_path):
+    text = "".join(watchdog(*each) for each in enumerate(["all_reduce", "all_reduce", "recv"]))
+    assert examine(tmp_path, {"job.log": text})[0].code == "stall"
+
+
+@pytest.mark.parametrize(("peer", "code"), [("send", "stall"), ("recv", "rank-divergence")])
+def test_sends_and_receives_may_be_waiting_for_the_network(tmp_path, peer, code):
+    finding, _ = examine(tmp_path, {"job.log": traceback(0, "recv") + traceback(1, peer)})
+    assert finding.code == code
+    assert suggests_soak(finding) or "network failure" in finding.evidence
+
+
+@pytest.mark.parametrize("has_launcher", [True, False])
+def test_connections_that_ctrl_c_closed_are_not_the_cause(tmp_path, has_launcher):
+    def waiting(rank):
+        chain = f"[rank{rank}]: During handling of the above exception, another exception occurred:"
+        after = "" if has_launcher else f"\n{chain}\n\n{interrupted(rank, 'all_reduce')}"
+        return traceback(rank, "all_reduce", CLOSED) + after
+
+    text = "Received 2 death signal, shutting down workers\n" * has_launcher
+    text += waiting(1) + interrupted(0, "barrier") + waiting(2)
+    finding, _ = examine(tmp_path, {"job.log": text})
+    assert finding.code == "job-stopped"
+    assert "If the job had hung, its stacks show why: rank 0 is in barrier" in finding.evidence
+
+
+def test_a_peer_that_died_before_ctrl_c_stays_the_cause(tmp_path):
+    text = traceback(0, "all_reduce", CLOSED) + interrupted(2, "all_reduce")
+    assert examine(tmp_path, {"job.log": text})[0].code == "peer-died"
 
 
 def test_a_crash_stays_the_cause(tmp_path):
@@ -121,6 +178,18 @@ def test_two_dumps_of_one_process_are_not_two_ranks(tmp_path):
 def test_truncated_json_is_an_error(tmp_path):
     with pytest.raises(UsageError, match="truncated"):
         examine(tmp_path, {"a.json": py_spy_json(40, STUCK)[:-40]})
+
+
+def test_a_truncated_stack_is_not_a_rank_that_is_elsewhere(tmp_path):
+    frames = in_call("all_reduce")
+    with pytest.raises(UsageError, match="line 17 is truncated"):
+        examine(tmp_path, {"a": py_spy(40, frames) + py_spy(41, frames) + py_spy(42, frames[:1])})
+
+
+def test_py_spys_own_error_is_not_the_jobs(tmp_path):
+    error = "Permission Denied: Try running again with elevated permissions by going 'sudo !!'\n"
+    assert examine(tmp_path, {"rank0": error})[0] is None
+    assert "py-spy failed" in inputs.read([tmp_path / "rank0"]).files[0].unread
 
 
 def test_other_json_is_not_understood(tmp_path):

@@ -35,7 +35,8 @@ class Timeline:
             if not signature.unless_after
             or event.line <= first_lines.get((event.file, signature.unless_after), event.line)
         ]
-        wrappers = set(_wrapping_exceptions(events, log.matching(context.CHAINED_EXCEPTION)))
+        self._separators = log.matching(context.CHAINED_EXCEPTION)
+        wrappers = set(_wrapping_exceptions(events, self._separators))
         events = [event for event in events if event not in wrappers]
         self._progress_after = _progress_after(events)
         self._has_fatal_event = any(map(_is_fatal, events))
@@ -57,7 +58,7 @@ class Timeline:
             later = events[events.index(lost) :]
             unknown = {event for event in later if event.signature.role is Role.UNKNOWN}
             events = [event for event in events if event not in unknown]
-        events = _without_vague_consequences(events)
+        events = _without_vague_consequences(_without_closes_after_signal(events, self._separators))
         if any(event.signature is failures.PORT_IN_USE for event in self._events):
             # The warning that gives the reason is often followed by an error that does not.
             events = [
@@ -166,6 +167,29 @@ def _is_fatal(event: Event) -> bool:
 def _is_clear_error(event: Event) -> bool:
     is_marked = event.fatality not in (Fatality.UNMARKED, Fatality.WARNING_OR_RETRY)
     return is_marked and event.signature.role is not Role.POSSIBLE_ERROR
+
+
+def _without_closes_after_signal(events: list[Event], separators: Sequence[Event]) -> list[Event]:
+    """Drops the closed connections that follow a signal such as Ctrl-C, which ends the peers."""
+    signals = [event for event in events if event.signature.role is Role.SIGNALLED]
+    first_lines = {event.file: event.line for event in reversed(signals)}
+    interrupts = grouped(
+        (_process(event), event.line)
+        for event in signals
+        if "KeyboardInterrupt" in event.quotes[event.line]
+    )
+    # Python raises KeyboardInterrupt only once the collective has returned with its own error.
+    for separator in separators:
+        above = range(separator.line - MAX_MESSAGE_LINES, separator.line)
+        below = range(separator.line, separator.line + MAX_TRACEBACK_LINES)
+        if any(line in below for line in interrupts.get(_process(separator), [])):
+            first_lines[separator.file] = min(first_lines[separator.file], above.start)
+    return [
+        event
+        for event in events
+        if event.signature.entry is not kinds.peer_died
+        or event.line <= first_lines.get(event.file, event.line)
+    ]
 
 
 def _without_vague_consequences(events: list[Event]) -> list[Event]:

@@ -15,7 +15,8 @@ from .formats.flight_recorder import RankDump
 from .formats.plain_pickle import Refused
 from .scanner import Scanner
 
-_DUMP_SUFFIX = re.compile(r".+\.(?:json|pkl|pickle|dump|trace|bin)(?:\.gz)?", re.IGNORECASE)
+# PyTorch appends the rank to any prefix, as in `job.61904.trace0`.
+_DUMP_NAME = re.compile(r".+(?:\.(?:json|pkl|pickle|dump|trace|bin)|\d)(?:\.gz)?", re.IGNORECASE)
 _PICKLED_DUMP_NAME = re.compile(r".*(?:trace|rank|dump|fr)[._-]?\d+\.(?:pkl|pickle)", re.IGNORECASE)
 _NOT_TEXT = re.compile("[\N{REPLACEMENT CHARACTER}\x01-\x06\x0e-\x1a]")
 _ARCHIVE = re.compile(rb"PK\x03\x04|\x7fELF|(?s:.{257})ustar")
@@ -23,14 +24,15 @@ _ARCHIVE = re.compile(rb"PK\x03\x04|\x7fELF|(?s:.{257})ustar")
 
 def is_dump(path: Path) -> bool:
     """Returns whether a file in a job's directory is a dump, and not its configuration or data."""
-    if not _DUMP_SUFFIX.fullmatch(path.name):
+    if not _DUMP_NAME.fullmatch(path.name):
         return False
     try:
         start = next(textfile.Bundle("dump", flight_recorder.MAX_BYTES).read(path), b"")
     except UsageError:
         return bool(_PICKLED_DUMP_NAME.fullmatch(path.name))
     if plain_pickle.START.match(start):
-        return b"pg_config" in start or bool(_PICKLED_DUMP_NAME.fullmatch(path.name))
+        has_keys = b"pg_config" in start or b"collective_seq_id" in start
+        return has_keys or bool(_PICKLED_DUMP_NAME.fullmatch(path.name))
     return stack_reader.is_dump_json("".join(textfile.decode([start])))
 
 
@@ -55,8 +57,23 @@ def read(paths: Iterable[Path]) -> Log:
                 scanner.read(name, textfile.decode(chunks))
         except Refused as reason:
             raise UsageError(f"Cannot read the dump {name}: {reason}.") from None
+    _refuse_truncated_stacks(scanner.log)
     scanner.log.dumps = _one_for_each_rank(dumps)
     return scanner.log
+
+
+def _refuse_truncated_stacks(log: Log) -> None:
+    """A py-spy dump has no end mark, and one that lacks its outer frames seems to be elsewhere."""
+    dumps = [(file, each) for file in log.files for each in file.processes if each.is_from_py_spy]
+    stacks = {process.main for _, process in dumps}
+    depths = {len(stack) for stack in stacks if stack[0].function != "<module>"}
+    inner_parts = {stack[-depth:] for stack in stacks for depth in depths if depth < len(stack)}
+    for file, process in dumps:
+        if process.main[0].function != "<module>" and process.main in inner_parts:
+            raise UsageError(
+                f"Cannot read the dump {file.name}: the stack that ends at line {process.line} is "
+                "truncated. It lacks the outer frames that another rank's has."
+            )
 
 
 def _whole_dump(chunks: Iterator[bytes]) -> bytes:

@@ -10,6 +10,9 @@ from .formats import py_spy, tracebacks
 from .formats.plain_pickle import Refused
 from .formats.process import ProcessStacks
 from .formats.streams import MAX_GAP_LINES, normalised
+from .formats.watchdog_stacks import WatchdogStackReader
+
+_Reader = py_spy.PySpyReader | tracebacks.TracebackReader | WatchdogStackReader
 
 #: Only this many processes are kept from all the files.
 MAX_PROCESSES = 20_000
@@ -23,6 +26,11 @@ _ANY_JSON = re.compile(
 )
 # A variable's value in py-spy's JSON, if a prefix on each line keeps that from being decoded.
 _JSON_VALUE = re.compile(r'"repr": ?".*')
+# These are py-spy's own failures, and not the job's. SGLang's watchdog logs them too.
+_PY_SPY_ERRORS = (
+    "Permission Denied: Try running again with elevated permissions",
+    "Failed to find python version from target process",
+)
 
 
 def is_recorder_json(start: str) -> bool:
@@ -46,13 +54,18 @@ class StackReader:
     def read(self, file: File, chunks: Iterable[str]) -> Iterator[str]:
         """Yields the text, with py-spy's dumps left blank so that no variable can be quoted."""
         spy, python = py_spy.PySpyReader(), tracebacks.TracebackReader()
+        watchdog = WatchdogStackReader()
+        readers: tuple[_Reader, ...] = spy, python, watchdog
         number, pieces = 1, _whole_lines(chunks)
         for text in pieces:
-            if "\n" not in text and (self._is_active(spy, text) or self._is_active(python, text)):
+            if "\n" not in text and any(self._is_active(reader, text) for reader in readers):
                 # The file's lines end with carriage returns alone.
                 text = text.replace("\r", "\n")
             if number == 1 and _ANY_JSON.match(text):
                 file.unread = "is JSON, but not a dump of py-spy or of PyTorch's Flight Recorder"
+            for error in (error for error in _PY_SPY_ERRORS if error in text):
+                file.unread = "says that py-spy failed (run it with sudo, on a rank's Python pid)"
+                text = "\n".join("" if error in line else line for line in text.split("\n"))
             if '_id"' in text:
                 text = self._without_json(file, text, pieces, number)
             if self._is_active(spy, text):
@@ -60,15 +73,16 @@ class StackReader:
                 for index in self._feed(spy, lines, number):
                     lines[index] = ""
                 text = "\n".join(lines)
-            if not self.is_cut_short and self._is_active(python, text):
-                self._traceback_lines += len(self._feed(python, text.split("\n"), number))
-            self._take(file, spy.processes, python.processes)
+            for reader in (python, watchdog):
+                if not self.is_cut_short and self._is_active(reader, text):
+                    self._traceback_lines += len(self._feed(reader, text.split("\n"), number))
+            self._take(file, *(reader.processes for reader in readers))
             number += text.count("\n")
             yield text
-        for reader in (spy, python):
-            for prefix in list(reader.streams.open):
-                reader.close(prefix)
-        self._take(file, spy.processes, python.processes)
+        for unfinished in readers:
+            for prefix in list(unfinished.streams.open):
+                unfinished.close(prefix)
+            self._take(file, unfinished.processes)
         if python.has_garbled_dump or spy.has_empty_dump:
             file.unread = "has a stack dump that is cut short, or mixed with another process's"
 
@@ -85,13 +99,11 @@ class StackReader:
         return _JSON_VALUE.sub("", text)
 
     @staticmethod
-    def _is_active(reader: py_spy.PySpyReader | tracebacks.TracebackReader, text: str) -> bool:
+    def _is_active(reader: _Reader, text: str) -> bool:
         return bool(reader.streams.open) or any(marker in text for marker in reader.MARKERS)
 
     @staticmethod
-    def _feed(
-        reader: py_spy.PySpyReader | tracebacks.TracebackReader, lines: list[str], first: int
-    ) -> list[int]:
+    def _feed(reader: _Reader, lines: list[str], first: int) -> list[int]:
         """Returns the indexes of the lines that belong to stacks."""
         taken = []
         for index, line in enumerate(lines):

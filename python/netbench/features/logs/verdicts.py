@@ -49,7 +49,13 @@ def diagnose(log: Log, run: Run) -> list[Finding]:
         findings.append(dumps.finding(explanation, writer))
         run.stacks = dumps.stored(explanation.ranks, run, findings[0].host)
     elif cause:
-        findings.append(_root_cause_finding(log, timeline, cause, writer))
+        found = _root_cause_finding(log, timeline, cause, writer)
+        findings.append(dumps.with_positions(found, log, writer.locator, run))
+    if dumps.are_of_another_run(log):
+        run.not_checked.append(
+            "the Flight Recorder dumps, which do not show the log's timeout and so seem to be of "
+            "another run"
+        )
     # When MPI crashes on a GPU buffer, a CMA failure is part of that crash.
     is_gpu_buffer_crash = cause and cause.signature.entry is mpi_not_cuda_aware
     for signature in SIGNATURES:

@@ -37,6 +37,16 @@ def find_program_bug(log: Log) -> Verdict | None:
     return next(_divergences(log), None) or next(_mismatches(log), None)
 
 
+def timed_out_sequences(log: Log) -> dict[int, set[int]]:
+    """Returns the sequence numbers of the operations that timed out, by global rank."""
+    reports = grouped(
+        (int(event.facts["rank"]), int(event.facts["sequence"]))
+        for event in log.matching(context.TIMED_OUT_WORK)
+        if {"rank", "sequence"} <= event.facts.keys()
+    )
+    return {rank: set(sequences) for rank, sequences in reports.items()}
+
+
 def _process_group(event: Event) -> str:
     """Returns the GUID of the event's process group. Each group counts its own collectives."""
     return event.facts.get("group", "").rpartition("GUID")[2].strip()

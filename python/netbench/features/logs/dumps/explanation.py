@@ -8,6 +8,9 @@ from ....checks.stacks.comparison import RankPosition
 from ....model.run import Certainty, Command, Severity
 from .. import kinds
 
+#: The evidence describes this many groups of ranks.
+MAX_DESCRIBED = 3
+
 DUMP_AGAIN = "Dump every rank twice, some seconds apart, to confirm that it is stuck."
 USE_RECORDER = "PyTorch's Flight Recorder shows for certain which collectives each rank called."
 

@@ -32,7 +32,7 @@ _HELPER = re.compile(
     r"|concurrent/futures/process\.py:_process_worker"
 )
 # A timeout shows where a rank waited. A closed connection may be met later, somewhere else.
-_PREFERENCE: list[Ending] = ["timeout", "dump", "interrupt", "closed"]
+_PREFERENCE: list[Ending] = ["timeout", "dump", "watchdog", "interrupt", "closed"]
 
 
 class Seen(NamedTuple):
@@ -109,7 +109,7 @@ def _all_seen(log: Log, locator: Locator) -> Iterator[Seen]:
         last_steps = sorted(file.work_lines)[: -MAX_PROGRESS_AFTER_FAILURE or None]
         for process in file.processes:
             # The job went on after this. A py-spy dump may have been pasted anywhere.
-            if process.is_running is None and last_steps and last_steps[-1] > process.line:
+            if not process.is_from_py_spy and last_steps and last_steps[-1] > process.line:
                 continue
             event = Event(
                 secondary.TRACEBACK, file, process.line, Fatality.FATAL, process.facts, {}
@@ -150,8 +150,8 @@ def _position(process: ProcessStacks) -> Position:
         stack = next((each for each in process.threads if locate(each).may_wait), stack)
     stack = storable(stack)
     location = locate(stack, process.is_running)
-    if process.ending in ("timeout", "closed") and not location.communicates:
-        # The exception itself shows that it was waiting.
+    if process.ending not in ("dump", "interrupt") and not location.communicates:
+        # The error itself shows that it was waiting.
         location = replace(location, activity="collective", operation="wait")
     return Position(process.pid, stack, location)
 

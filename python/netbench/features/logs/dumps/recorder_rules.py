@@ -1,21 +1,19 @@
 """Explains a job's Flight Recorder dumps. The majority decides which rank is at fault."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from .... import units
-from ....checks.stacks import wording
 from ....checks.stacks.comparison import Position, RankPosition
 from ....checks.stacks.locations import locate
+from ....checks.stacks.wording import MAX_TABLE_ROWS, rank_list, rank_numbers
 from ....grouping import grouped
 from .. import kinds
 from ..formats.flight_recorder import Call
+from ..signatures.signature import KERNEL_LOG
 from ..watchdog import DUMP_STACK, SOAK, SOAK_ADVICE
 from .collectives import Collectives, Wait
-from .explanation import Explanation, sentence
-
-#: The evidence describes this many groups of ranks, and the table lists this many.
-MAX_DESCRIBED, MAX_ROWS = 3, 12
+from .explanation import MAX_DESCRIBED, Explanation, sentence
 
 _SAME_ORDER = (
     "Make every rank call the same collectives in the same order, with tensors of the same size "
@@ -43,6 +41,9 @@ def explain(job: Collectives, has_failed: bool) -> Explanation:
             return _absence(job, wait, idle)
     # The other waits follow from one that no other wait holds up.
     if unblocked := [wait for wait in waits if not wait.blockers]:
+        for wait in unblocked:
+            if queued := _not_started(wait):
+                return _busy_gpu(wait, queued)
         return _stall(job, max(unblocked, key=lambda wait: len(wait.unknown)))
     if waits:
         return _cycle(job)
@@ -69,7 +70,8 @@ def _mismatch(job: Collectives, calls: dict[int, Call]) -> Explanation:
     first = _first(calls)
     has_majority = 2 * len(variants[-1]) > len(job.members(first.group))
     *odd, usual = [
-        f"{_ranks(ranks)} called {labels[ranks[0]]}{_at(calls[ranks[0]])}" for ranks in variants
+        f"{rank_numbers(ranks)} called {labels[ranks[0]]}{_at(calls[ranks[0]])}"
+        for ranks in variants
     ]
     evidence = f"At {_number(first)}, {', '.join(odd[:MAX_DESCRIBED])}, while {usual}."
     if not has_majority:
@@ -89,10 +91,10 @@ def _mismatch(job: Collectives, calls: dict[int, Call]) -> Explanation:
 
 
 def _late(calls: dict[int, Call], delays: dict[int, float]) -> Explanation:
-    call, who = calls[min(delays)], _ranks(delays)
+    call, who = calls[min(delays)], rank_numbers(delays)
     explanation = Explanation(
         entry=kinds.rank_divergence,
-        evidence=f"{sentence(who)} called {_number(call)}, {call.operation}{_at(call)}, "
+        evidence=f"{sentence(who)} called {_title(call)}, "
         f"{units.duration(min(delays.values()))} after the first rank. The timeout is "
         f"{units.duration(call.timeout)}.",
         fix=_FIND_DELAY.format(who, "before that call"),
@@ -104,19 +106,18 @@ def _late(calls: dict[int, Call], delays: dict[int, float]) -> Explanation:
 
 
 def _absence(job: Collectives, wait: Wait, idle: list[int]) -> Explanation:
-    call, who = _first(wait.calls), _ranks(idle)
+    call, who = _first(wait.calls), rank_numbers(idle)
     last = job.dumps[idle[0]].calls[-1]
     if call.peer is None:
         evidence = (
-            f"{sentence(who)} never called {_number(call)}, {call.operation}{_at(call)}, which "
-            f"{_ranks(wait.calls)} did."
+            f"{sentence(who)} never called {_title(call)}, which {rank_numbers(wait.calls)} did."
         )
     else:
         evidence = (
-            f"{sentence(_ranks(wait.calls))} waits in {_label(call)}{_at(call)}, but {who} has no "
+            f"{sentence(rank_numbers(wait.calls))} waits in {_title(call)}, but {who} has no "
             "send or receive pending."
         )
-    evidence += f" The last call of rank {idle[0]} was {_label(last)}{_at(last)}."
+    evidence += f" The last call of rank {idle[0]} was {_title(last)}."
     # With Gloo, that last call may have failed on this rank alone.
     is_proved = last.has_succeeded and call.peer is None
     explanation = Explanation(
@@ -133,11 +134,35 @@ def _absence(job: Collectives, wait: Wait, idle: list[int]) -> Explanation:
     return replace(explanation, table=[row, *explanation.table])
 
 
+def _not_started(wait: Wait) -> list[int]:
+    """Returns the ranks whose GPUs have not begun a call in which others are known to be."""
+    queued = [rank for rank, call in wait.calls.items() if not call.has_started]
+    is_timed = any(call.has_started and not call.has_succeeded for call in wait.calls.values())
+    return queued if is_timed else []
+
+
+def _busy_gpu(wait: Wait, queued: list[int]) -> Explanation:
+    call, who = wait.calls[queued[0]], rank_numbers(queued)
+    explanation = Explanation(
+        entry=kinds.rank_divergence,
+        evidence=f"{sentence(who)} queued {_title(call)}, but the GPU never started it, while "
+        "the other ranks' GPUs did. Earlier work on that GPU has not finished.",
+        fix=f"On the host of {who}, look for Xid errors in the kernel log. If there are none, run "
+        "with CUDA_LAUNCH_BLOCKING=1 to find the kernel that does not end.",
+        commands=(KERNEL_LOG,),
+        rank=queued[0],
+    )
+    labels = {
+        rank: _label(own) + " (not started)" * (rank in queued) for rank, own in wait.calls.items()
+    }
+    return _with_calls(explanation, wait.calls, labels)
+
+
 def _cycle(job: Collectives) -> Explanation:
     labels = {rank: f"{_label(call)}{_of_group(call)}" for rank, call in job.fronts.items()}
     places = sorted(grouped((label, rank) for rank, label in labels.items()).values(), key=len)
     described = (
-        f"{_ranks(ranks)} in {labels[ranks[0]]}{_at(job.fronts[ranks[0]])}"
+        f"{rank_numbers(ranks)} in {labels[ranks[0]]}{_at(job.fronts[ranks[0]])}"
         for ranks in places[:MAX_DESCRIBED]
     )
     explanation = Explanation(
@@ -151,29 +176,34 @@ def _cycle(job: Collectives) -> Explanation:
 
 def _stall(job: Collectives, wait: Wait) -> Explanation:
     call = _first(wait.calls)
-    what = _label(call) if call.peer is not None else f"{_number(call)}, {call.operation}"
     if len(job.dumps) == 1 or call.group in job.misnumbered:
         return _undecided(job, wait.calls)
     if wait.unknown:
-        who = _ranks(wait.unknown)
+        who = rank_numbers(wait.unknown)
         explanation = Explanation(
             entry=kinds.collective_timeout,
-            evidence=f"{sentence(_ranks(wait.calls))} did not finish {what}{_at(call)}. The dumps "
-            f"do not show whether {who} called it. A rank that has died or is stuck often writes "
-            "no dump.",
-            fix=f"Read the log of {who}, and pass its dump too if there is one.",
+            evidence=f"{sentence(rank_numbers(wait.calls))} did not finish {_title(call)}. "
+            f"The dumps do not show whether {who} called it. A rank that has died or is stuck "
+            "often writes no dump.",
+            fix="Each host has its own ranks' dumps: copy them all into one directory. If there is "
+            f"none of {who}, look for the cause in the job's log.",
             rank=wait.unknown[0],
         )
     else:
+        who = sentence(rank_numbers(wait.calls))
+        calls = (
+            f"{who} all called {_title(call)}"
+            if call.peer is None
+            else f"{who} called a matching send and receive{_at(call)}"
+        )
         explanation = Explanation(
             entry=kinds.collective_timeout,
-            evidence=f"{sentence(_ranks(wait.calls))} made matching calls to {what}{_at(call)}, "
-            "but it did not finish. No rank with a dump is holding up the others, so the "
-            "transport is suspected.",
+            evidence=f"{calls}, but the transfer did not finish. No rank with a dump is holding up "
+            "the others, so the network or the link between the GPUs is suspected.",
             fix=f"Look for errors in the job's log and in dmesg, and {SOAK_ADVICE}",
             commands=(SOAK,),
         )
-    return _with_calls(explanation, wait.calls)
+    return _with_calls(explanation, job.fronts | wait.calls)
 
 
 def _undecided(job: Collectives, calls: dict[int, Call]) -> Explanation:
@@ -183,7 +213,9 @@ def _undecided(job: Collectives, calls: dict[int, Call]) -> Explanation:
         fix = "Dump the ranks' stacks with py-spy, or use PyTorch 2.6 or later."
     else:
         is_known = job.missing and all(dump.rank is not None for dump in job.dumps.values())
-        reason = f"there is no dump of {_ranks(job.missing) if is_known else 'the other ranks'}"
+        reason = (
+            f"there is no dump of {rank_numbers(job.missing) if is_known else 'the other ranks'}"
+        )
         fix = (
             "Each host has its own ranks' dumps: copy them all into one directory. If a rank wrote "
             "none, read its log, since it may have died."
@@ -221,8 +253,10 @@ def _with_calls(
         ((labels[rank], position.main.location.where if position.main.stack else ""), position)
         for rank, position in zip(calls, ranks, strict=True)
     )
-    rows = sorted(places.items(), key=lambda row: len(row[1]))[:MAX_ROWS]
-    table = [(wording.rank_list(members), *place) for place, members in rows]
+    rows = sorted(places.items(), key=lambda row: len(row[1]))
+    # The last row is where most ranks are, so it stays.
+    del rows[MAX_TABLE_ROWS - 1 : -1]
+    table = [(rank_list(members), *place) for place, members in rows]
     return replace(explanation, table=table, ranks=[rank for rank in ranks if rank.main.stack])
 
 
@@ -230,18 +264,18 @@ def _first(calls: Mapping[int, Call]) -> Call:
     return calls[min(calls)]
 
 
-def _ranks(numbers: Iterable[int]) -> str:
-    nowhere = Position.of(())
-    ranks: Sequence[RankPosition] = [RankPosition(number, None, nowhere) for number in numbers]
-    return wording.rank_list(ranks)
-
-
 def _label(call: Call, with_size: bool = False) -> str:
     if call.peer is not None:
         return f"{call.operation} {'to' if call.operation == 'send' else 'from'} rank {call.peer}"
     if with_size and call.size:
-        return f"{call.operation} of {call.size[0]:,} {call.size[1]}"
+        return f"{call.operation} of {units.count(call.size[0], f'{call.size[1]} element')}"
     return call.operation
+
+
+def _title(call: Call) -> str:
+    """Returns, for example, "collective number 5, all_reduce at train.py:64 in main"."""
+    number = f"{_number(call)}, " if call.peer is None else ""
+    return f"{number}{_label(call)}{_at(call)}"
 
 
 def _number(call: Call) -> str:

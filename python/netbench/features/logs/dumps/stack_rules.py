@@ -4,14 +4,11 @@ import re
 from dataclasses import replace
 
 from ....checks.stacks import wording
-from ....checks.stacks.comparison import Comparison, compare_ranks
+from ....checks.stacks.comparison import Comparison, RankPosition, compare_ranks
 from .. import kinds
 from ..watchdog import DUMP_STACK, SOAK, SOAK_ADVICE
-from .explanation import DUMP_AGAIN, USE_RECORDER, Explanation, sentence
+from .explanation import DUMP_AGAIN, MAX_DESCRIBED, USE_RECORDER, Explanation, sentence
 from .positions import Rank
-
-#: The evidence describes this many groups of ranks, and the table lists this many.
-MAX_DESCRIBED = 3
 
 # These can finish on some ranks while others still wait, so that the ranks end up in different
 # places although the program is right.
@@ -26,17 +23,15 @@ _GET_DUMPS = (
 
 def explain(ranks: list[Rank], missing: list[int], uses_gpu: bool) -> Explanation | None:
     """Returns what the stacks show, or None if they add nothing to the log's errors."""
-    endings = {rank.seen.process.ending for rank in ranks}
-    # When a rank dies, the others find its connections closed wherever they happen to be.
-    if not endings & {"timeout", "dump"}:
+    # A closed connection or Ctrl-C finds the ranks of a healthy job wherever they happen to be.
+    if all(rank.seen.process.ending in ("closed", "interrupt") for rank in ranks):
         return None
     positions = [rank.position for rank in ranks]
-    uses_gpu |= any(rank.main.location.operation == "synchronize" for rank in positions)
-    comparison = compare_ranks(positions, uses_gpu)
+    comparison = compare(positions, uses_gpu)
     explanation = _judge(_without_other_hosts(comparison), ranks, missing)
     if not explanation:
         return None
-    is_stuck = "timeout" in endings or all(rank.is_unchanged for rank in ranks)
+    is_stuck = _has_timed_out(ranks) or all(rank.is_unchanged for rank in ranks)
     if explanation.severity == "error" and not is_stuck:
         explanation = replace(explanation, fix=f"{explanation.fix} {DUMP_AGAIN}")
     table = wording.table(comparison)
@@ -55,10 +50,23 @@ def explain(ranks: list[Rank], missing: list[int], uses_gpu: bool) -> Explanatio
     return replace(explanation, table=table, quotes=quotes, ranks=positions)
 
 
+def compare(ranks: list[RankPosition], uses_gpu: bool) -> Comparison:
+    # A rank may pass through `.item()` without a GPU, but most ranks do not stand still there.
+    waiting = [at for rank in ranks if (at := rank.main.location).activity == "gpu-sync"]
+    uses_gpu |= 2 * len(waiting) >= len(ranks) or any(
+        at.operation == "synchronize" for at in waiting
+    )
+    return compare_ranks(ranks, uses_gpu)
+
+
+def _has_timed_out(ranks: list[Rank]) -> bool:
+    return any(rank.seen.process.has_timed_out for rank in ranks)
+
+
 def _judge(comparison: Comparison, ranks: list[Rank], missing: list[int]) -> Explanation | None:
-    has_timed_out = any(rank.seen.process.ending == "timeout" for rank in ranks)
+    has_timed_out = _has_timed_out(ranks)
     closed = [rank.position for rank in ranks if rank.seen.process.ending == "closed"]
-    places = _describe(comparison)
+    places = describe(comparison)
     working = [rank.position for rank in ranks if rank.position.main.is_working]
     if working and not has_timed_out:
         return _inconclusive(
@@ -88,7 +96,9 @@ def _judge(comparison: Comparison, ranks: list[Rank], missing: list[int]) -> Exp
         return None
     if all(group.location.activity == "gpu-sync" for group in comparison.groups):
         return _transport(f"All {len(ranks)} ranks with a stack wait for their GPUs. {places}")
-    if comparison.kind != "same" or comparison.groups[0].location.activity == "point-to-point":
+    if not comparison.odd and not differ and (transfers := _transfers(comparison)):
+        return _all_transferring(comparison, transfers, places)
+    if comparison.kind != "same":
         if is_uneven:
             places += (
                 " A broadcast or a gather can finish on only some ranks, so a late rank or a "
@@ -108,6 +118,29 @@ def _judge(comparison: Comparison, ranks: list[Rank], missing: list[int]) -> Exp
     return _transport(evidence)
 
 
+def _transfers(comparison: Comparison) -> set[str]:
+    """Returns the names of the sends and receives that ranks wait in."""
+    locations = (group.location for group in comparison.groups)
+    return {at.operation.lower() for at in locations if at.activity == "point-to-point"}
+
+
+def _all_transferring(comparison: Comparison, transfers: set[str], places: str) -> Explanation:
+    """Stacks do not show a call's peer, nor a message that was sent and never arrived."""
+    program = _program_fault(comparison, places)
+    if all(any(kind in name for name in transfers) for kind in ("send", "recv")):
+        return replace(
+            _transport(
+                "Some ranks wait in a send and others in a receive. If those are meant for each "
+                f"other, suspect the transport. {places}"
+            ),
+            fix=f"{program.fix} If they match, {SOAK_ADVICE}",
+        )
+    return replace(
+        program,
+        evidence=f"{program.evidence} A network failure would look the same.",
+    )
+
+
 def _program_fault(comparison: Comparison, places: str) -> Explanation:
     is_mismatch = comparison.code == kinds.collective_mismatch.code
     odd = comparison.odd_ranks
@@ -125,9 +158,10 @@ def _none_waiting(comparison: Comparison, places: str) -> Explanation:
         "A dump does not show the line's source. If that line calls MPI, MLX or the GPU, add "
         "--native to py-spy dump (Linux only) to see which call."
     )
-    if largest.location.activity != "unknown":
+    if all(group.location.activity != "unknown" for group in comparison.groups):
         return _inconclusive(f"No rank is seen to wait for another. {places}", DUMP_AGAIN)
-    if not odd or 2 * len(largest.ranks) <= sum(len(group.ranks) for group in comparison.groups):
+    is_majority = 2 * len(largest.ranks) > sum(len(group.ranks) for group in comparison.groups)
+    if not (odd and is_majority and largest.location.activity == "unknown"):
         return _inconclusive(f"The dumps single out no rank. {places}", native)
     who = wording.rank_list([rank for group in odd for rank in group.ranks])
     return Explanation(
@@ -165,7 +199,7 @@ def _inconclusive(evidence: str, fix: str) -> Explanation:
     return Explanation(entry=kinds.dumps_inconclusive, evidence=evidence, fix=fix)
 
 
-def _describe(comparison: Comparison) -> str:
+def describe(comparison: Comparison) -> str:
     """Returns the table's first rows as a sentence, since a redacted run has no quotes."""
     rows = wording.table(comparison)[:MAX_DESCRIBED]
     return sentence("; ".join(f"{who}: {what} at {where}" for who, what, where in rows)) + "."

@@ -5,11 +5,13 @@ from dataclasses import replace as replace_fields
 
 from msgspec.structs import replace
 
+from ....checks.stacks import wording
 from ....checks.stacks.comparison import Position, RankPosition
 from ....model.run import Finding, Run
 from ....model.stacks import Child, Place, RankStacks, StackInterner, Stacks, Thread
 from .. import kinds, watchdog
 from ..events import Event, Fatality, File, Log
+from ..formats.flight_recorder import RankDump
 from ..locations import Locator, Process
 from ..signatures import context, secondary
 from ..signatures.signature import Role, Signature
@@ -19,6 +21,9 @@ from .collectives import Collectives
 from .explanation import Explanation
 
 _SEVERITIES = ("error", "warning", "note")
+_HANGS = (kinds.collective_timeout, kinds.collective_mismatch, kinds.rank_divergence)
+# These end a job that had hung, and also one that was working.
+_STOPS = (kinds.job_stopped, kinds.time_limit)
 
 
 def explain(log: Log, cause: Event | None, locator: Locator) -> Explanation | None:
@@ -37,11 +42,13 @@ def explain(log: Log, cause: Event | None, locator: Locator) -> Explanation | No
         return recorded
     if not is_symptom or (cause and watchdog.find_program_bug(log)):
         return None
+    if stacks and _waits_unrecorded(stacks, log):
+        recorded = None
     # Stacks cannot overrule counts of the collectives, but they do show a rank that is in none.
-    has_counts = log.matching(context.WORK_COUNTS) or (
+    has_counts = _has_watchdog_report(log) or (
         recorded and recorded.entry is kinds.collective_timeout and recorded.rank is None
     )
-    if stacks and has_counts and stacks.entry is not kinds.rank_divergence:
+    if stacks and has_counts and not _shows_rank_elsewhere(stacks):
         stacks = None
     if stacks and stacks.blames_program:
         return stacks
@@ -57,6 +64,24 @@ def explain(log: Log, cause: Event | None, locator: Locator) -> Explanation | No
     return best if best.severity == "error" or (is_doubtful and best is stacks) else None
 
 
+def _waits_unrecorded(stacks: Explanation, log: Log) -> bool:
+    """Returns whether a rank waits in a send or receive, which Gloo's dumps leave out."""
+    is_pending = any(not call.is_finished for dump in log.dumps for call in dump.calls)
+    activities = {rank.main.location.activity for rank in stacks.ranks}
+    return "point-to-point" in activities and not is_pending
+
+
+def _has_watchdog_report(log: Log) -> bool:
+    endings = (process.ending for file in log.files for process in file.processes)
+    return bool(log.matching(context.WORK_COUNTS)) or "watchdog" in endings
+
+
+def _shows_rank_elsewhere(stacks: Explanation) -> bool:
+    """The stages of a pipeline wait in different places even when the network is at fault."""
+    all_wait = all(rank.main.location.may_wait for rank in stacks.ranks)
+    return stacks.entry is kinds.rank_divergence and not all_wait
+
+
 def _outranks(recorded: Explanation, cause: Event | None) -> bool:
     if not cause or cause.signature.role >= Role.UNKNOWN:
         return True
@@ -68,23 +93,68 @@ def _outranks(recorded: Explanation, cause: Event | None) -> bool:
 
 
 def _from_recorder(log: Log, has_failed: bool, has_timed_out: bool) -> Explanation | None:
-    if not log.dumps:
+    if not log.dumps or are_of_another_run(log):
         return None
     job = Collectives(log.dumps, has_failed)
     explanation = recorder_rules.explain(job, has_timed_out)
     if job.stale:
+        who = wording.rank_numbers([dump.rank or 0 for dump in job.stale])
         remark = (
-            f"{len(job.stale)} of the dumps ended long before the others began, and were left out."
+            f"What {who} recorded is from an earlier run, going by its times, and was left out."
         )
         return replace_fields(explanation, evidence=f"{explanation.evidence} {remark}")
     return explanation
 
 
+def are_of_another_run(log: Log) -> bool:
+    """Returns whether the Flight Recorder's dumps lack the timeouts that the log reports.
+
+    PyTorch writes every run's dumps under the same names, and a run may write none.
+    """
+    timeouts = watchdog.timed_out_sequences(log)
+    comparable = [(dump, timeouts[dump.rank]) for dump in log.dumps if dump.rank in timeouts]
+    return bool(comparable) and not any(_is_pending(*each) for each in comparable)
+
+
+def _is_pending(dump: RankDump, sequences: set[int]) -> bool:
+    return any(
+        not call.has_succeeded and sequences & {call.sequence, call.transfer_sequence}
+        for call in dump.calls
+    )
+
+
+def _uses_gpu(log: Log) -> bool:
+    return bool(log.matching(context.NCCL_INTERFACES)) or _has_watchdog_report(log)
+
+
 def _from_stacks(log: Log, locator: Locator) -> Explanation | None:
     if log.has_unread_stacks or not (ranks := positions.find_ranks(log, locator)):
         return None
-    uses_gpu = bool(log.matching(context.NCCL_INTERFACES) or log.matching(context.WORK_COUNTS))
-    return stack_rules.explain(ranks, positions.missing_ranks(log, locator, ranks), uses_gpu)
+    return stack_rules.explain(ranks, positions.missing_ranks(log, locator, ranks), _uses_gpu(log))
+
+
+def with_positions(found: Finding, log: Log, locator: Locator, run: Run) -> Finding:
+    """Adds where the ranks were to a finding of the log's own, if the job hung or may have."""
+    was_stopped = any(found.code == entry.code for entry in _STOPS)
+    if log.has_unread_stacks or not (was_stopped or any(found.code == e.code for e in _HANGS)):
+        return found
+    seen = positions.find_ranks(log, locator)
+    # When a rank dies, the others find its connections closed wherever they happen to be.
+    if all(rank.seen.process.ending == "closed" for rank in seen):
+        return found
+    # `--redact` knows no host but the finding's own.
+    ranks = [rank.position._replace(host=None) for rank in seen]
+    comparison = stack_rules.compare(ranks, _uses_gpu(log))
+    run.stacks = stored(ranks, run, found.host)
+    found = replace(found, quotes=(*_table(wording.table(comparison)), *found.quotes))
+    if was_stopped and (comparison.odd or comparison.code == kinds.collective_mismatch.code):
+        return replace(
+            found,
+            evidence=f"{found.evidence} If the job had hung, its stacks show why: "
+            f"{wording.headline(comparison)} {stack_rules.describe(comparison)}",
+            fix=f"If it had hung: {wording.advice(comparison)} Otherwise: {found.fix}",
+        )
+    return found
 
 
 def finding(explanation: Explanation, writer: FindingWriter) -> Finding:
@@ -101,10 +171,13 @@ def finding(explanation: Explanation, writer: FindingWriter) -> Finding:
     event = Event(secondary.TRACEBACK, File(""), 0, Fatality.FATAL, facts, {})
     process = Process(explanation.host or writer.locator.process(event).host, "a rank")
     result = writer.finding(signature, [event], explanation.severity, process)
-    widths = [max(map(len, column)) for column in zip(*explanation.table, strict=True)]
-    rows = [f"  {'   '.join(map(str.ljust, row, widths)).rstrip()}" for row in explanation.table]
-    heading = ["Where the ranks are:"] if rows else []
-    return replace(result, quotes=(*heading, *rows, *explanation.quotes))
+    return replace(result, quotes=(*_table(explanation.table), *explanation.quotes))
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [f"  {'   '.join(map(str.ljust, row, widths)).rstrip()}" for row in rows]
+    return ["Where the ranks are:", *lines] if lines else []
 
 
 def _literal(text: str) -> str:

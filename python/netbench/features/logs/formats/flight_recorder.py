@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 from ....model.stacks import Frame, Stack
 from . import plain_pickle
 from .plain_pickle import Refused
-from .process import clean, storable
+from .process import clean, is_python_file, storable
 
 #: The default 2,000 entries take about 1 MB.
 MAX_BYTES = 32 << 20
@@ -23,7 +23,7 @@ _Name = Annotated[str, Meta(max_length=200)]
 _Number = Annotated[int, Meta(ge=-1, le=2**63 - 1)]
 _Shapes = list[Annotated[list[_Number], Meta(max_length=64)]]
 
-_RANK_IN_NAME = re.compile(r".*rank[._=-]?(\d+).*|.*?(\d+)(?:\.[a-z]\w*)*", re.IGNORECASE)
+_RANK_IN_NAME = re.compile(r".*rank[._=-]?(\d+).*|(?:.*\D)?(\d+)(?:\.[a-z]+)*", re.IGNORECASE)
 _RANK_IN_PATH = re.compile(r".*rank[._=-]?(\d+).*|.*/(\d+)/[^/]*", re.IGNORECASE)
 _OPERATION = re.compile(r"(?:\w+:)?_?(\w*)(?: (\d{1,7})(?:->|<-)(\d{1,7}))?")
 # PyTorch has several names for each of these, which ranks may mix.
@@ -83,9 +83,9 @@ class Call:
     """A collective, send or receive of one rank."""
 
     group: Group
+    #: How many collectives, and how many sends and receives, the group had counted with this call.
     sequence: int
-    #: Equal for the operations that were coalesced into one.
-    batch: tuple[str, int, int]
+    transfer_sequence: int
     operation: str
     #: The number of elements and their types, if all the ranks must pass the same.
     size: tuple[int, str] | None
@@ -94,10 +94,17 @@ class Call:
     #: Gloo also counts a collective that failed as finished. Only NCCL says that one succeeded.
     is_finished: bool
     has_succeeded: bool
+    #: Whether the GPU began it. NCCL records this only with TORCH_NCCL_ENABLE_TIMING.
+    has_started: bool
     #: In seconds, on the rank's own clock.
     time: float
     timeout: float
     frames: Any
+
+    @property
+    def batch(self) -> tuple[Group, int, int]:
+        """Equal for the operations that were coalesced into one."""
+        return self.group, self.sequence, self.transfer_sequence
 
     @property
     def stack(self) -> Stack:
@@ -105,8 +112,7 @@ class Call:
             frames = msgspec.convert(self.frames, Annotated[list[_Frame], Meta(max_length=2000)])
         except msgspec.ValidationError:
             return ()
-        # TORCH_NCCL_TRACE_CPP_STACK adds C++ frames.
-        python = (frame for frame in reversed(frames) if frame.filename.endswith((".py", ">")))
+        python = (frame for frame in reversed(frames) if is_python_file(frame.filename))
         return storable(Frame(frame.filename, frame.name, frame.line) for frame in python)
 
 
@@ -138,12 +144,14 @@ def read(name: str, data: bytes) -> RankDump:
         raise Refused("it is nested too deeply") from None
     except (msgspec.DecodeError, UnicodeError):
         raise Refused("it is truncated or damaged") from None
+    min_world_size = max((ranks[-1] + 1 for ranks in groups.values() if ranks), default=0)
     return RankDump(
         name,
-        _rank_of(name),
+        # A rank is in every group that it lists, so a higher number is a pid or the like.
+        _rank_of(name, min_world_size or MAX_RANKS),
         list(_calls(dump.entries, groups))[::-1],
         is_whole=bool(dump.entries) and dump.entries[0].record_id == 0,
-        min_world_size=max((ranks[-1] + 1 for ranks in groups.values() if ranks), default=0),
+        min_world_size=min_world_size,
     )
 
 
@@ -152,10 +160,10 @@ def _ranks(text: str) -> tuple[int, ...]:
     return tuple(sorted(ranks))
 
 
-def _rank_of(name: str) -> int | None:
+def _rank_of(name: str, limit: int) -> int | None:
     found = _RANK_IN_NAME.fullmatch(PurePath(name).name) or _RANK_IN_PATH.fullmatch(name)
-    rank = int(found[1] or found[2]) if found else MAX_RANKS
-    return rank if rank < MAX_RANKS else None
+    rank = int(found[1] or found[2]) if found else limit
+    return rank if rank < limit else None
 
 
 def _calls(entries: list[_Entry], members: dict[str, tuple[int, ...]]) -> Iterator[Call]:
@@ -185,18 +193,21 @@ def _calls(entries: list[_Entry], members: dict[str, tuple[int, ...]]) -> Iterat
         if is_transfer and (peer is None or peer >= len(group.ranks) > 0):
             continue
         family = _FAMILY.match(operation)
+        # NCCL retires an operation without completing it only if it failed.
+        is_gloo = entry.profiling_name.startswith("gloo")
         yield Call(
-            group,
-            entry.collective_seq_id,
-            key,
-            family[0] if family else operation.replace("all_reduce_barrier", "barrier"),
-            _size(operation, entry) if last is entry else None,
-            group.ranks[peer] if peer is not None and group.ranks else peer,
-            has_succeeded or last.retired,
-            has_succeeded,
-            entry.time_created_ns / 1e9,
-            entry.timeout_ms / 1e3,
-            entry.frames,
+            group=group,
+            sequence=entry.collective_seq_id,
+            transfer_sequence=entry.p2p_seq_id,
+            operation=family[0] if family else operation.replace("all_reduce_barrier", "barrier"),
+            size=_size(operation, entry) if last is entry else None,
+            peer=group.ranks[peer] if peer is not None and group.ranks else peer,
+            is_finished=has_succeeded or (is_gloo and last.retired),
+            has_succeeded=has_succeeded,
+            has_started=has_succeeded or last.state == "started",
+            time=entry.time_created_ns / 1e9,
+            timeout=entry.timeout_ms / 1e3,
+            frames=entry.frames,
         )
 
 

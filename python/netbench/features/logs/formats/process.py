@@ -10,8 +10,13 @@ from ....textfile import one_line
 
 MAX_NAME_CHARS = 500
 
-# dump: py-spy or faulthandler took it. The others are tracebacks, by their exception.
-Ending = Literal["dump", "timeout", "closed", "interrupt"]
+Ending = Literal[
+    "dump",  # py-spy or faulthandler took it.
+    "watchdog",  # NCCL's watchdog printed where the collective that timed out was called.
+    "timeout",  # A traceback of a collective that timed out.
+    "closed",  # A traceback of a collective whose peer closed the connection.
+    "interrupt",  # A traceback of KeyboardInterrupt.
+]
 
 
 @dataclass(eq=False)
@@ -29,6 +34,19 @@ class ProcessStacks:
     parent: int | None = None
     #: Tells a process without a pid from the others in its file, and stays the same in each dump.
     thread_id: str = ""
+
+    @property
+    def is_from_py_spy(self) -> bool:
+        return self.is_running is not None
+
+    @property
+    def has_timed_out(self) -> bool:
+        return self.ending in ("timeout", "watchdog")
+
+
+def is_python_file(name: str) -> bool:
+    """Tells Python's frames from the C++ ones that TORCH_NCCL_TRACE_CPP_STACK adds."""
+    return name.endswith((".py", ">"))
 
 
 def storable(stack: Iterable[Frame]) -> Stack:
