@@ -308,3 +308,21 @@ def test_the_sampler_counts_each_byte_once_and_outlives_a_closed_socket():
 def test_bad_options_are_refused_before_connecting_to_any_host(options, words):
     with pytest.raises(netbench.NetbenchError, match=words):
         netbench.watch(**options)
+
+
+@pytest.mark.parametrize(("dimension", "is_compared"), [("PP", False), ("TP", True)])
+def test_the_stages_of_a_pipeline_are_not_compared(dimension, is_compared):
+    run = stepping([0.2, 0.05], 0.01)
+    for rank in run.watch.processes:
+        rank.name = f"VLLM::Worker_{dimension}{rank.rank}"
+    assert said(run) == [("warning", "straggler", "a")] * is_compared
+
+
+def test_a_process_that_only_inherited_a_rank_number_is_not_a_rank():
+    processes = FakeScans()
+    for rank, name in enumerate("ab"):
+        processes.add(name, 11, rank=rank, ranks=2, library="gloo")
+    processes.add("a", 12, parent=11, rank=0, ranks=2, library="gloo")
+    processes.connect(12, None, port=9000)
+    processes.connect(11, 11)
+    assert [list(job.ranks) for job in processes.jobs()] == [[("a", 11), ("b", 11)]]

@@ -194,3 +194,34 @@ def test_the_pages_banner_has_the_table_as_text():
     banner = outputs.html(run).partition('id="banner"')[2].partition("<dl>")[0]
     assert "train.py:60 in &lt;img src=x" in banner
     assert len(banner.partition("<pre>")[2].partition("</pre>")[0].splitlines()) == 2
+
+
+BACKWARD = at(11, "torch/autograd/graph.py:_engine_run_backward")
+PDB = *at(3), Frame("/usr/lib/python3.12/pdb.py", "Pdb.interaction", 1, ())
+PDB += (Frame("/usr/lib/python3.12/cmd.py", "Cmd.cmdloop", 1, ("input",)),)
+
+
+@pytest.mark.parametrize(
+    ("others", "stack", "words"),
+    [(BARRIER, PDB, "in a debugger"), (BACKWARD, at(2, calls=["input"]), "keyboard input")],
+)
+def test_a_rank_at_a_prompt_is_not_taken_for_an_idle_server(others, stack, words):
+    (finding,) = diagnose(job(others, stack))
+    assert (finding.severity, finding.host) == ("error", "b")
+    assert (words in finding.evidence, "prompt" in finding.fix) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("called", "where"),
+    [
+        (["mine/loop.py:fit", "mine/comm.py:sync", f"{C10D}:barrier"], "mine/comm.py:1 in sync"),
+        (["pandas/io/parsers.py:read_csv"], "train.py:5 in <module>"),
+        (["transformers/trainer.py:train"], "train.py:5 in <module>"),
+    ],
+)
+def test_a_program_that_is_installed_as_a_package_is_the_users_own_code(called, where):
+    assert Position.of(at(5, *called, function="<module>")).location.where == where
+
+
+def test_a_quote_gives_a_pid_that_equals_the_rank():
+    assert "(pid 1)" in next(wording.quoted_stack("rank 1 on b", Position.of(BARRIER, 1)))

@@ -26,6 +26,8 @@ class Usage(Struct, array_like=True, frozen=True, gc=False):
     state: ProcessState
     user_seconds: float
     system_seconds: float
+    #: The bytes that it and its descendants have read and written so far, in files and pipes.
+    io_bytes: int = 0
 
 
 class Process(Struct, kw_only=True):

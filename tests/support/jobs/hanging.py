@@ -3,7 +3,9 @@
 import argparse
 import array
 import json
+import os
 import socket
+import subprocess
 import threading
 import time
 
@@ -32,6 +34,9 @@ if args.library == "gloo":
 
     def receive(source):
         dist.recv(data, source)
+
+    def send(target):
+        dist.send(data, target)
 elif args.library == "mlx":
     import mlx.core as mx
 
@@ -131,6 +136,29 @@ def pipeline():
 def save_checkpoint():
     if is_odd:
         time.sleep(args.seconds)
+
+
+def download():
+    """Waits for a program that writes steadily, while a forked helper holds a socket of its own."""
+    if is_odd:
+        if not os.fork():
+            with socket.create_server(("127.0.0.1", 0)) as server:
+                server.accept()
+        script = "for i in $(seq 600); do head -c 200000 /dev/zero >/dev/null; sleep 0.1; done"
+        subprocess.run(["sh", "-c", script], check=True)
+
+
+def serve_workers():
+    """One rank only collects the results of the others, and answers them."""
+    for _ in range(10_000):
+        if is_odd:
+            for worker in set(range(size)) - {rank}:
+                receive(worker)
+                send(worker)
+        else:
+            time.sleep(0.1)
+            send(args.rank)
+            receive(args.rank)
 
 
 def long_eval():

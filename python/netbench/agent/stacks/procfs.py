@@ -65,31 +65,6 @@ def obstacle(pid: int) -> Obstacle | None:
     return "yama" if scope and is_visible else "owner"
 
 
-class ProcessTree:
-    """Follows the descendants of the ranks. It reads each new process only once."""
-
-    def __init__(self, ranks: Collection[int]) -> None:
-        self._ranks = set(ranks)
-        self._parents: dict[int, int] = {}
-
-    def descendants(self) -> dict[int, list[int]]:
-        """Returns each rank's descendants, apart from other ranks and theirs."""
-        self._parents = {
-            pid: self._parents[pid] if pid in self._parents else int((stat(pid) or "00")[1])
-            for pid in lineage.all_pids()
-        }
-        children: dict[int, list[int]] = {}
-        for pid, parent in self._parents.items():
-            if pid not in self._ranks:
-                children.setdefault(parent, []).append(pid)
-        families = {rank: children.pop(rank, []) for rank in self._ranks}
-        for family in families.values():
-            # The list grows while it is read, by one generation after another.
-            for pid in family:
-                family += children.pop(pid, [])
-        return families
-
-
 def idle_seconds(cpus: Collection[int]) -> float:
     """Returns how long these CPUs have been idle in total, or waiting for I/O."""
     names = {f"cpu{cpu}" for cpu in cpus}

@@ -9,6 +9,7 @@ import threading
 import time
 
 from ...protocol.messages.stacks import SampledStacks, StackRequests
+from ..watch.process_tree import ProcessTree
 from ..worker import Role, Shared
 from . import procfs
 from .family import Family
@@ -52,7 +53,7 @@ class StackSampler(Role, StackRequests):
             threading.Thread(target=self._sample, args=[*samplers, interval], daemon=True).start()
 
     def _survey(self) -> None:
-        tree = procfs.ProcessTree([family.pid for family in self._families])
+        tree = ProcessTree([family.pid for family in self._families])
         cpus = os.sched_getaffinity(0)  # type: ignore[attr-defined, unused-ignore]
         idle, at = procfs.idle_seconds(cpus), time.monotonic()
         while self._sampled:

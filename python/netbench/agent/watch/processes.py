@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from ...protocol.bootstrap import MARKER
@@ -30,6 +30,7 @@ VERBS_DEVICE_PREFIX = "/dev/infiniband/uverbs"
 BLOCKING_WAIT_CHANNELS = ("futex", "wait_woken", "sk_wait_data")
 # A vLLM or SGLang worker's title ends in its rank in each dimension that has several ranks.
 _WORKER_TITLE = re.compile(r"\w+::(?:Worker|scheduler)((?:_[A-Z_]+\d+)*)")
+_IO_COUNT = re.compile(r"[rw]char: (\d+)")
 # These dimensions only regroup the ranks of the others.
 DERIVED_DIMENSIONS = ("EP", "DCP", "ATTN_CP", "MOE_DP")
 
@@ -202,6 +203,12 @@ def library(pid: int, variables: Mapping[str, str]) -> Library | None:
 
 def _any_contains(names: Collection[str], word: str) -> bool:
     return any(word in name.lower() for name in names)
+
+
+def io_bytes(pids: Iterable[int]) -> int:
+    """Returns how much these processes have read and written, apart from `send` and `recv`."""
+    counts = (_IO_COUNT.findall(read(f"/proc/{pid}/io") or "") for pid in pids)
+    return sum(int(count) for pair in counts for count in pair)
 
 
 def state(pid: int) -> tuple[ProcessState, float, float]:

@@ -28,6 +28,7 @@ from ..linux.interfaces import NET
 from ..system import counters, interfaces, routing
 from ..worker import Role, Shared
 from . import lineage, presence, processes, ras, unseen
+from .process_tree import ProcessTree
 
 RDMA_TIMEOUT_COUNTERS = ("local_ack_timeout_err", "completer_retry_err")
 
@@ -41,6 +42,7 @@ class Watcher(Role, WatchRequests):
         self._ras_ports: dict[int, int] = {}
         self._pids: list[int] = []
         self._exits = presence.ExitWatcher([])
+        self._tree = ProcessTree([])
         self._sources: list[Source] = []
         self._sampler: _core.Sampler | None = None
         self._totals: dict[str, tuple[int, int]] = {}
@@ -88,7 +90,7 @@ class Watcher(Role, WatchRequests):
 
     def begin(self, pids: list[int], sources: list[Source], tick: float | None) -> None:
         self._pids, self._sources = pids, sources
-        self._exits = presence.ExitWatcher(pids)
+        self._exits, self._tree = presence.ExitWatcher(pids), ProcessTree(pids)
         self._timeouts = self._count_timeouts()
         if tick:
             self._sampler = _core.Sampler(list(map(_sampler_config, sources)), tick)
@@ -98,11 +100,15 @@ class Watcher(Role, WatchRequests):
 
     def update(self) -> Update:
         ticks, traffic = self._sampler.take() if self._sampler else (1, self._read_counters())
+        families = self._tree.descendants() if self._pids else {}
         return Update(
             at=time.monotonic(),
             ticks=ticks,
             lanes=traffic,
-            states=list(map(processes.state, self._pids)),
+            states=[
+                (*processes.state(pid), processes.io_bytes([pid, *families[pid]]))
+                for pid in self._pids
+            ],
             cpu_seconds=time.process_time() - self._cpu_seconds,
         )
 

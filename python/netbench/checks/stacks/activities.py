@@ -74,6 +74,7 @@ _WAITS_FOR_MESSAGE = re.compile(
 )
 _ACCEPTS_REQUESTS = re.compile(r"socket\.py:accept|socketserver\.py:serve_forever|uvicorn/.*")
 _READS_INPUT = re.compile(r"input|sys\.stdin\.read\w*")
+_DEBUGGER = re.compile(r"(?:pdb\.py|.*/debugger\.py):interaction|.*pydevd\.py:_?do_wait_suspend")
 
 # These match the names that a line calls. Short names such as `gather` also belong to other things,
 # so they count only on an object that is named like a communicator or a process group.
@@ -156,12 +157,21 @@ def waits_for_process(stack: Sequence[Frame]) -> bool:
     return any(map(_WAITS_FOR_PROCESS.fullmatch, _names(stack)))
 
 
+def is_in_debugger(stack: Sequence[Frame]) -> bool:
+    """Returns whether the thread is stopped at a breakpoint."""
+    return any(map(_DEBUGGER.fullmatch, _names(stack)))
+
+
+def reads_input(stack: Sequence[Frame]) -> bool:
+    """Returns whether the thread is reading standard input."""
+    return any(map(_READS_INPUT.fullmatch, (stack[-1].calls or ()) if stack else ()))
+
+
 def accepts_requests(stack: Sequence[Frame]) -> bool:
     """Returns whether the thread is waiting for a client to connect, or for the user to type."""
-    reads_input = any(map(_READS_INPUT.fullmatch, (stack[-1].calls or ()) if stack else ()))
     names = _names(stack)
     is_idle = bool(names and _WAITS_FOR_WORK.fullmatch(names[-1]))
-    return reads_input or (is_idle and any(map(_ACCEPTS_REQUESTS.fullmatch, names)))
+    return reads_input(stack) or (is_idle and any(map(_ACCEPTS_REQUESTS.fullmatch, names)))
 
 
 def waits_for_message(stack: Sequence[Frame]) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ...model.stacks import Frame
 from .activities import Activity, doing, function_name
-from .files import identify
+from .files import identify, is_public
 
 ACTIVITY_LABELS: dict[Activity, str] = {"loading": "DataLoader", "unknown": "unknown call"}
 # Library code that says how something is done, and not which part of the program does it.
@@ -14,6 +14,9 @@ _PLUMBING = re.compile(
     r"(?:torch|mpi4py|mlx|numpy|triton|zmq|uvloop|tqdm|ray|\w+/(?:srt/)?distributed)/.*"
     r"|.*utils?(?:/\w+)?\.py|typing_extensions\.py"
 )
+
+# A script that only calls such a function of an installed package is that package's launcher.
+_ENTRY_POINT = re.compile(r"(?:\w+_)?(?:main|run|cli|launch|fit|(?:pre)?train|finetune)(?:_\w+)?")
 
 
 @dataclass(frozen=True)
@@ -63,13 +66,29 @@ def locate(stack: Sequence[Frame], is_running: bool | None = None) -> Location:
     files = [(frame, identify(frame.file)) for frame in stack]
     libraries = [(frame, file.name) for frame, file in files if file.origin == "library"]
     frames = (
-        [frame for frame, file in files if file.origin == "user"]
+        _program_frames(stack)
         or [frame for frame, name in libraries if not _PLUMBING.fullmatch(name)]
         or [frame for frame, _ in libraries]
         or stack
     )
     chain = tuple((identify(frame.file).name, function_name(frame), frame.line) for frame in frames)
     return Location(activity, operation, chain, frames[-1] if frames else None, is_from_line)
+
+
+def _program_frames(stack: Sequence[Frame]) -> list[Frame]:
+    """Returns the user's frames, including those of a program that is installed as a package."""
+    own = [frame for frame in stack if identify(frame.file).origin == "user"]
+    if not own or any(function_name(frame) not in ("<module>", "main") for frame in own):
+        return own
+    called = stack[stack.index(own[-1]) + 1 :]
+    entry = called[0] if called else None
+    if not entry or is_public(entry.file) or not _ENTRY_POINT.fullmatch(function_name(entry)):
+        return own
+    return own + [frame for frame in called if _package(frame) == _package(entry)]
+
+
+def _package(frame: Frame) -> str:
+    return identify(frame.file).name.partition("/")[0]
 
 
 def own_frames(stack: Sequence[Frame]) -> Sequence[Frame]:

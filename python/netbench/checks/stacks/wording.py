@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from ... import units
 from ...textfile import one_line
 from .. import labels
-from .activities import Activity, function_name
+from .activities import Activity, function_name, is_in_debugger, reads_input
 from .comparison import Comparison, Position, RankGroup, RankPosition
 from .files import identify
 from .locations import frame_label, own_frames
@@ -26,6 +26,10 @@ SKIPPED_ADVICE = (
 ENDED_ADVICE = (
     "Its program seems to have ended, and to be waiting for the others, as in MPI_Finalize. Look "
     "in its output for an exception, or for a loop that ended sooner than on the other ranks."
+)
+PROMPT_ADVICE = (
+    "Answer its prompt, or remove the breakpoint or the call that reads input. A launcher may hide "
+    "the prompt, and may not pass on what you type."
 )
 ADVICE_BY_ACTIVITY: dict[Activity, str] = {
     "loading": "Look at what the dataset does on that line: a file server that does not answer, a "
@@ -166,7 +170,7 @@ def quoted_stack(name: str, position: Position) -> Iterator[str]:
     called = range(max(own, default=0) + 1, len(stack))
     entry = next((at for at in called if not _DECORATOR.fullmatch(function_name(stack[at]))), None)
     frames = [f for at, f in enumerate(stack) if at in own or at in (entry, len(stack) - 1)]
-    pid = f" (pid {position.pid})" if position.pid and str(position.pid) not in name else ""
+    pid = f" (pid {position.pid})" if position.pid and not name.startswith("process ") else ""
     yield f"{name}{pid}" + (", most recent call last:" if stack else ": no Python code is running")
     if omitted := len(frames[:-MAX_QUOTED_FRAMES]):
         yield f"  ({omitted} outer frames omitted)"
@@ -179,6 +183,8 @@ def advice(comparison: Comparison) -> str:
         rank = comparison.odd_ranks[0]
         if not rank.main.stack:
             return ENDED_ADVICE
+        if is_in_debugger(rank.innermost.stack) or reads_input(rank.innermost.stack):
+            return PROMPT_ADVICE
         return ADVICE_BY_ACTIVITY.get(rank.main.location.activity, SKIPPED_ADVICE)
     if any(group.location.activity == "point-to-point" for group in comparison.groups):
         return ADVICE_BY_ACTIVITY["point-to-point"]

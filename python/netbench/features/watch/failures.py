@@ -143,9 +143,12 @@ def _missing(run: IndexedRun, watch: Watch, absence: Absence) -> Failure:
         sentences.append("It may have exited, or be frozen or cut off from the network.")
         fix = "See whether that process is running. If not, find out why, with its log as FILE."
     else:
-        fix = "The job cannot go on. Find out why the rank exited, with its log as FILE."
-        if not (absence.is_awaited or faults):
-            fix = "Unless the job is finishing, find out why the rank exited, with its log as FILE."
+        is_over = absence.is_awaited or faults
+        fix = (
+            ("The job cannot go on. Find" if is_over else "Unless the job is finishing, find")
+            + " out why the rank exited. An error on another rank can cause that, so give the logs "
+            "of all the hosts as FILE."
+        )
     is_confirmed = not is_only_unreachable and bool(faults)
     is_seen = bool(exited) or (bool(numbers) and absence.is_awaited)
     diagnosis = error(

@@ -42,7 +42,7 @@ def _conclude(run: IndexedRun) -> Verdict:
             "incomplete" if rank_states.is_silent(run.derived(Timeline)) else "measured"
         )
         # A hang that the evidence cannot confirm is no verdict, and so must not exit with 0.
-        status = NOT_MEASURED if word == "HANG" else GOOD
+        status = NOT_MEASURED if word in ("HANG", "NO VERDICT") else GOOD
         return Verdict(outcome, word, headline, status, has_warnings=True, table=_ranks(run))
     is_conclusive, headline, explanation = conclude(run)
     details = (explanation,) if explanation else ()

@@ -27,6 +27,8 @@ class Hang(NamedTuple):
     waited_seconds: float
     #: The finding's code.
     code: str = "rank-divergence"
+    #: Whether ordinary work, such as an evaluation on one rank, is as likely as a hang.
+    may_be_work: bool = False
 
     @property
     def is_pause(self) -> bool:
@@ -36,7 +38,7 @@ class Hang(NamedTuple):
     @property
     def word(self) -> str:
         """The word that opens the report."""
-        return "WAITING" if self.is_pause else "HANG"
+        return "WAITING" if self.is_pause else "NO VERDICT" if self.may_be_work else "HANG"
 
 
 def pause(

@@ -74,7 +74,24 @@ class RunningJob:
             if process["rank"] is not None and (key in with_backend or key not in parents)
         }
         workers = {key: process for key, process in processes if process["is_worker"]}
-        return workers or numbered or with_backend or self.processes
+        return workers or self._without_helpers(numbered) or with_backend or self.processes
+
+    def _without_helpers(
+        self, numbered: Mapping[ProcessKey, JobProcess]
+    ) -> dict[ProcessKey, JobProcess]:
+        """Leaves out the processes that only inherited a rank's number, such as a loader's worker.
+
+        Such a process may have a connection to a server, but has none to the rest of the job.
+        """
+        connected = {key for key, process in numbered.items() if process["has_verbs"]} | {
+            end.key for end, remote in self.endpoints.items() if remote and remote.key in numbered
+        }
+        namesakes = grouped(((key[0], process["rank"]), key) for key, process in numbered.items())
+        ranks: set[ProcessKey] = set()
+        for (host, _), keys in namesakes.items():
+            eldest = (key for key in keys if (host, numbered[key]["parent"]) not in keys)
+            ranks.update(connected.intersection(keys) or eldest)
+        return {key: process for key, process in numbered.items() if key in ranks}
 
     @property
     def is_marked(self) -> bool:

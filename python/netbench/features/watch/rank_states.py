@@ -1,8 +1,10 @@
 """What the kernel shows of a job without stacks: whether it is silent, and how its ranks wait."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Literal
 
+from ... import units
 from ...model.watch import Process, Usage
 from .timeline import Timeline
 
@@ -19,6 +21,8 @@ QUEUING_LIBRARIES = ("nccl", "torch", "mlx")
 # Open MPI ranks spend a third of their CPU time in the kernel while they poll TCP. So the kernel's
 # share of a rank's CPU time tells computing from polling.
 MAX_COMPUTING_KERNEL_SHARE, MIN_POLLING_KERNEL_SHARE = 0.13, 0.2
+# Reading and writing at this rate is work, and more than logging or polling a file would explain.
+MIN_IO_BYTES_PER_S = 200_000
 
 Activity = Literal["waiting", "computing", "asleep", "stopped", "gone", "unknown"]
 
@@ -75,6 +79,18 @@ def has_run(timeline: Timeline, rank: Process) -> bool:
     """Returns whether the rank's main thread was mostly running at the end of the watch."""
     recent = _usage_while_idle(timeline, rank)
     return 2 * sum(usage.state == "running" for usage in recent) > len(recent)
+
+
+def io_progress(timeline: Timeline, ranks: Sequence[Process]) -> str | None:
+    """Returns a sentence if all these ranks still read or write, as a download or a copy does."""
+    recent = (_usage_while_idle(timeline, rank) for rank in ranks)
+    moved, seconds = min((u[-1].io_bytes - u[0].io_bytes, u[-1].at - u[0].at) for u in recent)
+    if moved <= MIN_IO_BYTES_PER_S * seconds:
+        return None
+    return (
+        f"This is no deadlock so far: with its child processes, it read or wrote "
+        f"{moved / 1e6:,.1f} MB in the last {units.duration(seconds)}."
+    )
 
 
 def is_dormant(timeline: Timeline, rank: Process) -> bool:

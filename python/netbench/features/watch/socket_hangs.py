@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ... import units
-from ...checks.findings.entry import Diagnosis, error
+from ...checks.findings.entry import Diagnosis, error, warning
 from ...checks.findings.fixes import command, in_job
 from ...grouping import grouped
 from ...model.index import IndexedRun
@@ -13,6 +13,7 @@ from .rank_states import (
     MIN_HANG_STEPS,
     POLLING_LIBRARIES,
     activity,
+    io_progress,
     is_silent,
     is_stopped,
     min_idle_seconds,
@@ -23,6 +24,8 @@ from .wording import capitalised, hosts_of, rank_names, sole_host, with_pid
 # The ranks' last sends of one collective are closer together than this.
 MAX_COLLECTIVE_SKEW_SECONDS = 0.05
 MAX_STACK_COMMANDS = 4
+# For this long, a rank that computes alone is as likely to be evaluating as to be in a loop.
+COMPUTING_PATIENCE_SECONDS = 600
 STATE_PHRASES = {
     "asleep": "is asleep",
     "computing": "is computing",
@@ -135,6 +138,20 @@ def _awaiting(run: IndexedRun, ranks: Sequence[Process], waited: float, lead: fl
             f"{units.duration(waited)} for {with_pid(ranks)}. It is either slow or hung."
         )
         return pause(run, ranks, waited, evidence)
+    waiting = f"The other ranks have waited {units.duration(waited)} for {with_pid(ranks)}."
+    if progress := io_progress(timeline, ranks):
+        return pause(run, ranks, waited, f"{waiting} {progress}")
+    if waited < COMPUTING_PATIENCE_SECONDS and all(_computes_unseen(run, rank) for rank in ranks):
+        doubt = warning(
+            certainty="suspected",
+            host=sole_host(run, hosts),
+            evidence=f"{waiting} Without stacks, work such as an evaluation or a compilation looks "
+            "the same as a loop that never ends.",
+            fix="Watch again later, or with the permission to read stacks.",
+        )
+        is_ = "are" if ranks[1:] else "is"
+        headline = f"The other ranks are waiting for {rank_names(ranks)}, which {is_} computing."
+        return Hang(headline, doubt, waited, may_be_work=True)
     state = STATE_PHRASES.get(activity(timeline, ranks[0]), "is not reading its sockets")
     earlier = f"stopped sending {units.duration(lead)} before the others, and "
     diagnosis = error(
@@ -155,6 +172,15 @@ def _awaiting(run: IndexedRun, ranks: Sequence[Process], waited: float, lead: fl
         # MPI ranks may be waiting in a receive, and not in a collective.
         cause = f"the other ranks are waiting for {rank_names(ranks)}"
     return Hang(idle_headline(timeline, cause), diagnosis, waited)
+
+
+def _computes_unseen(run: IndexedRun, rank: Process) -> bool:
+    """Returns whether it is computing, and only a permission kept its stacks from being read."""
+    obstacles = (
+        {one.obstacle for one in run.stacks.ranks if one.key == rank.key} if run.stacks else set()
+    )
+    is_forbidden = bool(obstacles - {None, "not-python", "failed"})
+    return is_forbidden and activity(run.derived(Timeline), rank) == "computing"
 
 
 def _all_waiting(run: IndexedRun, waited: float, is_deadlock: bool) -> Hang:

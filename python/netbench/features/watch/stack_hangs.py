@@ -7,12 +7,18 @@ from collections.abc import Sequence
 from ... import units
 from ...checks.findings.entry import Diagnosis, error
 from ...checks.stacks import wording
-from ...checks.stacks.activities import Activity, accepts_requests, waits_for_message
+from ...checks.stacks.activities import (
+    Activity,
+    accepts_requests,
+    is_in_debugger,
+    reads_input,
+    waits_for_message,
+)
 from ...checks.stacks.comparison import Comparison, RankGroup, RankPosition
 from ...model.index import IndexedRun
 from ...model.watch import Process
 from .hang import Hang, no_traffic, pause, watch_longer
-from .rank_states import MIN_HANG_STEPS, is_dormant
+from .rank_states import MIN_HANG_STEPS, io_progress, is_dormant
 from .stack_positions import FinalPositions, final_positions
 from .timeline import Timeline
 from .wording import ACTIVITY_PHRASES, capitalised, hosts_of, netbench_on_all, sole_host
@@ -33,6 +39,10 @@ def may_be_idle_server(run: IndexedRun) -> bool:
     groups = positions.comparison.groups
     outside = [rank.main for group in groups if not group.waits for rank in group.ranks]
     if not outside or any(position.location.activity == "loading" for position in outside):
+        return False
+    # A server neither computes gradients nor stands in a debugger.
+    is_training = any(group.location.operation == "backward" for group in groups)
+    if is_training or any(is_in_debugger(position.stack) for position in outside):
         return False
     # A queue or a socket may equally feed a training loop, so there the others' operation decides.
     receive = all(_RECEIVES_WORK.fullmatch(g.location.operation) for g in groups if g.waits)
@@ -168,6 +178,9 @@ def _why_it_may_end(
     """Returns why these ranks may yet join the others, or None if they are taken to be stuck."""
     if any(rank.main.is_working or rank.innermost.is_working for rank in odd):
         return "This is no deadlock so far, since the work goes on."
+    is_waiting = any(rank.main.location.communicates for rank in odd)
+    if not is_waiting and (progress := io_progress(timeline, ranks)):
+        return progress
     for activity in {rank.main.location.activity for rank in odd} & PATIENCE_SECONDS.keys():
         # A rank that only waits for a lock is not writing anything.
         if activity == "saving" and all(is_dormant(timeline, rank) for rank in ranks):
@@ -201,6 +214,10 @@ def _describe(odd: Sequence[RankPosition]) -> str:
     if not location.frame:
         return f"{capitalised(subject)} runs no Python code."
     doing = ACTIVITY_PHRASES.get(location.activity) or f"in {location.operation or 'a call'}"
+    if is_in_debugger(rank.innermost.stack):
+        doing = "stopped in a debugger"
+    elif reads_input(rank.innermost.stack):
+        doing = "waiting for keyboard input"
     return f"{capitalised(subject)} is {doing} at {location.where}."
 
 

@@ -49,6 +49,8 @@ DOUBTS: dict[Doubt, str] = {
     "once": "That was one pause. To see whether it repeats, watch for longer with --duration.",
     "cpus": "All the ranks were competing with other work for CPUs, which may explain it.",
     "unseen-feeder": "It was waiting for input, from a source that could not be compared.",
+    "roles": "That is normal for ranks with different roles, such as the stages of a pipeline or a "
+    "server and its workers.",
 }
 
 
@@ -170,7 +172,7 @@ def not_checked(run: IndexedRun) -> Iterator[str]:
 def open_question(run: IndexedRun) -> str | None:
     """Returns the wait that is too doubtful for a finding and too large for a pass, if any."""
     suspects = run.derived(find_suspects)
-    if not suspects or suspects.doubt in (None, "cpus"):
+    if not suspects or suspects.doubt in (None, "cpus", "roles"):
         return None
     is_large = suspects.loss.share.value >= MIN_UNRESOLVED_SHARE
     if suspects.doubt == "once":

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from ...model.index import IndexedRun
 from ...model.watch import Process
 from .rank_work import ExtraWork, Feeder, Load, extra_work, fed_share, feeders
+from .roles import have_different_roles
 from .socket_waits import Wait, find_waits
 from .timeline import RankKey, Timeline, before_first_lost_host
 from .wait_shares import Estimate, RankSamples, Share, Source, estimates
@@ -34,8 +35,9 @@ MAX_UNLUCKY_RUN_QUEUE_RATIO = 10
 
 #: Why a difference does not show a straggler. chance: like ranks could differ as much. once: it
 #: comes from one pause. cpus: all the ranks compete for CPUs. unseen-feeder: the rank waits for a
-#: thread or process that could not be compared with those of the others.
-Doubt = Literal["chance", "once", "cpus", "unseen-feeder"]
+#: thread or process that could not be compared with those of the others. roles: the ranks are not
+#: meant to do the same work.
+Doubt = Literal["chance", "once", "cpus", "unseen-feeder", "roles"]
 
 
 class Loss(NamedTuple):
@@ -114,14 +116,18 @@ def _compare(run: IndexedRun, estimate: Estimate) -> Stragglers | None:
         return None
     work = extra_work(samples, late[0], others, loss.is_fed)
     by_key = {rank.key: rank for rank in timeline.watch.processes}
+    late_ranks, other_ranks = ([by_key[key] for key in keys] for keys in (late, others))
+    # No role calls for loading or saving so slowly that other ranks wait.
+    is_io = loss.feeder or (work and work.activity in ("loading", "saving"))
+    is_role = not is_io and have_different_roles(timeline, samples, late_ranks, other_ranks)
     return Stragglers(
-        ranks=[by_key[key] for key in late],
-        others=[by_key[key] for key in others],
+        ranks=late_ranks,
+        others=other_ranks,
         source=estimate.source,
         late_share=late_wait.value,
         others_share=usual_wait.value,
         loss=loss,
-        doubt=_doubt(timeline, loss, work, len(shares)),
+        doubt="roles" if is_role else _doubt(timeline, loss, work, len(shares)),
         work=work,
         waits=[wait for wait in find_waits(timeline) if wait.late_ranks == set(late)],
     )

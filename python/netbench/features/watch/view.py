@@ -37,7 +37,7 @@ def live_row(
                 interfaces[flow.interface] = None
     totals = total_sent, total_received
     rates = [units.bit_rate(8 * total / seconds) if total else "–" for total in totals]
-    counts = Counter(STATE_LABELS.get(state, state) for state, _, _ in updates[-1]["states"])
+    counts = Counter(STATE_LABELS.get(state, state) for state, *_ in updates[-1]["states"])
     states = ", ".join(f"{count} {state}" for state, count in counts.items()) if ranks else "–"
     return [host, "+".join(interfaces) or "–", *rates, states]
 

@@ -159,8 +159,8 @@ class Update(TypedDict):
     ticks: int
     #: The traffic of each source, in the order given to `WatchRequests.begin`.
     lanes: list[TrafficDelta]
-    #: For each process: (state, cumulative user CPU seconds, cumulative system CPU seconds).
-    states: list[tuple[ProcessState, float, float]]
+    #: For each process, the fields of `model.watch.Usage` that follow its time.
+    states: list[tuple[ProcessState, float, float, int]]
     #: The cumulative CPU time of the watcher itself.
     cpu_seconds: float
 
