@@ -163,7 +163,7 @@ def test_polling_within_a_library_is_one_stay():
     polls = [stack(f"{loader}:_try_get_data"), stack(f"{loader}:_get_data")]
     profile, thread = tallied([stack(), stack(), *polls * 4])
     stay = profile.stay(thread)
-    assert (thread.changed, stay.last_elsewhere) == (9, 1)
+    assert stay.last_elsewhere == 1
     assert list(profile.shares(thread).values()) == [0.8, 0.2]
 
 

@@ -7,8 +7,10 @@ import pytest
 from netbench.checks.stacks import wording
 from netbench.checks.stacks.comparison import Position, RankPosition, compare_ranks
 from netbench.features.registry import diagnose, verdict_of
+from netbench.features.watch.view import unexplained_absence
+from netbench.model.index import indexed
 from netbench.model.stacks import Child, Frame, Place, RankStacks, StackInterner, Thread
-from netbench.model.watch import Lag, Sample
+from netbench.model.watch import Lag, RollCall, Sample
 from support import outputs
 from support.simulated_stacks import HOSTILE, SITE
 from support.simulated_watches import NAMES, said, silent
@@ -225,3 +227,11 @@ def test_a_program_that_is_installed_as_a_package_is_the_users_own_code(called, 
 
 def test_a_quote_gives_a_pid_that_equals_the_rank():
     assert "(pid 1)" in next(wording.quoted_stack("rank 1 on b", Position.of(BARRIER, 1)))
+
+
+def test_a_pause_does_not_hide_a_rank_that_has_left():
+    leaving = at(99, f"{C10D}:destroy_process_group")
+    run = job(leaving, EVALUATING, leaving)
+    run.watch.roll_call = RollCall(world_size=4, absent=[3], is_complete=True, has_group=False)
+    assert said(run) == [(*PAUSED, "b")]
+    assert unexplained_absence(indexed(run)).startswith("Rank 3 of 4 is not running")

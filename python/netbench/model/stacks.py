@@ -34,12 +34,8 @@ class Place(Struct, array_like=True, frozen=True, gc=False):
     #: In how many of them the thread, or an autograd thread that works for it, was running or
     #: runnable. Null if that is unknown, as for a traceback or a rank's other threads.
     running: int | None = None
-    #: How many separate runs of consecutive samples there were.
-    visits: int = 1
-    #: The times of the first and last samples, and the length of the longest run.
-    first: float = 0.0
+    #: The time of the last of them.
     last: float = 0.0
-    longest: float = 0.0
 
 
 class Thread(Struct, kw_only=True):
@@ -52,8 +48,6 @@ class Thread(Struct, kw_only=True):
     samples: int = 0
     #: The index of the stack that it had at the end. Null if it had exited, or could not be read.
     current: int | None = None
-    #: The time of the first sample after its stack last changed. Null if it never did.
-    changed: float | None = None
     #: When an unlisted stack was last seen.
     unlisted_last: float | None = None
 

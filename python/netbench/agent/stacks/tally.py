@@ -17,47 +17,37 @@ SLACK = 8
 
 @dataclass
 class _Counts:
-    first: float
-    last: float = 0.0
-    longest: float = 0.0
     samples: int = 0
     running: int | None = None
-    visits: int = 0
+    last: float = 0.0
 
 
 class Tally:
     def __init__(self, max_places: int) -> None:
         self._max_places = max_places
         self._counts: dict[Stack, _Counts] = {}
-        self._changed: float | None = None
         self._unlisted_last: float | None = None
-        self._arrived = 0.0
         self.samples = 0
         self.current: Stack | None = None
 
     def add(self, stack: Stack, at: float, is_running: bool | None) -> None:
-        counts = self._counts.get(stack) or self._counts.setdefault(stack, _Counts(at))
-        if stack != self.current:
-            self._changed = at if len(self._counts) > 1 or counts.samples else None
-            self.current, self._arrived = stack, at
-            counts.visits += 1
+        counts = self._counts.setdefault(stack, _Counts())
+        self.current = stack
         self.samples += 1
         counts.samples += 1
         if is_running is not None:
             counts.running = (counts.running or 0) + is_running
-        counts.last, counts.longest = at, max(counts.longest, at - self._arrived)
+        counts.last = at
         self._limit()
 
     def absorb(self, other: Tally) -> None:
         """Adds the samples of a child that has exited."""
         self.samples += other.samples
         for stack, added in other._counts.items():
-            counts = self._counts.setdefault(stack, _Counts(added.first))
-            counts.first, counts.last = min(counts.first, added.first), max(counts.last, added.last)
-            counts.longest = max(counts.longest, added.longest)
+            counts = self._counts.setdefault(stack, _Counts())
+            counts.last = max(counts.last, added.last)
             counts.samples += added.samples
             counts.running = (counts.running or 0) + (added.running or 0)
-            counts.visits += added.visits
         self._limit()
 
     def _limit(self) -> None:
@@ -77,19 +67,10 @@ class Tally:
         self._keep(self._max_places)
         return SampledThread(
             places=[
-                (
-                    index_of(stack),
-                    c.samples,
-                    c.running,
-                    c.visits,
-                    c.first,
-                    c.last,
-                    round(c.longest, 3),
-                )
-                for stack, c in self._counts.items()
+                (index_of(stack), counts.samples, counts.running, counts.last)
+                for stack, counts in self._counts.items()
             ],
             samples=self.samples,
             current=None if self.current is None else index_of(self.current),
-            changed=self._changed,
             unlisted_last=self._unlisted_last,
         )

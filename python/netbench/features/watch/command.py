@@ -21,7 +21,7 @@ from ...protocol.faults import FaultKind
 from ...protocol.messages.watch import JobDiscovery
 from ...steps import coverage, discovery
 from ...steps.recording import Recording
-from . import failures, hangs, link_choice, load, sampling, slower_links, view
+from . import hangs, link_choice, load, sampling, slower_links, view
 from .job_finder import RunningJob, find_jobs
 from .options import WatchOptions
 from .rank_states import is_silent
@@ -236,10 +236,7 @@ def _follow_up(
     ):
         record.not_checked.remove(SOME_RANKS_ELSEWHERE)
     record.not_checked += view.not_checked(indexed_run)
-    absent = view.exited_ranks_message(watch) or failures.incomplete_message(watch)
-    hang = indexed_run.derived(hangs.find_hang)
-    # A pause exits with 0, and so must not hide that ranks have left.
-    if absent and (not hangs.is_stuck(indexed_run) or (hang and hang.is_pause)):
+    if absent := view.unexplained_absence(indexed_run):
         recording.problem(absent)
     if job and not watch.is_partial and (slower := slower_links.find_slower_link(indexed_run)):
         links = indexed_run.derived(slower_links.best_links)

@@ -125,7 +125,6 @@ def convert(host: SampledStacks, interner: StackInterner) -> list[RankStacks]:
             places=[Place(job_index(place[0]), *place[1:]) for place in sampled["places"]],
             samples=sampled["samples"],
             current=None if sampled["current"] is None else job_index(sampled["current"]),
-            changed=sampled["changed"],
             unlisted_last=sampled["unlisted_last"],
         )
 

@@ -10,7 +10,7 @@ from ...model.index import IndexedRun
 from ...model.run import Run
 from ...model.watch import Process, Traffic, TrafficChannel, Watch
 from ...protocol.messages.watch import Update
-from . import straggler_rules
+from . import failures, hangs, straggler_rules
 from .rank_states import is_silent
 from .timeline import Timeline
 from .wording import hosts_of
@@ -116,10 +116,22 @@ def exited_ranks_message(watch: Watch) -> str:
     first_index, first_host = min(exits)
     is_sole_first = all(host == first_host for index, host in exits if index == first_index)
     where = f", first on {first_host}" if is_sole_first and hosts_of(watch.processes)[1:] else ""
+    who = f"{len(exits)} of the job's {len(watch.processes)} ranks"
+    if len(watch.processes) == 1:
+        who = "The only rank that was found"
     return (
-        f"{len(exits)} of the job's {len(watch.processes)} ranks exited during the watch{where}. "
-        "If it failed, give its output to netbench doctor --log."
+        f"{who} exited during the watch{where}. "
+        "If the job failed, give its output to netbench doctor --log."
     )
+
+
+def unexplained_absence(run: IndexedRun) -> str | None:
+    """Returns a message about ranks that have left, unless a fault already fails the watch."""
+    watch, hang = run.derived(Timeline).watch, run.derived(hangs.find_hang)
+    # A pause exits with 0, and so must not hide that ranks have left.
+    if hangs.is_stuck(run) and not (hang and hang.is_pause):
+        return None
+    return exited_ranks_message(watch) or failures.incomplete_message(watch)
 
 
 def not_checked(run: IndexedRun) -> Iterator[str]:

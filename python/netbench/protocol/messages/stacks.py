@@ -14,10 +14,9 @@ Obstacle = Literal[
 
 class SampledThread(TypedDict):
     #: The fields of each `model.stacks.Place`, in order.
-    places: list[tuple[int, int, int | None, int, float, float, float]]
+    places: list[tuple[int, int, int | None, float]]
     samples: int
     current: int | None
-    changed: float | None
     unlisted_last: float | None
 
 
