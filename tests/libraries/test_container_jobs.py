@@ -8,11 +8,17 @@ import subprocess
 import pytest
 
 from support import cli, containers, jobs, needs
+from support.lab import DOCKER0
 
 TORCH_JOB, MPI_JOB = jobs.FOLDER / "by_torch.py", jobs.FOLDER / "by_mpi.py"
 RUNNING, TEMPORARY = ("--container", "job_*"), ("--image", containers.IMAGE)
 # Fails outside a container, and otherwise runs its arguments.
 ONLY_INSIDE = """sh -c 'test -e /run/.containerenv && exec "$@"' sh"""
+# As while another container runs. The image lacks Debian's settings for Open MPI, which therefore
+# prefers libfabric, and that prefers this bridge for its speed.
+BUSY_DOCKER_BRIDGE = f"""
+    {DOCKER0}
+    ip link add veth0 up master docker0 type veth peer veth1; ip link set veth1 up"""
 JOB_PROCESS = re.compile(r"mpirun|orted|prte|hydra|torchrun|sleep 77|podman (exec|run)")
 
 
@@ -87,6 +93,8 @@ def test_gloo_and_no_false_alarm_about_ssh(make_cluster):
 def test_open_mpi(make_cluster, environment, hosts, shell, place):
     shell = needs.program(shell)
     lab = make_cluster(environment, hosts=hosts, shell=shell)
+    for host in lab.hosts:
+        host.sh(BUSY_DOCKER_BRIDGE)
     advice = doctor(lab, environment, *place, "--for", "mpirun", wrapper=("env", f"SHELL={shell}"))
     assert "mpirun-needs-sh" not in advice.text
     assert_runs_inside(lab, lines_of(advice, "mpirun"), f"{{}} {python(environment)} {MPI_JOB}")

@@ -73,7 +73,20 @@ def variables(links: JobLinks, hosts: Sequence[Host]) -> dict[str, str]:
         chosen["pml"] = "ucx"
     elif not all(allows(parameter(host, "btl"), "tcp") for host in hosts):
         chosen["btl"] = "^openib,ofi,uct"
+    if _must_force_ob1(hosts):
+        chosen["pml"] = "ob1"
     return {variable(name): value for name, value in chosen.items()}
+
+
+def _must_force_ob1(hosts: Sequence[Host]) -> bool:
+    """Returns whether to choose ob1, the only PML that obeys the TCP interface lists.
+
+    Open MPI prefers libfabric where it can, which may then pick any interface, such as docker0.
+    With RDMA, or if the user has chosen another PML, that preference may be wanted.
+    """
+    has_rdma = any(interface.rdma for host in hosts for interface in host.interfaces)
+    settings = [parameter(host, "pml") or "" for host in hosts]
+    return not has_rdma and all(allows(pml, "ob1") and allows(pml, "cm") for pml in settings)
 
 
 def conflicting_files(host: Host) -> list[str]:
