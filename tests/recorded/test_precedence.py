@@ -16,6 +16,7 @@ from support import pages
 def test_every_declared_finding_is_registered_once_with_one_meaning():
     names = [f"checks.findings.{module.name}" for module in pkgutil.iter_modules(findings.__path__)]
     names += [f"features.{feature}.rules" for feature in ("sweep", "stress", "watch")]
+    names += [f"features.watch.{subject}_rules" for subject in ("failure", "hang")]
     names.append("features.logs.kinds")
     modules = [importlib.import_module(f"netbench.{name}") for name in names]
     values = (value for module in modules for value in vars(module).values())

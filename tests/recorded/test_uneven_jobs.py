@@ -35,7 +35,7 @@ def test_a_rank_whose_child_is_writing_is_not_hung(rank_0_downloads, has_stacks)
     assert (verdict.word, verdict.exit_status) == ("WAITING", 0)
     assert "read or wrote" in run.findings[0].evidence
     for rank in run.watch.processes:
-        rank.usage = [msgspec.structs.replace(usage, io_bytes=0) for usage in rank.usage]
+        rank.io_bytes = []
     assert [finding.severity for finding in diagnose(run)] == ["error"]
 
 

@@ -26,8 +26,6 @@ class Usage(Struct, array_like=True, frozen=True, gc=False):
     state: ProcessState
     user_seconds: float
     system_seconds: float
-    #: The bytes that it and its descendants have read and written so far, in files and pipes.
-    io_bytes: int = 0
 
 
 class Process(Struct, kw_only=True):
@@ -55,6 +53,9 @@ class Process(Struct, kw_only=True):
     #: Its locked memory limit in bytes. Null if none applies, or if that is unknown.
     memlock: int | None = None
     usage: list[Usage] = []
+    #: For each entry of `usage`, the bytes that it and its descendants had read and written, in
+    #: files and pipes. Empty if they were not recorded.
+    io_bytes: list[int] = []
     #: Null if it was still running at the end, or if that was not checked.
     exit: Exit | None = None
 

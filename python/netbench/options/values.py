@@ -216,7 +216,7 @@ HOSTS = ValueType(lambda value: parse_hosts(items(value)), "A,B", repeatable=Tru
 HOSTFILE = ValueType(lambda value: read_hostfile(Path(FILE.parse(value))), "FILE")
 LAUNCHER = ValueType(_launcher, "ssh|slurm|CMD")
 CONTAINER = ValueType(_container_names, "NAME")
-IMAGE = ValueType(_image_name, "IMAGE")
+IMAGE = ValueType(_image_name, "NAME[:TAG]")
 INTERFACES = ValueType(lambda value: tuple(map(_selector, items(value))), "NAMES", repeatable=True)
 RATES = ValueType(lambda value: tuple(map(_expectation, items(value))), "RATE", repeatable=True)
 SIZES = ValueType(lambda value: quantities.sizes(items(value)), "8:64M", repeatable=True)

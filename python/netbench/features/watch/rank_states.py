@@ -83,14 +83,20 @@ def has_run(timeline: Timeline, rank: Process) -> bool:
 
 def io_progress(timeline: Timeline, ranks: Sequence[Process]) -> str | None:
     """Returns a sentence if all these ranks still read or write, as a download or a copy does."""
-    recent = (_usage_while_idle(timeline, rank) for rank in ranks)
-    moved, seconds = min((u[-1].io_bytes - u[0].io_bytes, u[-1].at - u[0].at) for u in recent)
+    moved, seconds = min(_io_while_idle(timeline, rank) for rank in ranks)
     if moved <= MIN_IO_BYTES_PER_S * seconds:
         return None
     return (
         f"This is no deadlock so far: with its child processes, it read or wrote "
         f"{moved / 1e6:,.1f} MB in the last {units.duration(seconds)}."
     )
+
+
+def _io_while_idle(timeline: Timeline, rank: Process) -> tuple[int, float]:
+    """Returns the bytes that the rank read and wrote at the end of the watch, and in how long."""
+    usage = _usage_while_idle(timeline, rank)
+    totals = rank.io_bytes[-len(usage) :] or [0]
+    return totals[-1] - totals[0], usage[-1].at - usage[0].at
 
 
 def is_dormant(timeline: Timeline, rank: Process) -> bool:

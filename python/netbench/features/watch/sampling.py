@@ -271,9 +271,9 @@ class Session:
             flow.backlog_seconds = math.fsum(batch["backlog_seconds"] for batch in batches)
             flow.unread_seconds = math.fsum(batch["unread_seconds"] for batch in batches)
         for index, process in enumerate(watched.processes):
-            process.usage = [
-                Usage(clock(update["at"]), *update["states"][index]) for update in watched.updates
-            ]
+            states = [(clock(update["at"]), *update["states"][index]) for update in watched.updates]
+            process.usage = [Usage(*state[:-1]) for state in states]
+            process.io_bytes = [state[-1] for state in states]
         ticks = max(1, sum(update["ticks"] for update in watched.updates))
         seconds = watch.lost.get(watched.host.name, watch.seconds)
         watch.tick_seconds = max(watch.tick_seconds, seconds / ticks)
