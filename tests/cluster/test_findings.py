@@ -71,18 +71,22 @@ def test_not_on_path(make_lab, shell, rc):
 
 
 @pytest.mark.parallel
-@pytest.mark.parametrize(
-    ("fault", "code", "reason"),
-    [
-        ("ip link set qsfp0 down", "link-down", "down"),
-        ("ip addr flush qsfp0", "no-address", "no address"),
-    ],
-)
-def test_an_unusable_fast_interface_is_reported_and_the_fix_works(lab, fault, code, reason):
-    lab["b"].sh(fault)
+def test_a_fast_interface_with_no_address_is_left_to_setup(lab):
+    lab["b"].sh("ip addr flush qsfp0")
     outcome = doctor(lab)
-    finding = assert_only(outcome, code, "b", 1)
-    assert {"host": "b", "interface": "qsfp0", "reason": reason} in outcome.run["untested"]
+    finding = assert_only(outcome, "no-address", "b", 1)
+    assert {"host": "b", "interface": "qsfp0", "reason": "no address"} in outcome.run["untested"]
+    assert finding["fix"].endswith("netbench setup --hosts a,b --apply")
+    lab["b"].sh("ip addr add 198.18.1.2/24 dev qsfp0")
+    assert doctor(lab).alarms() == []
+
+
+@pytest.mark.parallel
+def test_a_fast_interface_that_is_down_is_reported_and_the_fix_works(lab):
+    lab["b"].sh("ip link set qsfp0 down")
+    outcome = doctor(lab)
+    finding = assert_only(outcome, "link-down", "b", 1)
+    assert {"host": "b", "interface": "qsfp0", "reason": "down"} in outcome.run["untested"]
     run_fix(lab, finding)
     lab.wait_for_links()
     assert doctor(lab).alarms() == []

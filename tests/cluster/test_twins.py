@@ -3,7 +3,7 @@
 import pytest
 
 from support import cli
-from support.findings import assert_cured
+from support.findings import doctor
 from support.scenes import twin_lab
 
 HOSTS = ("--hosts", "a,b", "--json", "--config", "qsfp")
@@ -38,7 +38,10 @@ def test_a_twin_with_only_a_link_local_address(lab):
     outcome = cli.in_lab(lab, "verify", *HOSTS)
     assert (outcome.status, outcome.alarms()) == (1, [("twin-idle", "b")]), outcome.stderr
     assert [link["verdict"] for link in outcome.run["links"]] == ["fail", "fail"]
-    assert_cured(lab, outcome, "twin-idle")
+    assert outcome.finding("twin-idle")["fix"].endswith("netbench setup --hosts a,b --apply")
+    lab["b"].sh("ip addr add 198.18.2.2/24 dev right")
+    after = doctor(lab)
+    assert (after.alarms(), after.status) == ([], 0), after.stderr
 
 
 def test_one_twin_named_is_held_against_its_own_limit(lab):

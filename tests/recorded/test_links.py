@@ -163,7 +163,7 @@ def twin_without_address(make_lab):
 def test_a_twin_with_no_address(twin_without_address):
     finding = assert_only(twin_without_address, "twin-idle", "b", 1)
     assert [link["verdict"] for link in twin_without_address.run["links"]] == ["fail", "fail"]
-    assert finding["fix"].endswith("ip addr add 198.18.2.2/24 dev right")
+    assert finding["fix"].endswith("netbench setup --hosts a,b --apply")
 
 
 @recording

@@ -37,7 +37,7 @@ def vlans(count, address, name="vlan{}"):
 def test_a_cabled_nic_as_fast_as_the_tested_one_and_with_no_address(owners):
     run = verified(two_hosts(lambda n: [nic("eth1")] * (n in owners)))
     assert alarms(run) == [("no-address", "ab"[n - 1]) for n in owners]
-    assert run.findings[0].commands[0].argv[:3] == ("ip", "addr", "add")
+    assert run.findings[0].commands[0].line == "netbench setup --hosts a,b --apply"
     assert (verdict_of(run).outcome, verdict_of(run).exit_status) == ("incomplete", 3)
 
 

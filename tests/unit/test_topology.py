@@ -1,11 +1,14 @@
 """Every interface that should be connected gets a verdict or a finding, and no other does."""
 
+import ipaddress
 import random
 
 import pytest
 
+from netbench.checks.free_addresses import AddressBook
 from netbench.features import registry
 from netbench.features.registry import verdict_of
+from netbench.model.index import indexed
 from netbench.model.inventory import Rdma
 from netbench.model.network import Route
 from netbench.model.targets import Selector
@@ -181,7 +184,8 @@ def test_suggested_addresses_are_free_and_distinct():
     hosts[0].network.neighbours = {"cx0": ["10.1.0.5"]}
     for machine in hosts[3:]:
         remove_address(machine)
-    offered = [finding.fix.split()[-3] for finding in verified(hosts).findings]
+    book, subnet = AddressBook(indexed(verified(hosts))), ipaddress.ip_network("10.1.0.0/24")
+    offered = [book.address_in(subnet, machine) for machine in hosts[3:]]
     assert offered == ["10.1.0.9/24", "10.1.0.10/24"]
 
 

@@ -69,10 +69,11 @@ def test_a_full_twin_limits_the_port_even_if_the_other_carries_some(sparks):
 
 
 def test_a_twin_without_an_address_is_repaired_first(sparks):
-    twins(sparks[1])[1].addresses = []
+    for spark in sparks:
+        twins(spark)[1].addresses = []
     (finding,) = watched(sparks, 108, 0).findings
-    assert finding.commands[0].host == "b"
-    assert finding.commands[0].argv[:3] == ("ip", "addr", "add")
+    assert finding.commands[0].line == "netbench setup --hosts a,b --apply"
+    assert [command.host for command in finding.commands] == [None, "a", "b"]
 
 
 def test_an_idle_twin_that_would_not_help_is_no_finding(sparks):

@@ -97,6 +97,23 @@ def rerun(run: Run, subcommand: str | None = None, **changes: str | bool | None)
     return command(None, "netbench", subcommand, *_flags(kept | changes))
 
 
+def assign_addresses(run: Run) -> Fix:
+    """Returns the fix for interfaces that have no IP address, which is the same for all of them."""
+    # setup finds a cable from both of its ends.
+    if len(run.hosts) < 2:
+        return Fix("Give each end of the cable an IP address, in a subnet of their own.")
+    # It configures the hosts themselves, which may not have a container's Python.
+    changes: dict[str, str | bool | None] = {"sudo": None}
+    changes |= {name: None for name in ("container", "image") if name in run.options}
+    if run.options.keys().isdisjoint(("hosts", "hostfile", "launcher")):
+        changes["hosts"] = ",".join(host.name for host in run.hosts)
+    return Fix(
+        "Give the links between the hosts IP addresses. The command shows its plan, and asks "
+        "before it changes anything.",
+        [rerun(run, "setup", **changes, apply=True)],
+    )
+
+
 def unrecorded_reminder(run: Run, changes_place: bool) -> str:
     """Returns a sentence about the options that `rerun` cannot repeat, or "" if there are none.
 

@@ -4,7 +4,6 @@ A `Gap` is an interface that is on no link, with the interface that it is probab
 docs/networks.md lists the evidence that decides each severity.
 """
 
-import itertools
 from collections.abc import Iterator
 from functools import partial
 
@@ -14,11 +13,10 @@ from ...model.inventory import Host, Interface
 from ...model.run import Severity
 from ...plan.cabling import is_blocked_by_its_name
 from ...plan.selection import is_spark_nic_hidden
-from ..free_addresses import AddressBook
 from ..topology import Basis, Gap, HostNic, Layout, Network, with_hardware
 from .carrier import went_down
 from .entry import Diagnosis, Stage, finding, warning
-from .fixes import Fix, command, sudo
+from .fixes import Fix, assign_addresses, command, sudo
 
 # The PCI classes of Ethernet and InfiniBand controllers, as `lspci -d` takes them.
 NIC_PCI_CLASSES = ("::0200", "::0207")
@@ -158,7 +156,7 @@ def why_down(port: HostNic) -> tuple[str, Fix]:
     return f"has no carrier ({state})" if state else "has no carrier", plug_in
 
 
-@finding("no-address", fix="`ip addr add`", stage=Stage.INTERFACE, rank=1)
+@finding("no-address", fix="`netbench setup --apply`", stage=Stage.INTERFACE, rank=1)
 def no_address(run: IndexedRun) -> Iterator[Diagnosis]:
     """A fast Ethernet interface is up but has no IP address, or only a link-local IPv6 one."""
     layout = run.derived(Layout)
@@ -173,6 +171,7 @@ def no_address(run: IndexedRun) -> Iterator[Diagnosis]:
         for gap in _gaps(run)
         if gap.port.lacks_address
     ]
+    fix = assign_addresses(run)
     for port, severity in unaddressed:
         if not severity:
             continue
@@ -182,15 +181,14 @@ def no_address(run: IndexedRun) -> Iterator[Diagnosis]:
             if was_tested
             else "It could not be tested, and no job can use it."
         )
-        address = free_address(run, *port)
         yield Diagnosis(
             severity=severity,
             evidence=f"{port} is up but has no IP address. {consequence}",
-            fix=""
+            fix=fix.text
             if was_tested or severity == "note"
-            else "Give it an address. If it is meant to be unused, take it down, or choose the "
+            else f"{fix.text} If an interface is meant to be unused, take it down, or choose the "
             "links with --iface.",
-            commands=[sudo(port.host, "ip", "addr", "add", address, "dev", port.interface.name)],
+            commands=fix.commands,
         ).at(*port)
 
 
@@ -202,21 +200,6 @@ def _no_address_severity(layout: Layout, gap: Gap) -> Severity | None:
         is_faster = gap.port.speed > best_speed and gap.partner
         severity = "error" if is_faster and not layout.serves_another_network(gap.port) else "note"
     return "warning" if severity != "error" and layout.lacks_only_address(gap.port) else severity
-
-
-def free_address(run: IndexedRun, host: Host, interface: Interface) -> str:
-    """Returns an unused address in the peers' subnet, or in a spare one that they get too."""
-    layout, port, book = run.derived(Layout), HostNic(host, interface), run.derived(AddressBook)
-    network = layout.network_of.get(port.key)
-    partners = (gap.partner for gap in layout.gaps if gap.port.key == port.key and gap.partner)
-    ends = network.ports if network else [port, *partners]
-    subnets = (address.network for end in ends for address in end.interface.configured_ips)
-    # Every end must pick the same spare subnet, so number the links by their first host.
-    first = min(ends, key=lambda end: run.positions[end.host.name])
-    earlier = itertools.takewhile(lambda other: other is not first.interface, first.host.interfaces)
-    link_number = sum(HostNic(first.host, other).lacks_address for other in earlier)
-    spares = itertools.islice(book.spare_subnets(), link_number, None)
-    return book.address_in(next(itertools.chain(filter(book.has_room, subnets), spares)), host)
 
 
 def _absent_from_networks(run: IndexedRun) -> Iterator[Diagnosis]:

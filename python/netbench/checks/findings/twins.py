@@ -8,11 +8,10 @@ from ... import units
 from ...grouping import grouped
 from ...model.index import IndexedRun
 from ...model.inventory import Host, Interface
-from ...model.run import Command, Link
+from ...model.run import Link
 from ..buses import bottleneck_links, pcie_bound
 from .entry import Diagnosis, Stage, error, finding, link_finding, note
-from .fixes import sudo
-from .interfaces import free_address
+from .fixes import Fix, assign_addresses, sudo
 from .wording import of_ceiling
 
 # DGX Spark owners report about 13 Gb/s on each twin, with no other symptom, after plugging a cable
@@ -22,7 +21,7 @@ MIN_STUCK_RATE, MAX_STUCK_RATE = 11e9, 15.5e9
 
 @link_finding(
     "twin-idle",
-    fix="Bring up both interfaces, and give each an address",
+    fix="`netbench setup --apply`; `ip link set … up`",
     stage=Stage.SLOW_LINK,
     supersedes=("rate-limited",),
 )
@@ -34,33 +33,40 @@ def twin_idle(run: IndexedRun, link: Link) -> Diagnosis | None:
     if not idle or not link.bits_per_s:
         return None
     idle.sort(key=lambda end: run.positions[end[0].name])
-    problems = {}
-    for host, twin in idle:
-        if problem := why_unusable(run, host, twin):
-            problems[host.name, twin.name] = problem
+    problems = {(host.name, twin.name): why for host, twin in idle if (why := why_unusable(twin))}
     host, twin = run.port(*next(iter(problems))) if problems else idle[0]
-    causes = "; ".join(f"{nic} on {name} {why}" for (name, nic), (why, _) in problems.items())
+    causes = "; ".join(f"{nic} on {name} {why}" for (name, nic), why in problems.items())
+    repair = repair_twins(run, idle)
     return error(
         evidence=f"{link.interface_of(host.name)} and {twin.name} on {host.name} share one "
         "physical port, which needs both to reach its speed, but "
         f"{causes or f'{twin.name} reaches nothing on the other host'}. "
         f"Without it, the link carried {of_ceiling(link, link.bits_per_s)}.",
-        fix=""
+        fix=repair.text
         if problems
         else f"Put {twin.name} and its counterpart on the other host in a subnet of their own, and "
         "open the firewall.",
-        commands=[repair for _, repair in problems.values()],
+        commands=repair.commands,
     ).at(host, twin)
 
 
-def why_unusable(run: IndexedRun, host: Host, twin: Interface) -> tuple[str, Command] | None:
-    """Returns what is wrong with an idle twin and the command that repairs it, if that is known."""
+def why_unusable(twin: Interface) -> str | None:
+    """Returns what is wrong with an idle twin, such as "has no IP address", if that is known."""
     if not twin.up:
-        return "is administratively down", sudo(host, "ip", "link", "set", twin.name, "up")
-    if not twin.configured_ips:
-        address = free_address(run, host, twin)
-        return "has no IP address", sudo(host, "ip", "addr", "add", address, "dev", twin.name)
-    return None
+        return "is administratively down"
+    return None if twin.configured_ips else "has no IP address"
+
+
+def repair_twins(run: IndexedRun, idle: Sequence[tuple[Host, Interface]]) -> Fix:
+    """Returns one fix for all that `why_unusable` finds wrong with these twins."""
+    fix = Fix("") if all(twin.configured_ips for _, twin in idle) else assign_addresses(run)
+    # setup brings up the interfaces that it gives an address.
+    bring_up = [
+        sudo(host, "ip", "link", "set", twin.name, "up")
+        for host, twin in idle
+        if not twin.up and (twin.configured_ips or not fix.commands)
+    ]
+    return Fix(fix.text, [*bring_up, *fix.commands])
 
 
 @finding("shared-pcie", fix="None needed", stage=Stage.CONTENTION)

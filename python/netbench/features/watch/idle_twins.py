@@ -6,7 +6,7 @@ from ... import units
 from ...checks import labels, shell_syntax
 from ...checks.findings.entry import Diagnosis, Stage, finding, warning
 from ...checks.findings.fixes import command
-from ...checks.findings.twins import why_unusable
+from ...checks.findings.twins import repair_twins, why_unusable
 from ...grouping import grouped
 from ...model.index import IndexedRun
 from ...model.run import Command
@@ -52,28 +52,26 @@ def job_leaves_twin_idle(run: IndexedRun) -> Iterator[Diagnosis]:
     assert load.ceiling
     assert load.port_ceiling
     hosts = [host.name for host in run.hosts if any(each.flow.host == host.name for each in loads)]
-    problems = [
-        (f" {twin} on {each.flow.host} {problem[0]}.", problem[1])
-        for each in loads
-        for twin in each.idle_twins
-        if (problem := why_unusable(run, *run.port(each.flow.host, twin)))
-    ]
+    idle = [run.port(each.flow.host, twin) for each in loads for twin in each.idle_twins]
+    problems = (
+        f" {twin.name} on {host.name} {why}." for host, twin in idle if (why := why_unusable(twin))
+    )
+    repair = repair_twins(run, idle)
     is_mpi = any(rank.library == "mpi" for rank in run.derived(Timeline).watch.processes)
     variable = "UCX_NET_DEVICES" if is_mpi else "NCCL_IB_HCA"
+    restart = (
+        f"Restart the job with both RDMA devices in {variable}. For a job in a container, set it "
+        "inside the container. The idle interface was not tested; netbench verify tests it."
+    )
     yield warning(
         host=None if hosts[1:] else hosts[0],
         interface=load.idle_twins[0],
         evidence=f"{load.flow.interface} and {load.idle_twins[0]} share one physical port, but on "
         f"{labels.host_list(hosts)} the job uses only one of them. It keeps that one busy for "
         f"{load.busy_share:.0%} of the time. One carries at most {units.bit_rate(load.ceiling)}, "
-        f"and both together {units.bit_rate(load.port_ceiling)}."
-        + "".join(text for text, _ in problems),
-        fix=f"Restart the job with both RDMA devices in {variable}. For a job in a container, set "
-        "it inside the container. The idle interface was not tested; netbench verify tests it.",
-        commands=[
-            *(repair for _, repair in problems),
-            *(_export_devices(run, host, variable) for host in hosts),
-        ],
+        f"and both together {units.bit_rate(load.port_ceiling)}." + "".join(problems),
+        fix=f"{repair.text} {restart}".lstrip(),
+        commands=[*repair.commands, *(_export_devices(run, host, variable) for host in hosts)],
     )
 
 

@@ -31,16 +31,19 @@ def cards(findings: Sequence[Finding]) -> list[FindingCard]:
 
 
 def _with_shared_fixes_once(blocks: Sequence[FindingCard]) -> Iterator[FindingCard]:
-    """Replaces each repeat of a fix that has snippets with a reference to the first."""
-    first_codes: dict[object, str] = {}
+    """Replaces repeated snippets and local commands with a reference to the first that has them."""
+    firsts: dict[object, FindingCard] = {}
     for block in blocks:
         snippets = block.finding.snippets
-        if snippets and snippets in first_codes:
-            reference = f"The fix for {first_codes[snippets]} above covers this too."
-            yield dataclasses.replace(block, advice=[reference], commands=[])
-        else:
-            first_codes.setdefault(snippets, block.finding.code)
+        is_for_a_host = any(commands.hosts for commands in block.commands)
+        lines = tuple(line for commands in block.commands for line in commands.lines)
+        shared = snippets or (not is_for_a_host and lines)
+        if not shared or (first := firsts.setdefault(shared, block)) is block:
             yield block
+            continue
+        advice = [] if snippets else [text for text in block.advice if text not in first.advice]
+        reference = f"The fix for {first.finding.code} above covers this too."
+        yield dataclasses.replace(block, advice=[*advice, reference], commands=[])
 
 
 def _group_across_hosts(findings: Sequence[Finding]) -> list[list[Finding]]:
