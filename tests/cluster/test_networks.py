@@ -3,7 +3,7 @@
 import pytest
 
 from support import needs
-from support.findings import FAST, assert_cured, assert_only, doctor, firewall, run_fix, verify
+from support.findings import FAST, assert_cured, assert_only, doctor, firewall, verify
 
 pytestmark = [pytest.mark.parallel, pytest.mark.slow]
 
@@ -238,15 +238,26 @@ def test_a_shared_subnet_is_moved_to_one_that_is_free(make_lab):
     assert len(reached(assert_cured(lab, outcome, "shared-subnet"))) == 6
 
 
-def test_unconfigured_interfaces_get_a_subnet_for_each_link(make_lab):
-    lab = make_lab(*TWO_LINKS)
+def test_doctor_recommends_no_slow_network_until_the_fast_one_has_addresses(make_lab):
+    lab = make_lab("left,speed=2500", "right,speed=2500")
     for host in lab.hosts:
         host.sh("ip -4 addr flush left; ip -4 addr flush right")
-    unaddressed = [each for each in doctor(lab).run["findings"] if each["code"] == "no-address"]
-    for finding in unaddressed:
-        run_fix(lab, finding)
+    outcome = doctor(lab, "--for", "torchrun,mlx", "--try")
+    assert [code for code, _ in outcome.alarms()] == ["no-address"] * 4
+    assert outcome.finding("no-address")["fix"].endswith("netbench setup --hosts a,b --apply")
+    assert not any(outcome.run.get(key) for key in ("settings", "launch", "job_trials"))
+    (problem,) = outcome.run["problems"]
+    assert (outcome.status, "would keep jobs on mgmt0" in problem) == (3, True)
+
+    outcome = doctor(lab, "--iface", "mgmt0")
+    assert (outcome.status, outcome.run["settings"]["a"]["GLOO_SOCKET_IFNAME"]) == (0, "mgmt0")
+
+    for number, host in enumerate(lab.hosts, 1):
+        readdress(host, "left", f"198.18.1.{number}/24")
+        readdress(host, "right", f"198.18.2.{number}/24")
     outcome = doctor(lab)
-    assert (len(unaddressed), outcome.alarms(), len(reached(outcome))) == (4, [], 6)
+    assert (outcome.alarms(), len(reached(outcome))) == ([], 6)
+    assert outcome.run["settings"]["a"]["GLOO_SOCKET_IFNAME"] == "left"
 
 
 def test_a_shaper_fails_a_link_though_its_burst_outlasts_the_test(make_lab):

@@ -101,7 +101,7 @@ def has_devices(run, direction):
 
 def advised(run):
     """Recomputes the settings, launch commands and findings of `doctor`, and returns the run."""
-    if links := Networks(indexed(run)).for_job:
+    if links := Networks(indexed(run)).recommended:
         job = LaunchSpec(run.hosts, links, fastest_ring(indexed(run)))
         run.settings, run.launch = settings(job), launch_lines(job, LAUNCHERS)
     run.predictions = prediction.predict(indexed(run))

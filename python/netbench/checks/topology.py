@@ -18,7 +18,7 @@ from ..model.network import Subnet
 from ..plan import cabling, pairs
 from ..plan.networks import connected_components
 from ..plan.selection import is_wired
-from .ceilings import line_rate
+from .ceilings import assured_rate, line_rate
 
 # A server's management controller shows as a USB NIC with one of these drivers.
 BMC_DRIVERS = ("cdc_ether", "rndis_host", "cdc_ncm")
@@ -228,6 +228,31 @@ class Layout:
             )
         )
         return not is_in_use
+
+    def faster_without_address(self, speed: float) -> list[HostNic]:
+        """Returns the NICs whose lack of an IP address keeps the hosts from a faster network.
+
+        There are none unless every host has a cabled NIC that is faster than `speed`, and that
+        neither `--iface` leaves out nor another network uses.
+        """
+        linked = (port for network in self.networks for port in network.ports)
+        faster = [
+            port
+            for port in (*linked, *(gap.port for gap in self.gaps))
+            if assured_rate(*port) > speed and not self.serves_another_network(port)
+        ]
+        on_link = [
+            port
+            for port in faster
+            if port.key in self.network_of and port.lacks_address
+            if not any(twin.configured_ips for twin in port.host.twins_of(port.interface))
+        ]
+        unaddressed = [*on_link, *filter(self.lacks_only_address, faster)]
+        waiting = {port.host.name for port in unaddressed}
+        ready = {port.host.name for port in faster if port.is_ready}
+        # If all hosts have a fast NIC with an address, one more that has no peer is a spare.
+        is_spare = waiting <= ready and len(waiting) == 1 and not on_link
+        return [] if is_spare or len(waiting | ready) < len(self._run.hosts) else unaddressed
 
     def _gap(self, port: HostNic, free: "_FreePorts") -> Gap:
         bases = ((remote, _basis(port, remote)) for remote in free.candidates_for(port))

@@ -136,7 +136,9 @@ def uncabled_pairs(run: IndexedRun) -> Iterator[Diagnosis]:
         )
         return
     outcome = "No other network joins them all."
-    if networks.for_job:
+    if networks.awaiting_addresses:
+        outcome = "Some of the fast interfaces have no IP address yet."
+    elif networks.for_job:
         first = run.hosts[0]
         path = networks.for_job.rails[0]
         speed = networks.speed([path])

@@ -8,6 +8,7 @@ from ...model.evidence import Direction, Event
 from ...model.index import IndexedRun
 from ...model.inventory import Host, Interface
 from ...model.run import Link, Run, Severity
+from ..jobs.links import Networks
 
 MAX_LISTED_EVENTS = 5
 
@@ -75,17 +76,19 @@ def describe_times(run: IndexedRun, events: Sequence[Event]) -> str:
 
 def launch_lines_or(run: Run, other: str) -> str:
     """Returns advice to use doctor's launch lines or else do `other`."""
-    # `doctor` prints no launch lines if no network joins all the hosts.
+    # `doctor` prints no launch lines if it has no network to recommend.
     if not run.launch:
         return other[0].upper() + other[1:]
     return f"Use doctor's launch lines, or {other}"
 
 
-def setting_advice(run: Run, host: Host, setting: str | None) -> str:
+def setting_advice(run: IndexedRun, host: Host, setting: str | None) -> str:
     """Returns advice for a wrong `NAME=value` setting, or for a missing one if it is None."""
     use_launch_line = (
         "Start jobs with a launch line from netbench doctor, which sets the right variables."
     )
+    if not setting and run.derived(Networks).awaiting_addresses:
+        return "Run netbench doctor again once the faster interfaces have IP addresses."
     if not setting:
         no_network = "Run netbench doctor again once one network connects all the hosts."
         return use_launch_line if run.launch else no_network

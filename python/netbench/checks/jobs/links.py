@@ -17,6 +17,7 @@ from ..bursts import failure_summary
 from ..ceilings import assured_rate, line_rate
 from ..containers import hides_rdma
 from ..failed_connections import is_blackhole
+from ..topology import HostNic, Layout
 from .rails import Rails, ports_of
 
 
@@ -160,6 +161,25 @@ class Networks:
             is_isolated = bool(self.rails.unconnected(self.rails.across_cables(ports_of(rails))))
             return JobLinks(tuple(sockets[:1]), tuple(rails), has_isolated_rails=is_isolated)
         return JobLinks(tuple(sockets), must_disable_rdma=self._has_unusable_rdma)
+
+    @cached_property
+    def recommended(self) -> JobLinks | None:
+        """`for_job`, unless a faster network lacks only its IP addresses."""
+        return None if self.awaiting_addresses else self.for_job
+
+    @cached_property
+    def awaiting_addresses(self) -> list[HostNic]:
+        """The NICs that would give a job faster links than `for_job`, if they had IP addresses."""
+        return self.faster_without_address(self.for_job) if self.for_job else []
+
+    def faster_without_address(self, links: JobLinks) -> list[HostNic]:
+        """Returns the NICs that need only an IP address to be a better choice than `links`."""
+        layout, speed = self._run.derived(Layout), self.speed(links.rails) * len(links.rails)
+        ports = [HostNic(*self._run.port(*port)) for port in ports_of(links.rails)]
+        is_users_choice = "iface" in self._run.options and all(map(layout.is_named, ports))
+        # A link of unknown speed may be the fastest, unless it is Wi-Fi.
+        is_comparable = speed or any(port.interface.kind == "wifi" for port in ports)
+        return layout.faster_without_address(speed) if is_comparable and not is_users_choice else []
 
     @property
     def _unprobed_networks(self) -> list[Path]:

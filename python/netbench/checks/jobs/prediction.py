@@ -23,7 +23,7 @@ ANY_RAIL = "NCCL_CROSS_NIC=1"
 
 def predict(run: IndexedRun) -> list[Prediction]:
     """Returns a prediction for each backend and host, if there are several hosts."""
-    links = run.derived(Networks).for_job if run.hosts[1:] else None
+    links = run.derived(Networks).recommended if run.hosts[1:] else None
     if not links:
         return []
     has_mac = any(host.is_mac for host in run.hosts)

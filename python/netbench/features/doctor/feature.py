@@ -20,6 +20,8 @@ def _coverage_gaps(run: IndexedRun) -> Iterator[Gap]:
         yield Gap("No host was inspected.")
     elif len(run.hosts) > 1 and not run.reachability:
         yield Gap("No link between the hosts was tried.")
+    elif run.reachability and not run.settings and (reason := job_view.why_not_recommended(run)):
+        yield Gap(reason, False)
     elif run.reachability and not (run.settings or run.launch):
         yield Gap("No one network joins all the hosts, so no job on them all was planned.", False)
     if text := locations.unchecked_container(run):

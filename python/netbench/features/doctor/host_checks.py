@@ -13,7 +13,7 @@ from ...model.targets import SSH
 from ...progress import Progress
 from ...steps import discovery, library_search
 from ...steps.recording import Recording
-from . import extra_checks, job_trials, ssh_checks
+from . import extra_checks, job_trials, job_view, ssh_checks
 from .options import DoctorOptions
 
 
@@ -67,7 +67,7 @@ def _recommend(recording: Recording[DoctorOptions], cluster: Cluster, progress: 
     options, record = recording.options, recording.run
     indexed_run = indexed(record)
     networks = indexed_run.derived(Networks)
-    links, ring, without_speed = networks.for_job, None, networks.without_speed
+    links, ring, without_speed = networks.recommended, None, networks.without_speed
     on_ring = [name for name in options.launchers if LAUNCHERS[name].uses_ring]
     if on_ring:
         ring = indexed_run.derived(host_ring.fastest_ring)
@@ -77,10 +77,15 @@ def _recommend(recording: Recording[DoctorOptions], cluster: Cluster, progress: 
             f"There is no launch line for {', '.join(on_ring)}: it needs a ring of working IPv4 "
             "links, from each host to the next and from the last to the first."
         )
+    withheld = job_view.why_not_recommended(indexed_run)
+    if withheld and ring and networks.faster_without_address(ring):
+        ring = None
+        recording.problem(withheld)
     if not links and (options.try_jobs or len(options.launchers) > len(on_ring)):
         other = "other " if ring else ""
         recording.problem(
-            f"There is no {other}launch line: no working IP network joins all the hosts."
+            withheld
+            or f"There is no {other}launch line: no working IP network joins all the hosts."
         )
     record.not_checked += [
         f"whether {labels.interface_names(path.hosts, path.interfaces)} is faster, since its "

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ...checks import labels, shell_syntax
 from ...checks.jobs.launch.table import launchers
+from ...checks.jobs.links import Networks
 from ...checks.jobs.prediction import worst
 from ...grouping import grouped
 from ...model.index import IndexedRun
@@ -62,6 +63,22 @@ def trial_table(run: Run) -> Table:
     ]
     headings = ["Allreduce bus bandwidth", "Current settings", "Recommended settings"]
     return [headings, *rows] if rows else []
+
+
+def why_not_recommended(run: IndexedRun) -> str:
+    """Returns why the network that joins the hosts gets no launch lines, or "" if it gets them."""
+    networks = run.derived(Networks)
+    if not (networks.for_job and (nics := networks.awaiting_addresses)):
+        return ""
+    names = labels.host_list(list(dict.fromkeys(nic.interface.name for nic in nics)))
+    hosts = labels.host_list(sorted({nic.host.name for nic in nics}, key=run.positions.__getitem__))
+    slow = networks.for_job.rails[0]
+    slow_names = labels.interface_names(slow.hosts, slow.interfaces)
+    return (
+        f"No settings or launch lines were made: they would keep jobs on {slow_names}, and every "
+        f"host has a faster NIC with a cable. An IP address is missing from {names} on {hosts}. "
+        f"To use {slow_names} all the same, name it with --iface."
+    )
 
 
 def launch_script(run: IndexedRun) -> Iterator[str]:
