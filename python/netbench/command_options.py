@@ -12,15 +12,17 @@ from .features.doctor.options import DoctorOptions
 from .features.estimate.options import EstimateOptions
 from .features.importers.options import ImportOptions
 from .features.runs.options import ReportOptions, RunsOptions
+from .features.setup.options import SetupOptions
 from .features.stress.options import StressOptions
 from .features.sweep.options import SweepOptions
 from .features.verify.options import VerifyOptions
 from .features.watch.options import WatchOptions
 from .options import config, values
 from .options.fields import flag, options_of
-from .options.shared import HostOptions, Options
+from .options.shared import Options
 
 COMMAND_OPTIONS: dict[str, type[Options]] = {
+    "setup": SetupOptions,
     "sweep": SweepOptions,
     "verify": VerifyOptions,
     "stress": StressOptions,
@@ -32,8 +34,8 @@ COMMAND_OPTIONS: dict[str, type[Options]] = {
     "runs": RunsOptions,
     "estimate": EstimateOptions,
 }
-#: The commands that run on hosts. These are also the ones that take `--config`.
-HOST_COMMANDS = [name for name, cls in COMMAND_OPTIONS.items() if issubclass(cls, HostOptions)]
+#: The commands that record a run on hosts, which are the ones that take `--config`.
+HOST_COMMANDS = [name for name, cls in COMMAND_OPTIONS.items() if "config" in options_of(cls)]
 _HOST_SOURCES = {"hosts", "hostfile"}
 # A flag also overrides its alternative in a config file.
 _ALTERNATIVES = (_HOST_SOURCES, {"container", "image"})

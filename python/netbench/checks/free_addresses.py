@@ -2,7 +2,7 @@
 
 import ipaddress
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ..model.index import IndexedRun
 from ..model.inventory import Host
@@ -10,6 +10,20 @@ from ..model.network import Subnet
 
 # Only this many addresses of a subnet are searched. A larger one always has a free address there.
 MAX_ADDRESSES_SEARCHED = 1 << 16
+PRIVATE_BLOCKS = ("192.168.0.0/16", "172.16.0.0/12", "10.0.0.0/8")
+
+
+def spare_subnets(used: Collection[Subnet], hosts: int) -> Iterator[ipaddress.IPv4Network]:
+    """Yields the private subnets that overlap none of `used`, and have room for the hosts."""
+    # A /24, or larger if needed to hold every host and the network and broadcast addresses.
+    length = min(24, 32 - (hosts + 1).bit_length())
+    # Home routers commonly use the subnets below 192.168.100.0.
+    home_subnets = ipaddress.IPv4Address("192.168.0.0"), ipaddress.IPv4Address("192.168.100.0")
+    for block in map(ipaddress.IPv4Network, PRIVATE_BLOCKS):
+        for subnet in block.subnets(new_prefix=length):
+            is_home = home_subnets[0] <= subnet[0] < home_subnets[1]
+            if not is_home and not any(map(subnet.overlaps, used)):
+                yield subnet
 
 
 class AddressBook:
@@ -30,16 +44,8 @@ class AddressBook:
         }
 
     def spare_subnets(self) -> Iterator[Subnet]:
-        """Yields unused private subnets that are large enough for all hosts."""
-        # A /24, or larger if needed to hold every host and the network and broadcast addresses.
-        length = min(24, 32 - (len(self._run.hosts) + 1).bit_length())
-        first = ipaddress.ip_address("192.168.100.0")
-        for block in ("192.168.0.0/16", "172.16.0.0/12", "10.0.0.0/8"):
-            for subnet in ipaddress.ip_network(block).subnets(new_prefix=length):
-                # Home routers commonly use the subnets below 192.168.100.0.
-                is_low = block.startswith("192") and int(subnet[0]) < int(first)
-                if not is_low and not any(map(subnet.overlaps, self._subnets)):
-                    yield subnet
+        """Returns unused private subnets that are large enough for all hosts."""
+        return spare_subnets(self._subnets, len(self._run.hosts))
 
     def has_room(self, subnet: Subnet) -> bool:
         return any(self._free(subnet, 0))

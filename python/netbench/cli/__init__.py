@@ -9,7 +9,7 @@ import typer
 from ..errors import NetbenchError
 from ..report.terminal.wrapping import wrap
 from ..textfile import printable
-from . import compare, estimate, report, run_commands, runs, streams
+from . import compare, estimate, report, run_commands, runs, setup, streams
 from .flags import add_command
 from .help import GroupWithHelp, width
 
@@ -21,6 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+add_command(app, "setup", setup.setup)
 add_command(app, "sweep", run_commands.sweep)
 add_command(app, "verify", run_commands.verify)
 add_command(app, "stress", run_commands.stress)

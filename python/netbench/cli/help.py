@@ -12,8 +12,9 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
-from ..command_options import HOST_COMMANDS
+from ..command_options import COMMAND_OPTIONS
 from ..grouping import grouped
+from ..options.shared import HostOptions
 
 # Longer lines are hard to read, however wide the terminal is.
 MAX_WIDTH = 100
@@ -44,7 +45,9 @@ class GroupWithHelp(TyperGroup):
     def format_help(self, ctx: Any, formatter: Any) -> None:
         commands = grouped(
             (
-                "On hosts" if name in HOST_COMMANDS else "On stored runs and files",
+                "On hosts"
+                if issubclass(COMMAND_OPTIONS[name], HostOptions)
+                else "On stored runs and files",
                 (name, command.get_short_help_str(limit=200)),
             )
             for name, command in self.commands.items()

@@ -42,6 +42,7 @@ class Output:
 
 
 _FLAGS_BY_COMMAND = {
+    "setup": ("json", "no_report"),
     "sweep": ("json", "no_report", "by_size"),
     "verify": ("json", "junit", "no_report"),
     "stress": ("json", "junit", "no_report"),

@@ -9,7 +9,7 @@ from typing import TypeVar
 from .. import store
 from ..errors import NetbenchError
 from ..features.registry import FEATURES, report_of
-from ..model.run import RunKind
+from ..model.run import Run, RunKind
 from ..options.shared import RunOptions
 from ..progress import Progress
 from ..report.export import junit
@@ -26,6 +26,16 @@ OptionsT = TypeVar("OptionsT", bound=RunOptions)
 
 def make_run(kind: RunKind, options: RunOptions, output: Output, *arguments: object) -> int:
     """Runs the command, with any positional `arguments`, and returns its exit status."""
+    run, exit_status = run_and_show(kind, options, output, *arguments)
+    if output.json:
+        sys.stdout.buffer.write(store.encode(run))
+    return exit_status
+
+
+def run_and_show(
+    kind: RunKind, options: RunOptions, output: Output, *arguments: object
+) -> tuple[Run, int]:
+    """Runs the command and prints its summary. Returns the run and the exit status."""
     # A run that only reads a log is stored only if the user asks for that.
     if not options.only_reads_logs:
         options = dataclasses.replace(options, out=options.out or str(store.DEFAULT_FOLDER))
@@ -55,9 +65,7 @@ def make_run(kind: RunKind, options: RunOptions, output: Output, *arguments: obj
     summary.show([report], terminal, by_size=output.by_size, verbose=output.verbose)
     for path in written:
         Screen(terminal).verbatim(path)
-    if output.json:
-        sys.stdout.buffer.write(store.encode(recording.run))
-    return report.verdict.exit_status
+    return recording.run, report.verdict.exit_status
 
 
 def _write_files(recording: Recording, output: Output, progress: Progress) -> list[str]:

@@ -26,7 +26,7 @@ DISCONNECT_GRACE_SECONDS = 0.5
 # closed. That takes this much of the heartbeat timeout.
 CONTAINER_REPORT_SECONDS = container_session.EXIT_SECONDS + 2
 # Anyone with a token can join a series, and the user's flags and --match may hold a password.
-UNLOGGED_KEYS = ("token", "mpi_args", "daemons", "match")
+UNLOGGED_KEYS = ("token", "password", "mpi_args", "daemons", "match")
 
 Args = ParamSpec("Args")
 Result = TypeVar("Result")

@@ -16,6 +16,7 @@ class Group(Enum):
 
     HOSTS = "Hosts"
     LINKS = "Links"
+    CHANGES = "Changing the hosts"
     CONTROLS = "Traffic controls"
     SERIES = "Measurements"
     JOBS = "Jobs"
@@ -58,7 +59,13 @@ def with_help(base: type[Any], attribute: str, help: str) -> Any:
 
 def options_of(options_class: type[Any]) -> dict[str, Option]:
     """Returns the class's options by name, in the order in which `--help` lists them."""
-    by_name = {declared.name: declared for declared in _declarations(options_class)}
+    fields = options_class.__dataclass_fields__
+    # A subclass withdraws an inherited option by declaring its field as a plain one.
+    by_name = {
+        declared.name: declared
+        for declared in _declarations(options_class)
+        if fields[declared.attribute].metadata
+    }
     return {
         name: by_name[name] for group in Group for name in by_name if by_name[name].group is group
     }

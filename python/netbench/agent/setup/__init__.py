@@ -1,0 +1,1 @@
+"""The part of `netbench setup` that runs on each host."""
