@@ -27,6 +27,7 @@ from . import (
     unread,
 )
 from .acceptor import Acceptor
+from .linux import pci_isolation
 from .packet_rates import Meter
 from .system import arp, counters, drops, load, module, routing, settings
 from .worker import Role, Shared
@@ -41,6 +42,7 @@ class HostInspector(Role, SurveyRequests):
     drops = staticmethod(drops.read)
     settings = staticmethod(settings.collect)
     module = staticmethod(module.describe)
+    pci_isolation = staticmethod(pci_isolation.describe)
     try_ssh = staticmethod(ssh_logins.log_in)
     shells = staticmethod(login_environment.shells)
     limits = staticmethod(limits.collect)

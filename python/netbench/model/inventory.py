@@ -10,6 +10,7 @@ from ..protocol.messages.survey import UnreadSubject
 from .containers import Container, ContainerView
 from .locations import Location
 from .network import Limits, Network
+from .pci_isolation import PciIsolation
 from .short_repr import one_line_repr
 from .software import Launchers, Mpi, Program
 
@@ -27,6 +28,8 @@ SPREADING_MODES = ("balance-rr", "balance-xor", "802.3ad")
 THUNDERBOLT_DRIVERS = ("thunderbolt-net", "AppleThunderboltIP")
 # The PCI vendor and device ID of the GB10's Gen5 x4 root port.
 GB10_ROOT_PORT = "10de:22ce"
+# These GPUs connect to a Grace CPU by NVLink-C2C.
+C2C_GPUS = ("GH200", "GB200", "GB300")
 
 _parse_address = functools.lru_cache(maxsize=1 << 16)(ipaddress.ip_interface)
 
@@ -238,6 +241,9 @@ class Gpu(Struct, frozen=True):
     memory: int = 0
     #: Whether that memory is the host's own, as on a DGX Spark.
     integrated: bool = False
+    #: Its PCI address, in lower case, and its PCIe link as sysfs shows it at rest.
+    address: str = ""
+    pcie: Pcie | None = None
 
 
 class Unread(Struct, frozen=True):
@@ -308,6 +314,8 @@ class Host(Struct, kw_only=True):
     #: The GPUs' names and details, in CUDA device order.
     gpus: list[str] = []
     gpu_devices: list[Gpu] = []
+    #: By PCI address, the IOMMU and ACS settings of those GPUs and of the RDMA NICs.
+    pci_isolation: dict[str, PciIsolation] = {}
     variables: dict[str, str] = {}
     sysctls: dict[str, str] = {}
     ptrace_scope: int | None = None
@@ -350,6 +358,9 @@ class Host(Struct, kw_only=True):
             or "gb10" in name.split()
             or any(pcie.slot_id == GB10_ROOT_PORT for pcie in connectx)
         )
+
+    def has_c2c(self, gpu: int) -> bool:
+        return any(model in self.gpus[gpu] for model in C2C_GPUS)
 
     @property
     def in_container(self) -> bool:

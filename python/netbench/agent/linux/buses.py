@@ -19,7 +19,7 @@ INTEL_VENDOR_ID = 0x8086
 
 def pcie(device: str, driver: str | None) -> dict[str, Any] | None:
     """Returns a device's PCIe link and the uplinks of the switches above it, or None if unknown."""
-    bridges = _bridges(device)
+    bridges = bridges_above(device)
     if any(read_int(f"{bridge}/vendor") in EMULATOR_VENDOR_IDS for bridge in bridges):
         bridges = []
     nic_link = _describe_link(device, bridges[0] if bridges else None)
@@ -39,10 +39,11 @@ def numa_node(device: str) -> int | None:
 
 
 def gpu_topology(address: str, devices: str = "/sys/bus/pci/devices") -> dict[str, Any]:
-    """Returns a GPU's NUMA node and PCIe switches, as fields of `model.inventory.Gpu`."""
+    """Returns how a GPU is attached, as fields of `model.inventory.Gpu`."""
     device = os.path.realpath(f"{devices}/{address.lower()}")
-    switches = (pcie(device, None) or {}).get("above", [])
-    return {"node": numa_node(device), "switches": [uplink["address"] for uplink in switches]}
+    link = pcie(device, None)
+    switches = [uplink["address"] for uplink in (link or {}).get("above", [])]
+    return {"address": address.lower(), "pcie": link, "node": numa_node(device), "switches": switches}
 
 
 def usb_rate(device: str) -> float | None:
@@ -63,10 +64,10 @@ def manages_nvswitches(device: str) -> bool:
     return any("SMDL=SW_MNG" in (read(path) or "") for path in paths if os.access(path, os.R_OK))
 
 
-def _bridges(device: str) -> list[str]:
+def bridges_above(device: str) -> list[str]:
     """Returns the PCI bridges between a device and its root port, nearest first."""
     parent = os.path.dirname(device)
-    return [parent, *_bridges(parent)] if PCI_ADDRESS.fullmatch(os.path.basename(parent)) else []
+    return [parent, *bridges_above(parent)] if PCI_ADDRESS.fullmatch(os.path.basename(parent)) else []
 
 
 def _is_tunnelled(uplink: str) -> bool:

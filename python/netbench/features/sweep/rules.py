@@ -19,8 +19,8 @@ MIN_LARGE_MESSAGE_BYTES = 1 << 20
 # Two healthy DGX Sparks reach at least 77% of their rails' total rate, but only 57% if they use
 # just one of the two interfaces that share a physical port.
 MIN_SHARE_OF_RAILS = 0.7
-# These GPUs connect to the CPU by NVLink-C2C, where NCCL uses GPUDirect from this version on.
-C2C_GPUS, C2C_NCCL = ("GH200", "GB200", "GB300"), (2, 27)
+# NCCL uses GPUDirect over NVLink-C2C from this version on.
+C2C_NCCL = (2, 27)
 ACS = "ACS on a PCIe switch slows GPUDirect: look for SrcValid+ among the ACS settings."
 
 
@@ -191,8 +191,7 @@ def _adjacent_gpu_and_nic(host: Host, series: Series) -> tuple[int, str] | None:
     """Returns a GPU index and a NIC of the series that are close enough for GPUDirect RDMA."""
     for number in series.gpus.get(host.name, ()) if host.gpu_devices and not host.is_spark else ():
         gpu = host.gpu_devices[number]
-        has_c2c = any(model in host.gpus[number] for model in C2C_GPUS)
-        has_c2c = has_c2c and not host.nccl_predates(*C2C_NCCL)
+        has_c2c = host.has_c2c(number) and not host.nccl_predates(*C2C_NCCL)
         for nic in map(host.interface, series.interfaces.get(host.name, ())):
             is_near = gpus.shared_switches(host, nic, gpu) or (
                 has_c2c and gpus.shares_numa_node(host, nic, gpu)

@@ -214,6 +214,9 @@ class SurveyRequests(Protocol):
     def module(self, interface: str) -> dict[str, str]:
         """Returns the diagnostics of the interface's transceiver, from `ethtool -m`."""
 
+    def pci_isolation(self, addresses: list[str]) -> dict[str, Any]:
+        """Returns a `model.pci_isolation.PciIsolation` for each PCI address that exists."""
+
     def begin_lookups(self, names: list[str], addresses: list[str]) -> None:
         """Starts forward lookups of `names` and reverse lookups of `addresses`, without waiting."""
 
