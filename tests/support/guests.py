@@ -11,6 +11,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from . import needs
 from .lab import USERS
 
 KERNEL = Path(__file__).resolve().parents[2] / "build/envs/kernel"
@@ -28,6 +29,8 @@ mount -t tmpfs memory /memory && mkdir /memory/upper /memory/work
 mount -t overlay -o lowerdir=/lower,upperdir=/memory/upper,workdir=/memory/work root /merged
 exec switch_root /merged /bin/bash -e $script
 """
+MOUNT = """export PATH=/usr/sbin:/usr/bin:/sbin:/bin
+mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev"""
 
 
 class Guest:
@@ -49,18 +52,7 @@ class Guest:
             mac = f"02:00:00:00:0{n}:0{number}"
             speed = f",speed={link.speed},duplex=full" * bool(link.speed)
             nic_flags += ["-device", f"virtio-net-pci,netdev={tap},mac={mac},romfile={speed}"]
-        machine = [
-            *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64", "-m", "1G"),
-            *("-display", "none", "-no-reboot"),
-            *("-monitor", "none", "-serial", f"file:{self.folder}/console", *nic_flags),
-            *("-kernel", next(KERNEL.glob("boot/vmlinuz-*")), "-initrd", initrd),
-            *(
-                "-append",
-                f"console=ttyS0 quiet panic=-1 mitigations=off script={self.folder}/boot",
-            ),
-            "-virtfs",
-            "local,path=/,mount_tag=files,security_model=none,readonly=on,multidevs=remap",
-        ]
+        machine = _qemu_command(self.folder, initrd, nic_flags)
         # QEMU runs in the switch's namespaces, so it is killed with the switch.
         self._qemu = subprocess.Popen([*lab["switch"].enter(), *machine], stdin=subprocess.DEVNULL)
 
@@ -73,8 +65,7 @@ class Guest:
             for n, link in enumerate(self._lab.links)
         )
         return f"""
-            export PATH=/usr/sbin:/usr/bin:/sbin:/bin
-            mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev
+            {MOUNT}
             mkdir -p /dev/shm /run/sshd {home}; mount -t tmpfs shm /dev/shm
             ln -s /proc/self/fd /dev/fd
             hostname {self.name}; ip link set lo up
@@ -130,6 +121,36 @@ def boot(lab, count):
         }
         subprocess.run(lab.command(["ssh", guest.name, "true"]), check=True, **quiet)
     return guests
+
+
+def run_alone(folder, script, qemu_flags, kernel_parameters):
+    """Boots a guest with no network, runs `script` as root, and returns the console's text."""
+    initrd = _write_initrd(folder)
+    (folder / "boot").write_text(f"{MOUNT}\n{script}\nbusybox poweroff -f")
+    command = _qemu_command(folder, initrd, qemu_flags, kernel_parameters)
+    subprocess.run(command, stdin=subprocess.DEVNULL, check=True, timeout=BOOT_TIMEOUT)
+    return (folder / "console").read_text(errors="replace")
+
+
+def require():
+    """Skips the test unless this machine can boot a guest."""
+    for name in ("qemu-system-x86_64", "busybox", "cpio", "modprobe"):
+        needs.program(name)
+    if not KERNEL.exists():
+        needs.missing("Debian's kernel", "make test-envs")
+
+
+def _qemu_command(folder, initrd, flags, kernel_parameters=""):
+    parameters = f"console=ttyS0 quiet panic=-1 mitigations=off {kernel_parameters}"
+    return [
+        *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64", "-m", "1G"),
+        *("-display", "none", "-no-reboot"),
+        *("-monitor", "none", "-serial", f"file:{folder}/console", *flags),
+        *("-kernel", next(KERNEL.glob("boot/vmlinuz-*")), "-initrd", initrd),
+        *("-append", f"{parameters} script={folder}/boot"),
+        "-virtfs",
+        "local,path=/,mount_tag=files,security_model=none,readonly=on,multidevs=remap",
+    ]
 
 
 def _write_initrd(folder):

@@ -7,10 +7,8 @@ from support.lab import Lab
 @pytest.fixture(scope="session")
 def vm_lab(namespaces):
     """Yields a one-host lab and two guests. Booting is slow, so all tests share them."""
-    for name in ("qemu-system-x86_64", "busybox", "cpio", "modprobe", "ibv_devinfo"):
-        needs.program(name)
-    if not guests.KERNEL.exists():
-        needs.missing("Debian's kernel", "make test-envs")
+    guests.require()
+    needs.program("ibv_devinfo")
     links = ("qsfp0,speed=20,mtu=9000", "m1,speed=10", "m2,speed=10")
     with Lab(*links, hosts=1, user="ordinary") as lab:
         yield lab, *guests.boot(lab, 2)

@@ -10,6 +10,7 @@ from ...cluster.replies import gather_outcomes
 from ...model.evidence import Fault
 from ...model.inventory import Host, Unread
 from ...model.network import Route
+from ...model.pci_isolation import PciIsolation
 from ...model.run import Link
 from ...plan.cabling import all_addresses
 from ...protocol.messages.survey import SurveyRequests
@@ -28,6 +29,26 @@ def search_large_tables(cluster: Cluster) -> None:
         else:
             routes = [*host.network.routes, *msgspec.convert(result, list[Route])]
             host.network.routes = list(dict.fromkeys(routes))
+
+
+def read_pci_isolation(cluster: Cluster) -> None:
+    """Adds the IOMMU and ACS settings of the GPUs and RDMA NICs, on the hosts that have GPUs.
+
+    The worker that loads CUDA cannot read ACS, since it lacks the capabilities of `--sudo`.
+    """
+    hosts = [host for host in cluster.hosts if host.gpu_devices]
+    replies = []
+    for host in hosts:
+        addresses = [gpu.address for gpu in host.gpu_devices if gpu.address]
+        addresses += [nic.pcie.address for nic in host.interfaces if nic.rdma and nic.pcie]
+        replies.append(cluster.survey(host.name, SurveyRequests.pci_isolation, addresses))
+    for host, result in zip(
+        hosts, gather_outcomes(replies, "reading its IOMMU and ACS settings"), strict=True
+    ):
+        if isinstance(result, Fault):
+            host.unread.append(Unread("files", result.headline))
+        else:
+            host.pci_isolation = msgspec.convert(result, dict[str, PciIsolation])
 
 
 def collect_unread(cluster: Cluster) -> None:

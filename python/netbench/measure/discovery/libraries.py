@@ -19,6 +19,7 @@ from ...protocol.messages.libraries import Installed, LibraryRequests
 from ...protocol.roles import LIBRARY_PROBER
 from .. import parallel
 from ..runner import running
+from . import inventories
 
 MAX_PARALLEL_HOSTS = 32
 
@@ -29,6 +30,7 @@ def probe(
     """Adds the installed libraries, and optionally the GPUs, to the hosts' inventories."""
     if with_gpus:
         _query(cluster, ["gpus"], None)
+        inventories.read_pci_isolation(cluster)
     _query(cluster, sorted(library.value for library in libraries), chosen_nccl)
     for host in cluster.hosts:
         host.nccl_chosen = bool(chosen_nccl)

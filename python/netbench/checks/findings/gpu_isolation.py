@@ -3,9 +3,10 @@
 import itertools
 from collections.abc import Collection, Iterable, Sequence
 
-from ..model.inventory import Host
-from ..model.pci_isolation import PciIsolation
-from .findings.fixes import Fix, sudo
+from ...model.inventory import Host
+from ...model.pci_isolation import PciIsolation
+from ..peer_paths import gpu_devices
+from .fixes import Fix, sudo
 
 WEAKENS = "That weakens the isolation of devices, which virtual machines on the host may need."
 
@@ -25,21 +26,6 @@ def likely_cause(host: Host, gpus: Collection[int]) -> tuple[str, Fix] | None:
         fix = acs_fix(host, bridges, is_translated=True) if bridges else iommu_fix(host)
         return f"{iommu}, and {acs}." if bridges else f"{iommu}.", fix
     return (f"{acs}.", acs_fix(host, bridges, is_translated=False)) if bridges else None
-
-
-def gpu_devices(host: Host) -> dict[int, PciIsolation]:
-    """Returns the GPUs, by index, for which translation or redirection can be a fault.
-
-    A virtual machine needs both, and cannot see its host's. NVIDIA's Grace machines are designed
-    to run with them.
-    """
-    if host.virtual or host.is_spark:
-        return {}
-    return {
-        index: host.pci_isolation[gpu.address]
-        for index, gpu in enumerate(host.gpu_devices)
-        if gpu.address in host.pci_isolation and not (gpu.integrated or host.has_c2c(index))
-    }
 
 
 def redirecting(pairs: Iterable[tuple[PciIsolation, PciIsolation]]) -> list[str]:
