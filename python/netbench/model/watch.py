@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from .. import units
+from ..protocol.messages.gpu_clocks import ClockSample
 from ..protocol.messages.watch import Carrier, DeviceFault, Library, ProcessState
 from .roll_call import Exit, NcclStatus, RollCall
 from .short_repr import one_line_repr
@@ -132,6 +133,20 @@ class Lag(Struct, frozen=True):
     most: int
 
 
+class GpuClocks(Struct, kw_only=True):
+    """The clock of a GPU on which ranks of the job compute."""
+
+    host: str
+    #: Its number in NVML and nvidia-smi, which may not be its number in CUDA.
+    index: int
+    name: str
+    #: The PIDs of those ranks.
+    pids: list[int]
+    power_limit_watts: float | None = None
+    #: The SM clock in MHz and what limited it, for each sample in which the GPU was not idle.
+    samples: list[ClockSample] = []
+
+
 class Watch(Struct, kw_only=True):
     seconds: float = 0.0
     #: The longest mean sampling interval of any host, and the maximum clock offset between hosts.
@@ -148,6 +163,7 @@ class Watch(Struct, kw_only=True):
     #: The sampled traffic, for each process and peer or for each interface.
     lanes: list[TrafficChannel] = []
     connections: list[Connection] = []
+    gpus: list[GpuClocks] = []
     #: The ranks that were behind in two queries, between which no count changed. This and `nccl`
     #: are null if NCCL was not asked, or did not answer.
     lags: list[Lag] | None = None

@@ -22,6 +22,7 @@ from ...protocol.messages.watch import JobDiscovery
 from ...steps import coverage, discovery
 from ...steps.recording import Recording
 from . import hangs, link_choice, load, sampling, slower_links, view
+from .gpu_sampling import GpuSession
 from .job_finder import RunningJob, find_jobs
 from .options import WatchOptions
 from .rank_states import is_silent
@@ -53,20 +54,25 @@ def run(recording: Recording[WatchOptions], progress: Progress) -> None:
         session.begin(seconds)
         stacks = StackSession(cluster, job)
         stacks.begin(seconds)
+        gpus = GpuSession(cluster, job)
+        gpus.begin(seconds)
         recording.save()
         progress.expect([seconds])
         progress.begin(f"watching for {units.duration(seconds)}")
         try:
             session.sample(seconds, lambda hosts: _show_live_table(progress, hosts))
             stacks.stop()
+            gpus.stop()
             session.stop()
         except KeyboardInterrupt:
             stacks.stop(INTERRUPTED_TIMEOUT_SECONDS)
+            gpus.stop(INTERRUPTED_TIMEOUT_SECONDS)
             session.stop(INTERRUPTED_TIMEOUT_SECONDS)
             raise
         finally:
             _record_samples(recording, session)
             stacks.record(recording.run, options)
+            gpus.record(recording.run)
         _follow_up(recording, cluster, session, job, unseen)
 
 

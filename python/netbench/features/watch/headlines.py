@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from ...checks import labels
 from ...model.index import IndexedRun
 from ...model.run import Finding
-from . import failure_rules, hangs, straggler_rules
+from . import failure_rules, hangs, straggler_rules, throttling_rules
 from .idle_twins import loads_with_idle_twin
 from .load import highest_load
 from .slower_links import find_slower_link
@@ -85,6 +85,7 @@ def _interface_on_host(finding: Finding) -> str:
 
 _DESCRIPTIONS: dict[str, Callable[[IndexedRun, Finding], str | None]] = {
     "straggler": straggler_rules.headline,
+    "gpu-throttled": throttling_rules.headline,
     "link-down": _link_down,
     "stall": _stall,
     "job-on-slower-link": _slower_link,

@@ -1,0 +1,1 @@
+"""Reads and tests the GPUs inside a host."""
