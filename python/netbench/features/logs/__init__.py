@@ -5,6 +5,7 @@ lines that have no signature of their own. `causes` picks the root cause among t
 analyses collective timeouts, and `verdicts` turns the result into findings. If no line names a
 cause, `signatures.components` says which component failed and how to learn why. `inputs` says
 which kind each file is, `formats` parses the ranks' stacks and dumps, and `dumps` compares them.
+`p2p_check` reads the results of NCCL's own diagnostics.
 """
 
 from collections.abc import Iterable

@@ -56,6 +56,12 @@ gpu_direct_broken = Entry(
     "A NIC or another GPU cannot access a GPU's memory directly.",
     fix="Disable ACS; load `nvidia-peermem`",
 )
+p2p_check_failed = Entry(
+    "p2p-broken",
+    "A log shows that NCCL's own check of a pair of GPUs (`NCCL_RUN_DIAGNOSTICS=1`) failed.",
+    fix="Set `NCCL_P2P_DISABLE=1`, and run `doctor` on that host",
+    variant="nccl-diagnostics",
+)
 duplicate_gpu = Entry("duplicate-gpu", "Two ranks use the same GPU.", fix="`torch.cuda.set_device`")
 too_few_gpus = Entry(
     "too-few-gpus",
@@ -173,6 +179,7 @@ ENTRIES = (
     gpu_out_of_memory,
     gpu_fault,
     gpu_direct_broken,
+    p2p_check_failed,
     duplicate_gpu,
     too_few_gpus,
     driver_too_old,

@@ -19,6 +19,7 @@ _ORIGIN_PATTERNS = tuple(
         rf"(?:^|[\]Z] )\s*(?P<task>{_NUMBER}): ",  # srun --label
         rf"^\[(?P<task>{_NUMBER})\] ",  # MPICH's -prepend-rank
         rf"(?<![\w.-])(?!(?:[\d-]+[T_])?\d\d?:){_HOST}:\d+:\d+ \[",  # NCCL (not HH:MM:SS)
+        rf"(?<![\w.-]){_HOST}:\d+ NCCL $",  # NCCL's DIAG lines
         rf"\[(?=[A-Za-z]){_HOST}(?<!\.py)(?<!\.cc)(?<!\.h)(?<!\.cpp):\d+ *(?::\w+)*\]",  # MPI, UCX
         rf"\[(?:proxy[:\d]*|mpiexec)@{_HOST}\]",  # MPICH
         rf"slurmstepd-{_HOST}:",

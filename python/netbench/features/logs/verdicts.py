@@ -7,7 +7,7 @@ from ... import units
 from ...checks.findings import host_limits
 from ...checks.findings.libraries import mpi_not_cuda_aware, nccl_on_sockets
 from ...model.run import Finding, Run, Severity
-from . import kinds, watchdog
+from . import kinds, p2p_check, watchdog
 from .causes import MAX_LINES_FROM_ERROR, Timeline
 from .dumps import verdicts as dumps
 from .events import Event, Log
@@ -51,6 +51,9 @@ def diagnose(log: Log, run: Run) -> list[Finding]:
     elif cause:
         found = _root_cause_finding(log, timeline, cause, writer)
         findings.append(dumps.with_positions(found, log, writer.locator, run))
+    if p2p := p2p_check.finding(log, writer):
+        findings = p2p_check.ranked(p2p, findings)
+    run.not_checked += p2p_check.not_checked(log)
     if dumps.are_of_another_run(log):
         run.not_checked.append(
             "the Flight Recorder dumps, which do not show the log's timeout and so seem to be of "

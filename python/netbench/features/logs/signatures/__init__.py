@@ -7,6 +7,7 @@ from . import (
     gpus,
     harmless,
     launchers,
+    nccl_diagnostics,
     program,
     rdma,
     secondary,
@@ -17,6 +18,7 @@ from . import (
 
 SIGNATURES = (
     *context.SIGNATURES,
+    *nccl_diagnostics.SIGNATURES,
     *gpus.SIGNATURES,
     *rdma.SIGNATURES,
     *sockets.SIGNATURES,
