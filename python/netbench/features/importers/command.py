@@ -31,7 +31,8 @@ def run(files: Sequence[Path], recording: Recording[ImportOptions], _: Progress)
     hints = Hints(
         options.collective, options.total_ranks, tuple(host.name for host in options.hosts)
     )
-    record.hosts, record.series, record.links, errors = import_files(files, hints)
+    record.hosts, record.series, record.links, errors, not_checked = import_files(files, hints)
+    record.not_checked += not_checked
     for error in errors[:MAX_LISTED_ERRORS]:
         kept = "Imported in part" if isinstance(error, CutOffError) else "Skipped"
         recording.problem(f"{kept}: {error}")

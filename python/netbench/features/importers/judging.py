@@ -182,7 +182,7 @@ def _measures_one_link(series: Series) -> bool:
 
     With several ranks on a host, bus bandwidth can exceed the line rate and proves nothing.
     """
-    if SHARED_BY in series.details:
+    if series.copy or SHARED_BY in series.details:
         return False
     if series.points[0].bus_bits_per_s is not None:
         return len(series.hosts) == series.ranks

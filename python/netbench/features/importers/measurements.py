@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ...errors import UsageError
 from ...grouping import grouped
@@ -10,9 +10,17 @@ from ...model.catalogue import pattern_of
 from ...model.run import Link, Point, Seconds, Series
 from .source import CutOffError, Hints, Line, Source
 
+
+class Omission(NamedTuple):
+    """Something that a tool did not check, or that is not imported. It is no error."""
+
+    #: A phrase for `Run.not_checked`.
+    what: str
+
+
 # An error stands for one failed test, which is skipped while the file's other tests are imported.
 # A `CutOffError` follows the results that could be kept of a test.
-Result = Series | Link | UsageError
+Result = Series | Link | UsageError | Omission
 Kind = TypeVar("Kind", bound=Hashable)
 Value = TypeVar("Value")
 

@@ -15,13 +15,16 @@ from . import (
     nccl_json,
     nccl_rows,
     nccl_text,
+    nvbandwidth_json,
+    nvbandwidth_text,
     osu,
+    p2p_sample,
     perftest,
     perftest_text,
     qperf,
     ucx,
 )
-from .measurements import Result
+from .measurements import Omission, Result
 from .source import Hints, Source
 
 # Limits for one file, which bound the memory that the run and its HTML report take.
@@ -50,6 +53,9 @@ IMPORTERS = (
     Importer("ucx_perftest", ucx.read, ("# iterations", "overall_lat")),
     Importer("OSU", osu.read, ("# OSU MPI",)),
     Importer("Intel MPI Benchmarks", imb.read, (" MPI Benchmark", "# Benchmarking ")),
+    Importer("nvbandwidth", nvbandwidth_text.read, ("(column)", "nvbandwidth V", "_memcpy_")),
+    Importer("nvbandwidth", nvbandwidth_json.read, ('"nvbandwidth"',)),
+    Importer(p2p_sample.TOOL, p2p_sample.read, ("abled Bandwidth", "abled Latency", "(Peer-to-")),
 )
 
 
@@ -59,6 +65,7 @@ class Imported(NamedTuple):
     links: list[Link]
     #: The errors of failed and cut-off tests, from files that also have results.
     errors: list[UsageError]
+    not_checked: list[str]
 
 
 def import_files(paths: Sequence[Path], hints: Hints) -> Imported:
@@ -68,7 +75,9 @@ def import_files(paths: Sequence[Path], hints: Hints) -> Imported:
     names = [host for series in all_series for host in series.hosts]
     names += [host for link in links for host in link.hosts if host not in UNNAMED_HOSTS]
     errors = [result for result in results if isinstance(result, UsageError)]
-    return Imported([Host(name=name) for name in dict.fromkeys(names)], all_series, links, errors)
+    omitted = dict.fromkeys(result.what for result in results if isinstance(result, Omission))
+    hosts = [Host(name=name) for name in dict.fromkeys(names)]
+    return Imported(hosts, all_series, links, errors, list(omitted))
 
 
 def read_source(source: Source, hints: Hints) -> list[Result]:
@@ -82,15 +91,19 @@ def read_source(source: Source, hints: Hints) -> list[Result]:
             results.append(result)
             if isinstance(result, Series):
                 rounds = sum(len(point.rounds) // ROUNDS_PER_POINT for point in result.points)
-                points += POINTS_PER_SERIES + len(result.points) + rounds
+                # A copy between GPUs is only a cell of a matrix.
+                points += (0 if result.copy else POINTS_PER_SERIES) + len(result.points) + rounds
             _check_limits(source, len(results), points)
     if not results:
         tools = ", ".join(dict.fromkeys(importer.tool for importer in IMPORTERS))
         raise UsageError(f"{source.path} contains no results from {tools}.")
     errors = [result for result in results if isinstance(result, UsageError)]
-    if len(errors) == len(results):
+    if any(isinstance(result, Series | Link) for result in results):
+        return results
+    if errors:
         raise errors[0]
-    return results
+    omitted = "; ".join(result.what for result in results if isinstance(result, Omission))
+    raise UsageError(f"{source.path} has no result that can be imported. Not checked: {omitted}.")
 
 
 def _check_limits(source: Source, tests: int, points: int) -> None:

@@ -29,7 +29,7 @@ _PREFIX = re.compile(
       | \[pod/[^]\s]{1,200}\]\ ?                # kubectl logs --prefix
       | \[?\d{4}-\d\d-\d\d[T\ ]\d\d:[\d:.,]+(?:Z|[-+]\d\d:?\d\d)?\]?\ ?  # time stamps
       | (?:\[\d\d:[\d:.]+\]|[A-Z][a-z]{2}\ [\ \d]\d\ \d\d:\d\d:\d\d)\ ?
-      | >(?:\ |$)                               # a quotation
+      | >{1,4}(?:\ |$)                          # a quotation
       | (?P<host>[A-Za-z][A-Za-z.-]{0,63}\d[A-Za-z\d.-]{0,63})
         (?::|\ {1,40}\|)(?:\ |$)                # pdsh, Docker Compose
     ){1,4}""",
