@@ -4,6 +4,10 @@ With one GPU the two ranks share it, and NCCL treats them as two hosts on loopba
 checks the operations and the data, but says nothing about speed.
 """
 
+import statistics
+import subprocess
+import sys
+
 import pytest
 
 import netbench
@@ -116,3 +120,44 @@ def test_ranks_do_not_share_a_gpu_by_default(host, monkeypatch):
         transport="nccl", pattern="allreduce", ranks=len(host.gpus) + 1
     ).series
     assert (series.status, "a GPU each" in series.reason) == ("skipped", True)
+
+
+def test_every_copy_arrives_intact_and_within_its_ceiling(host):
+    run = netbench.sweep(transport="cuda", sizes="100,64M")
+    assert all(series.points for series in run.series)
+    assert not [finding for finding in run.findings if finding.severity == "error"]
+    if not (host.virtual or host.gpu_devices[0].integrated or "GH200" in host.gpus[0]):
+        with_host = [series for series in run.series if len(series.copy.gpus) == 1]
+        assert all(0.3 < s.points[-1].bits_per_s / s.ceiling.bits_per_s < 1.1 for s in with_host)
+
+
+def test_host_copies_keep_up_with_torchs_pinned_copies(host):
+    needs(host, "torch")
+    script = """
+import time, torch
+pinned = torch.empty(256 << 20, dtype=torch.uint8).pin_memory()
+device = pinned.cuda()
+for to, source in ((device, pinned), (pinned, device)):
+    to.copy_(source, non_blocking=True); torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(20):
+        to.copy_(source, non_blocking=True)
+    torch.cuda.synchronize()
+    print(20 * 8 * (256 << 20) / (time.perf_counter() - start))
+"""
+    ratios = []
+    for _ in range(3):
+        # In a process of its own, since netbench leaves alone a GPU that is in use.
+        theirs = map(float, subprocess.check_output([sys.executable, "-c", script]).split())
+        ours = netbench.sweep(transport="cuda", sizes="256M", time="200ms").series[:2]
+        ratios.append([s.points[0].bits_per_s / rate for s, rate in zip(ours, theirs, strict=True)])
+    assert all(statistics.median(direction) >= 0.97 for direction in zip(*ratios, strict=True))
+
+
+def test_doctor_finds_peer_to_peer_working(host):
+    if len(host.gpus) < 2:
+        pytest.skip("it needs two GPUs")
+    needs(host, "nccl")
+    run = netbench.doctor(try_=True)
+    assert {series.transport for series in run.gpu_checks if series.points} == {"cuda", "nccl"}
+    assert not run.hosts[0].p2p_broken

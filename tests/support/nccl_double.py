@@ -1,4 +1,4 @@
-"""Builds the stand-ins for NCCL and the CUDA driver, from `libraries/doubles`."""
+"""Builds the stand-ins for NCCL, NVML and the CUDA driver, from `libraries/doubles`."""
 
 import functools
 import subprocess
@@ -21,7 +21,7 @@ def flags(tmp_path_factory, settings=""):
 
 @functools.cache
 def _build(folder):
-    """A folder in which both doubles are found as the real libraries would be."""
+    """A folder in which the doubles are found as the real libraries would be."""
     nvidia = wheels()
     (folder / "nvidia/nccl/lib").mkdir(parents=True)
     # All that nccl.h needs of CUDA's runtime, whose headers need its compiler's.
@@ -35,6 +35,7 @@ def _build(folder):
     build = [needs.program("g++"), "-std=c++20", "-O1", "-shared", "-fPIC", *includes]
     driver = ["-Wl,-soname,libcuda.so.1", DOUBLES / "libcuda.cpp", "-o", "libcuda.so.1"]
     library = [DOUBLES / "libnccl.cpp", "libcuda.so.1", "-o", "nvidia/nccl/lib/libnccl.so.2"]
-    for target in (driver, library):
+    management = [DOUBLES / "libnvidia-ml.cpp", "-o", "libnvidia-ml.so.1"]
+    for target in (driver, library, management):
         subprocess.run([*build, *target], cwd=folder, check=True)
     return folder

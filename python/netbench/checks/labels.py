@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from .. import units
 from ..grouping import grouped
 from ..model.catalogue import pattern_of
+from ..model.gpus import GpuCopy
 from ..model.inventory import Host
 from ..model.jobs import InterfaceSelection, JobTrial
 from ..model.run import Run
@@ -54,9 +55,10 @@ def direction(hosts: Sequence[str], interfaces: Mapping[str, Sequence[str]]) -> 
     return f"{' → '.join(hosts)} {interface_names(hosts, interfaces)}"
 
 
-def variant(in_place: bool | None, cuda_graph: bool) -> str:
+def variant(in_place: bool | None, cuda_graph: bool, copy: GpuCopy | None = None) -> str:
     """Returns a suffix for a transport's or pattern's name, such as " in place"."""
-    return " in place" * bool(in_place) + " as a CUDA graph" * cuda_graph
+    ends = f" {copy}" if copy else ""
+    return " in place" * bool(in_place) + " as a CUDA graph" * cuda_graph + ends
 
 
 def pairs(ranks: int) -> str:

@@ -85,8 +85,8 @@ def watch(options: WatchOptions, output: Output) -> int:
 def doctor(options: DoctorOptions, output: Output) -> int:
     """Find what will break or slow a distributed job, and print launch commands that work.
 
-    It changes nothing, and puts load on the hosts only with --try. Exits with 1 if it finds an
-    error.
+    It changes nothing. Apart from short copies between a host's idle GPUs, it puts load on the
+    hosts only with --try. Exits with 1 if it finds an error.
 
     Examples:
       netbench doctor --hosts a,b
@@ -101,8 +101,8 @@ def doctor(options: DoctorOptions, output: Output) -> int:
 def import_(options: ImportOptions, output: Output, files: Files) -> int:
     """Convert another benchmark's output to a run. Exits with 1 if it is slower than --expect.
 
-    It reads iperf3, iperf 2, nccl-tests, rccl-tests, perftest, qperf, ucx_perftest, OSU and the
-    Intel MPI Benchmarks.
+    It reads iperf3, iperf 2, nccl-tests, rccl-tests, perftest, qperf, ucx_perftest, OSU, the
+    Intel MPI Benchmarks, nvbandwidth and p2pBandwidthLatencyTest.
 
     Examples:
       netbench import iperf3.json --expect 10G

@@ -182,6 +182,10 @@ class Transport:
     in_place: tuple[Pattern, ...] = ()
     always_in_place: tuple[Pattern, ...] = ()
     cuda_graphs: bool = False
+    #: Whether its reducescatter sends as much as an allreduce, and not half as much.
+    full_reducescatter: bool = False
+    #: Whether one process copies between a host's GPUs, so that it has no ranks.
+    copies_gpus: bool = False
     #: Whether ranks are pinned to CPUs. Multi-threaded libraries are not, as in normal use.
     pinned: bool = True
     #: Whether its ranks can sleep in the kernel until their peers wake them.
@@ -260,7 +264,7 @@ _TRANSPORTS = (
     _open_mpi("mpi-tcp", over_links=True),
     _open_mpi("mpi-vader", within_host=True, aliases=("vader", "mpi-sm")),
     _open_mpi("mpi-cma", within_host=True, needs_linux=True, needs_cma=True),
-    _NCCL := _on_gpus(
+    NCCL := _on_gpus(
         "nccl",
         "nccl:NcclRank",
         library=Library.NCCL,
@@ -274,10 +278,19 @@ _TRANSPORTS = (
         over_links=True,
         devices=DEVICES,
         gpu_patterns=(ALLREDUCE, BROADCAST),
+        full_reducescatter=True,
         pinned=False,
         beneath=TCP,
     ),
-    _on_gpus("torch-nccl", **_TORCH, beneath=_NCCL),
+    _on_gpus("torch-nccl", **_TORCH, beneath=NCCL),
+    CUDA := Transport(
+        "cuda",
+        patterns=(STREAM,),
+        devices=("cuda",),
+        copies_gpus=True,
+        needs_linux=True,
+        default=False,
+    ),
     Transport(
         "udp",
         "udp:UdpRank",

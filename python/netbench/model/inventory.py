@@ -314,6 +314,8 @@ class Host(Struct, kw_only=True):
     #: The GPUs' names and details, in CUDA device order.
     gpus: list[str] = []
     gpu_devices: list[Gpu] = []
+    #: From `doctor`: whether peer-to-peer between them proved broken, so that jobs must avoid it.
+    p2p_broken: bool = False
     #: By PCI address, the IOMMU and ACS settings of those GPUs and of the RDMA NICs.
     pci_isolation: dict[str, PciIsolation] = {}
     variables: dict[str, str] = {}

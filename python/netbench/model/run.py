@@ -21,6 +21,7 @@ from .evidence import (
     UntestedInterface,
     is_corruption,
 )
+from .gpus import GpuCopy, GpuLinks
 from .health import CarrierLoss
 from .inventory import Host
 from .jobs import JobTrial, Prediction
@@ -53,7 +54,7 @@ class Ceiling(Struct, frozen=True):
     """The payload rate that healthy hardware would deliver, and what sets it."""
 
     bits_per_s: float
-    limit: Literal["wire", "pcie", "usb", "stated", "thunderbolt"]
+    limit: Literal["wire", "pcie", "usb", "stated", "thunderbolt", "nvlink"]
     #: The link's nominal rate, before protocol overhead.
     line_bits_per_s: float | None = None
     #: A lower bound where healthy hardware may deliver less: one bond member, a slow USB host, or
@@ -164,6 +165,8 @@ class Series(Struct, kw_only=True):
     job: bool = False
     #: By host, its ranks' GPUs in CUDA's order.
     gpus: dict[str, list[int]] = {}
+    #: For the `cuda` transport, where the data was copied from and to.
+    copy: GpuCopy | None = None
     status: Literal["ok", "skipped", "failed"]
     reason: str | None = None
     fault: Fault | None = None
@@ -464,6 +467,9 @@ class Run(Struct, kw_only=True):
     series: list[Series] = []
     links: list[Link] = []
     scenarios: list[Scenario] = []
+    gpu_links: list[GpuLinks] = []
+    #: From `doctor`: its short copies and allreduces between each host's own GPUs.
+    gpu_checks: list[Series] = []
     findings: list[Finding] = []
     reachability: list[Reach] = []
     untested: list[UntestedInterface] = []

@@ -93,7 +93,7 @@ def _place_ranks(
                 gpu=rank_gpus[local_rank] if rank_gpus else None,
                 library=host.libraries.get(library or "", ""),
                 library_path=_library_path(host, library) or "",
-                variables=next(variables),
+                variables={**next(variables), **workload.variables},
                 mpi_files=open_mpi.conflicting_files(host) if library == Library.MPI else [],
                 mpirun_flags=mpirun_flags,
                 mpi_args=list(workload.mpi_args),

@@ -1,6 +1,7 @@
 """Describes the traffic to generate, for a series, a probe or a continuous flow on a link."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from ..model.catalogue import Pattern, Transport
@@ -36,6 +37,8 @@ class Workload:
     in_place: bool | None = None
     cuda_graph: bool = False
     mpi_args: tuple[str, ...] = ()
+    #: Environment variables for a library, besides those that keep it to its links.
+    variables: Mapping[str, str] = field(default_factory=dict)
     #: The links that a library is restricted to, and whether they are all that a job would use.
     links: JobLinks | None = None
     is_job: bool = False

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..checks import pair_accounting
+from ..checks import pair_accounting, peer_paths
 from ..checks.findings import container_failures, launch
 from ..cluster import install_advice, ssh
 from ..cluster.cluster import Cluster
@@ -27,6 +27,8 @@ from .recording import Recording
 def record_reachable_hosts(recording: Recording[LinkOptions], cluster: Cluster) -> None:
     """Records the hosts for a measurement. If any is unreachable, at least two must remain."""
     for failure in map(explain, filter(launch.is_unknown_name, cluster.unreached)):
+        # If the run is stored, as a nightly job's is, this says which host it was.
+        recording.observed.append(failure)
         raise UsageError(f"{failure.evidence} {failure.fix}")
     record_hosts(recording, cluster)
     if cluster.unreached and len(cluster.hosts) < 2:
@@ -123,6 +125,7 @@ def conclude(recording: Recording[LinkOptions], cluster: Cluster) -> None:
     run.not_checked += name_lookups.finish(cluster)
     coverage.record_unread(recording, cluster.hosts, bool(run.reachability or run.untested))
     run.not_checked += inventories.look_for_changes(cluster, run.links)
+    run.not_checked += peer_paths.not_checked(indexed(run))
     host_comparison.read_settings(recording, cluster)
     record_losses(recording, cluster)
 

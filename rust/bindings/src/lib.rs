@@ -49,7 +49,10 @@ mod _core {
     #[pymodule_export]
     use super::foreign::open_foreign;
     #[pymodule_export]
-    use super::libraries::{nccl_unique_id, nccl_version, open_mpi, open_nccl, survey_gpus};
+    use super::libraries::{
+        can_access_peer, nccl_unique_id, nccl_version, open_gpu_copy, open_mpi, open_nccl,
+        survey_gpus,
+    };
     #[pymodule_export]
     use super::native::{TcpConnections, TcpListener, allow_descendants_of, open_cma, open_shm};
     #[pymodule_export]

@@ -1,4 +1,4 @@
-//! Python bindings for the MPI and NCCL transports, and for listing GPUs.
+//! Python bindings for the MPI, NCCL and CUDA transports, and for listing GPUs.
 
 use netbench_core::transport::nccl::{self, Nccl};
 use netbench_core::transport::{cuda, mpi};
@@ -51,4 +51,17 @@ pub fn nccl_unique_id(library: &str) -> PyResult<[u8; 128]> {
 #[pyfunction]
 pub fn survey_gpus() -> PyResult<(i32, Vec<cuda::Description>)> {
     cuda::list_gpus().map_err(to_py_err)
+}
+
+#[pyfunction]
+pub fn can_access_peer(first: i32, second: i32) -> PyResult<bool> {
+    cuda::can_access_peer(first, second).map_err(to_py_err)
+}
+
+#[pyfunction]
+pub fn open_gpu_copy(py: Python, setup: Setup, ends: &Bound<PyAny>) -> PyResult<Session> {
+    let (ends, timeout) = (pythonize::depythonize(ends)?, setup.wait_policy().stall);
+    Session::open(py, &setup, || {
+        cuda::Copier::open(ends, setup.capacity, timeout).map(single_stream)
+    })
 }

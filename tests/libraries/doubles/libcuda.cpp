@@ -3,6 +3,9 @@
 // DOUBLE_INTEGRATED set what it reports. DOUBLE_FAULT = empty-graph makes a graph's launch do nothing.
 // With DOUBLE_PEER_MEMORY the kernel can pin an allocation until the first copy, as nvidia_peermem
 // lets it. DOUBLE_GPU_DIRECT and DOUBLE_DMA_BUF are the attributes; no card takes its dma-buf.
+// DOUBLE_PEER_ACCESS=0 offers no peer access. DOUBLE_PEER_FAULT spoils the copies that use it, into
+// the GPU DOUBLE_FAULTY_GPU or else any: hang, block (inside the call), drop, drop-middle, stale (only
+// the writer sees them), crawl or crash. DOUBLE_STAGED_FAULT does the same to those that do not.
 #include <cuda.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -31,6 +34,12 @@ struct CUstream_st {
 static bool initialised;
 static thread_local int gpu = -1;
 static std::map<CUdeviceptr, std::span<char>> allocations;
+static std::map<CUdeviceptr, int> owners;
+static std::map<void*, size_t> pinned;
+static std::set<std::pair<int, int>> peer_access;
+// By the writing GPU and the address that it wrote to.
+static std::map<std::pair<int, CUdeviceptr>, std::string> private_copies;
+static bool hung;
 static std::vector<CUstream> streams;
 static std::set<void*> graphs, executables;
 static thread_local bool capturing;
@@ -149,6 +158,7 @@ CUresult cuMemAlloc(CUdeviceptr* pointer, size_t bytes) {
   *pointer = (CUdeviceptr)mremap(backing, 0, bytes, MREMAP_MAYMOVE);
   if (!setting("DOUBLE_PEER_MEMORY", 0)) mprotect((void*)*pointer, bytes, PROT_NONE);
   allocations[*pointer] = {(char*)backing, bytes};
+  owners[*pointer] = gpu;
   return CUDA_SUCCESS;
 }
 
@@ -175,7 +185,9 @@ CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
   NEEDS_CONTEXT;
   NOT_IN_CAPTURE;
   REQUIRE(backing_of((void*)from, bytes), CUDA_ERROR_INVALID_VALUE);
-  memcpy(to, backing_of((void*)from, bytes), bytes);
+  auto stale = private_copies.find({gpu, from});
+  bool is_stale = stale != private_copies.end() && bytes <= stale->second.size();
+  memcpy(to, is_stale ? stale->second.data() : backing_of((void*)from, bytes), bytes);
   return CUDA_SUCCESS;
 }
 
@@ -188,6 +200,7 @@ CUresult cuStreamCreate(CUstream* stream, unsigned) {
 CUresult cuStreamQuery(CUstream stream) {
   NEEDS_CONTEXT;
   NOT_IN_CAPTURE;
+  if (hung) return usleep(1000), CUDA_ERROR_NOT_READY;
   if (stream->queue.empty()) return CUDA_SUCCESS;
   stream->queue.front()();
   stream->queue.pop_front();
@@ -236,4 +249,84 @@ CUresult cuGraphExecDestroy(CUgraphExec executable) {
 CUresult cuGraphDestroy(CUgraph graph) {
   REQUIRE(graphs.erase(graph), CUDA_ERROR_INVALID_VALUE);
   return delete graph, CUDA_SUCCESS;
+}
+
+CUresult cuMemFree(CUdeviceptr pointer) {
+  REQUIRE(allocations.count(pointer), CUDA_ERROR_INVALID_VALUE);
+  munmap((void*)pointer, allocations[pointer].size());
+  munmap(allocations[pointer].data(), allocations[pointer].size());
+  return allocations.erase(pointer), CUDA_SUCCESS;
+}
+
+CUresult cuMemHostAlloc(void** pointer, size_t bytes, unsigned flags) {
+  NEEDS_CONTEXT;
+  REQUIRE(flags == CU_MEMHOSTALLOC_PORTABLE, CUDA_ERROR_INVALID_VALUE);
+  return pinned[*pointer = malloc(bytes)] = bytes, CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void* pointer) {
+  REQUIRE(pinned.erase(pointer), CUDA_ERROR_INVALID_VALUE);
+  return free(pointer), CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+  REQUIRE(stream->queue.empty() && std::erase(streams, stream), CUDA_ERROR_INVALID_VALUE);
+  return delete stream, CUDA_SUCCESS;
+}
+
+static int gpu_of(CUcontext context) { return (int)(size_t)context - 1; }
+
+CUresult cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer) {
+  return *can = device != peer && setting("DOUBLE_PEER_ACCESS", 1), CUDA_SUCCESS;
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
+  NEEDS_CONTEXT;
+  REQUIRE(flags == 0 && gpu_of(peer) != gpu, CUDA_ERROR_INVALID_VALUE);
+  REQUIRE(setting("DOUBLE_PEER_ACCESS", 1), CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+  REQUIRE(peer_access.insert({gpu, gpu_of(peer)}).second, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxDisablePeerAccess(CUcontext peer) {
+  REQUIRE(peer_access.erase({gpu, gpu_of(peer)}), CUDA_ERROR_PEER_ACCESS_NOT_ENABLED);
+  return CUDA_SUCCESS;
+}
+
+// Takes about as long as a link of DOUBLE_COPY_MB_S would, so that rates do not depend on the CPU.
+static void copy_slowly(void* to, const void* from, size_t bytes, int slowdown = 1) {
+  memcpy(to, from, bytes);
+  if (int rate = setting("DOUBLE_COPY_MB_S", 0)) usleep(bytes * slowdown / rate);
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
+  char* sink = backing_of((void*)to, bytes);
+  REQUIRE(sink && bytes <= pinned[(void*)from] && owners[to] == gpu, CUDA_ERROR_INVALID_VALUE);
+  return enqueue(stream, [=] { copy_slowly(sink, from, bytes); }) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  char* source = backing_of((void*)from, bytes);
+  REQUIRE(source && bytes <= pinned[to] && owners[from] == gpu, CUDA_ERROR_INVALID_VALUE);
+  return enqueue(stream, [=] { copy_slowly(to, source, bytes); }) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context,
+                           size_t bytes, CUstream stream) {
+  char *sink = backing_of((void*)to, bytes), *source = backing_of((void*)from, bytes);
+  int writer = gpu_of(from_context), target = gpu_of(to_context);
+  REQUIRE(sink && source && owners[to] == target && owners[from] == writer, CUDA_ERROR_INVALID_VALUE);
+  const char* named = getenv(peer_access.count({writer, target}) ? "DOUBLE_PEER_FAULT" : "DOUBLE_STAGED_FAULT");
+  std::string fault = named && setting("DOUBLE_FAULTY_GPU", target) == target ? named : "";
+  if (fault == "crash") abort();
+  while (fault == "block") pause();
+  bool is_queued = enqueue(stream, [=] {
+    if (fault == "hang") hung = true;
+    else if (fault == "stale") private_copies[{writer, to}] = {source, bytes};
+    else if (fault == "drop-middle") {
+      memcpy(sink, source, bytes / 2);
+      memcpy(sink + bytes / 2 + 1, source + bytes / 2 + 1, bytes - bytes / 2 - 1);
+    } else if (fault != "drop") copy_slowly(sink, source, bytes, fault == "crawl" ? 50 : 1);
+  });
+  return is_queued ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }

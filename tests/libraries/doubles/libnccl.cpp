@@ -1,6 +1,7 @@
 // A stand-in for NCCL, compiled against the real nccl.h. It moves real data between processes over
 // TCP, on the interface that NCCL_SOCKET_IFNAME names, and refuses what NCCL's documentation forbids.
-// DOUBLE_FAULT = corrupt or crash makes rank 1 misbehave in a sum of floats. With
+// DOUBLE_FAULT = corrupt or crash makes rank 1 misbehave in a sum of floats, and p2p corrupts
+// it unless NCCL_P2P_DISABLE is 1. With
 // DOUBLE_IN_PLACE = 1 every collective of the payload must be in place, and otherwise none may be.
 #include <ifaddrs.h>
 #include <nccl.h>
@@ -144,6 +145,7 @@ static ncclResult_t reduce_from_all(const void* from, size_t stride, void* to, s
   REQUIRE(op == (type == ncclUint64 ? ncclMax : ncclSum), "an unexpected reduction");
   REQUIRE(enqueue(stream, [=] {
     std::string fault = comm->rank == 1 && type == ncclFloat32 ? variable("DOUBLE_FAULT") : "";
+    if (fault == "p2p" && std::string(variable("NCCL_P2P_DISABLE")) != "1") fault = "corrupt";
     if (fault == "crash") fputs("NCCL WARN Call to ibv_reg_mr failed\n", stderr), abort();
     std::vector<char> all(bytes * comm->ranks);
     std::vector<Transfer> transfers;

@@ -43,7 +43,12 @@ def gpu_topology(address: str, devices: str = "/sys/bus/pci/devices") -> dict[st
     device = os.path.realpath(f"{devices}/{address.lower()}")
     link = pcie(device, None)
     switches = [uplink["address"] for uplink in (link or {}).get("above", [])]
-    return {"address": address.lower(), "pcie": link, "node": numa_node(device), "switches": switches}
+    return {
+        "address": address.lower(),
+        "pcie": link,
+        "node": numa_node(device),
+        "switches": switches,
+    }
 
 
 def usb_rate(device: str) -> float | None:
@@ -67,7 +72,9 @@ def manages_nvswitches(device: str) -> bool:
 def bridges_above(device: str) -> list[str]:
     """Returns the PCI bridges between a device and its root port, nearest first."""
     parent = os.path.dirname(device)
-    return [parent, *bridges_above(parent)] if PCI_ADDRESS.fullmatch(os.path.basename(parent)) else []
+    return (
+        [parent, *bridges_above(parent)] if PCI_ADDRESS.fullmatch(os.path.basename(parent)) else []
+    )
 
 
 def _is_tunnelled(uplink: str) -> bool:

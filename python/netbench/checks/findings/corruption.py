@@ -36,7 +36,8 @@ def data_corrupted(run: IndexedRun) -> Iterator[Diagnosis]:
     by_suspects = grouped((_suspects(link, peer_counts), link) for link in corrupted)
     for suspects, links in by_suspects.items():
         yield _on_links(run, suspects, links)
-    tests: list[Series | Scenario] = [*run.series, *run.scenarios]
+    # Copies between GPUs cross no network, and have rules of their own.
+    tests: list[Series | Scenario] = [*(s for s in run.series if not s.copy), *run.scenarios]
     for test in tests:
         is_explained = any(link.is_within(test.interfaces) for link in corrupted)
         if test.fault and is_corruption(test.fault) and not is_explained:

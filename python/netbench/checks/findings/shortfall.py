@@ -69,7 +69,7 @@ def above_ceiling(run: IndexedRun) -> Iterator[Diagnosis]:
     too_fast: list[tuple[str, float, Series | Scenario]] = [
         (f"{series.transport} {series.pattern}", curves.speed(point), series)
         for series in run.series
-        if (point := excess.above_ceiling(series))
+        if not series.copy and (point := excess.above_ceiling(series))
     ]
     too_fast += [
         (f"The {scenario.name} scenario", rate, scenario)

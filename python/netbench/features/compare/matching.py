@@ -9,6 +9,7 @@ from ...checks import labels
 from ...model.catalogue import LINK, Library, pattern_of, transport_of
 from ...model.codes import RDMA_DEVICE
 from ...model.comparison import Change
+from ...model.gpus import GpuCopy
 from ...model.run import Link, Run, Series
 from .renaming import Renaming
 
@@ -28,6 +29,7 @@ class Key:
     operator: str | None = None
     in_place: bool = False
     cuda_graph: bool = False
+    copy: GpuCopy | None = None
     #: The value of `--rate`. It determines the result, so different rates are not comparable.
     offered: float | None = None
     #: Set only for an imported run with tests on several devices.
@@ -52,11 +54,12 @@ class Key:
         pairs = f" on {labels.pairs(self.ranks)}" if pattern_of(self.pattern).many_pairs else ""
         paced = f" at {units.line_rate(self.offered)}" if self.offered else ""
         device = f" on {self.rdma_device}" if self.rdma_device else ""
-        return device + pairs + labels.variant(self.in_place, self.cuda_graph) + paced
+        return device + pairs + labels.variant(self.in_place, self.cuda_graph, self.copy) + paced
 
     def change(self, **fields: Any) -> Change:
         """Returns a `Change` for this measurement with the given fields."""
         values = {"transport": self.transport, "pattern": self.pattern, **fields}
+        values["interfaces"] = {host: list(names) for host, names in self.ends}
         return Change(where=self.where, variant=self.variant.strip() or None, **values)
 
     @property
@@ -71,7 +74,8 @@ class Key:
     def imported_fields(self) -> tuple[object, ...]:
         """The part of the key that an imported file states. That omits the MPI transport."""
         transport = Library.MPI if self.is_mpi else self.transport
-        return transport, self.pattern, self.ranks, self.device, self.in_place, self.cuda_graph
+        variant = self.in_place, self.cuda_graph, self.copy
+        return transport, self.pattern, self.ranks, self.device, *variant
 
 
 @dataclass(frozen=True)
@@ -140,7 +144,9 @@ def _key(item: Series | Link, names: Renaming) -> Key:
     # A run that does not record `in_place` used the transport's default.
     always_in_place = pattern_of(item.pattern) in transport_of(item.transport).always_in_place
     variant = item.dtype, item.device, operator, item.in_place or always_in_place, item.cuda_graph
-    return Key(item.transport, item.pattern, ends, item.ranks, *variant, item.offered_bits_per_s)
+    return Key(
+        item.transport, item.pattern, ends, item.ranks, *variant, item.copy, item.offered_bits_per_s
+    )
 
 
 def _merge_imports(lineages: list[Lineage]) -> list[Lineage]:

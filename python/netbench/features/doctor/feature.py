@@ -11,7 +11,7 @@ from ...model.jobs import PredictedResult
 from ...report.blocks import Block, Details, Script, Section, Table, Text
 from ...report.views.run import MAX_ROWS, Layout
 from ..feature import Feature
-from . import job_view, view
+from . import gpu_view, job_view, view
 from .rules import RULES
 
 
@@ -51,7 +51,7 @@ def _conclude(run: IndexedRun) -> Verdict:
 def _results(run: IndexedRun) -> Iterator[Section]:
     if not run.hosts:
         return
-    yield Section("Checks", list(view.checks(run)), needs_title=False)
+    yield Section("Checks", [*view.checks(run), *gpu_view.blocks(run)], needs_title=False)
     tables = _tables(job_view.prediction_table(run), job_view.trial_table(run))
     yield Section("Which link a job uses", tables, needs_title=False)
 

@@ -13,7 +13,7 @@ from ...model.targets import SSH
 from ...progress import Progress
 from ...steps import discovery, library_search
 from ...steps.recording import Recording
-from . import extra_checks, job_trials, job_view, ssh_checks
+from . import extra_checks, gpu_checks, job_trials, job_view, ssh_checks
 from .options import DoctorOptions
 
 
@@ -36,8 +36,9 @@ def run(recording: Recording[DoctorOptions], progress: Progress) -> None:
         record.not_checked += libraries.try_cma(cluster)
         libraries.probe(cluster, list(Library), True, options.nccl)
         library_search.run(recording, cluster, progress)
+        gpu_checks.run(recording, cluster, progress)
         if len(cluster.hosts) < 2:
-            if options.try_jobs or options.launchers:
+            if (options.try_jobs and not record.gpu_checks) or options.launchers:
                 recording.problem("A job needs two hosts: name them with --hosts.")
             name_lookups.begin(cluster, [])
             discovery.conclude(recording, cluster)

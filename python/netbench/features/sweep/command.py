@@ -29,7 +29,7 @@ from ...steps import discovery, library_search
 from ...steps.link_tests import LinkTests
 from ...steps.recording import Recording
 from .. import logs
-from . import thinning
+from . import gpu_copies, thinning
 from .options import SweepOptions
 from .series import run_series, unmeasured
 
@@ -82,6 +82,8 @@ def run(recording: Recording[SweepOptions], progress: Progress) -> None:
             else:
                 _measure(recording, cluster, tests.guard, _thinned(recording, plan), progress)
         tests.finish()
+        if any(transport.copies_gpus for transport in options.transports):
+            gpu_copies.run(recording, cluster, progress)
         _report_skipped_transports(recording)
         _report_unused_flags(recording)
         discovery.conclude(recording, cluster)

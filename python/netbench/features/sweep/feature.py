@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ...checks import gaps, verdict
+from ...checks.findings import gpus, peer_isolation
 from ...checks.findings.common import COMMON_RULES
 from ...checks.findings.locations import LOCATION_RULES
 from ...checks.gaps import Gap
@@ -34,7 +35,15 @@ def _result_gaps(run: IndexedRun) -> Iterator[Gap]:
 FEATURE = Feature(
     kind="sweep",
     package="sweep",
-    rules=(*COMMON_RULES, *LOCATION_RULES, rules.gpu_direct_off, rules.slow_job, rules.slow_layer),
+    rules=(
+        *COMMON_RULES,
+        *LOCATION_RULES,
+        *gpus.RULES,
+        *peer_isolation.RULES,
+        rules.gpu_direct_off,
+        rules.slow_job,
+        rules.slow_layer,
+    ),
     # A sweep is run for its figures, so a slow link does not fail the command.
     criteria=Criteria(
         conclude=verdict.measured, result_gaps=_result_gaps, failure_fails_command=False

@@ -34,6 +34,8 @@ class SweepOptions(SeriesOptions):
 
     def _check_library_options(self) -> None:
         transports = self.transports
+        if self.device == "cpu" and any(transport.copies_gpus for transport in transports):
+            raise UsageError("--device cpu: the cuda transport copies to and from GPUs.")
         if self.cuda_graph:
             transports = [transport for transport in transports if transport.cuda_graphs]
             if not transports or self.device == "cpu":

@@ -50,6 +50,7 @@ COLUMNS = [
     "receiver_cpu_seconds_per_gb",
     "busy_share",
     "discards",
+    "copy",
 ]
 NUMBERS = [name for name in COLUMNS if re.search("_per_s|seconds|lost|fairness", name)]
 COUNTS = ["streams", "ranks", "bytes"]
@@ -104,6 +105,7 @@ def _rows(run: Run) -> Iterator[dict[str, object]]:
         if isinstance(item, Link):
             yield shared | {"pattern": LINK.name}
             continue
+        shared["copy"] = item.copy and str(item.copy)
         if not item.points:
             yield shared
         for point in item.points:

@@ -1,7 +1,6 @@
 """Short descriptions shared by the progress lines, the terminal and the HTML report."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 from ... import units
 from ...checks import curves, labels, link_verdicts
@@ -122,7 +121,7 @@ def reason(link: Link) -> str:
     return reworded(link.reason or "")
 
 
-def limit(link: Link) -> Literal["cpu", "wire", "pcie", "usb", "stated", "thunderbolt"] | None:
+def limit(link: Link) -> str | None:
     """Returns what limits the link's rate, or None if that is unknown."""
     of_ceiling = link.ceiling.limit if link.ceiling else None
     return "cpu" if link.reason_code == Reason.CPU_BOUND else of_ceiling
@@ -130,7 +129,7 @@ def limit(link: Link) -> Literal["cpu", "wire", "pcie", "usb", "stated", "thunde
 
 def transport_label(series: Series) -> str:
     """Returns `row_label` plus the series' variant, such as "in place"."""
-    return row_label(series) + labels.variant(series.in_place, series.cuda_graph)
+    return row_label(series) + labels.variant(series.in_place, series.cuda_graph, series.copy)
 
 
 def row_label(series: Series) -> str:

@@ -12,9 +12,9 @@ from ...model.index import IndexedRun
 from ...model.inventory import Host
 from ...model.run import Run, Scenario
 from ..blocks import Block, Details, Lines, Section, Text
-from . import containers, controls, findings, links, phrases, stacks
+from . import containers, controls, findings, gpus, links, phrases, stacks
 from .fabric import fabrics
-from .sections import sections, skips
+from .sections import copy_sections, sections, skips
 
 # Beyond these, the terminal only counts the rest and the HTML page folds it.
 MAX_ROWS = 16
@@ -57,6 +57,7 @@ class Report:
             *(links.of_place(run, place) for place in places if place.is_job),
             *map(links.of_fabric, fabrics(run)),
             *(links.of_place(run, place) for place in places if not place.is_job),
+            *gpus.sections(run, run.series),
             Details([Text(_pass_mark(run), "quiet")] if run.links else []),
             *self.layout.results(run),
             findings_section(run),
@@ -64,7 +65,7 @@ class Report:
             Section("What this run does not cover", list(_not_covered(run)), needs_title=False),
             *self.layout.advice(run),
             Details([Section("Hosts", list(map(Text, self._describe_hosts())))]),
-            *(links.by_message_size(places) if by_size else ()),
+            *(links.by_message_size([*places, *copy_sections(run.series)]) if by_size else ()),
         ]
 
     def _describe_hosts(self) -> Iterator[str]:

@@ -343,7 +343,7 @@ def sections(run: IndexedRun) -> list[Section]:
         section(named, link.interfaces).links.append(link)
     measured = [series for series in run.series if series.status != "skipped"]
     for series in measured:
-        if not series.job:
+        if not (series.job or series.copy):
             section(series.hosts, series.interfaces).series.append(series)
     jobs = grouped(
         (str((series.hosts, series.interfaces)), series) for series in measured if series.job
@@ -352,6 +352,12 @@ def sections(run: IndexedRun) -> list[Section]:
         Section(job[0].hosts, job[0].interfaces, series=job, is_job=True) for job in jobs.values()
     ]
     return job_sections + _with_twins_adjacent(list(by_interfaces.values()))
+
+
+def copy_sections(all_series: Iterable[Series]) -> list[Section]:
+    """Returns a section for each host's GPU copies, which `sections` leaves to `views.gpus`."""
+    by_host = grouped((tuple(series.hosts), series) for series in all_series if series.copy)
+    return [Section(list(hosts), {}, series=copies) for hosts, copies in by_host.items()]
 
 
 def _with_twins_adjacent(unsorted: list[Section]) -> list[Section]:

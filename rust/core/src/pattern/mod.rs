@@ -2,6 +2,7 @@
 //! written once and runs on every transport.
 
 mod collective;
+mod copy;
 mod fetch;
 mod pair;
 
@@ -24,6 +25,8 @@ pub enum Pattern {
     ReadLatency,
     Atomic,
     AtomicLatency,
+    /// One rank copies from its source to its own sink.
+    Copy,
     #[serde(untagged)]
     Collective(Collective),
 }
@@ -93,11 +96,12 @@ impl Pattern {
     pub fn workload(self, comm: &dyn Communicator, dtype: Dtype) -> Result<Box<dyn Workload>> {
         let rank_info @ RankInfo { rank, ranks } = comm.rank_info();
         let rank_count_is_valid = match self {
-            Self::Collective(_) => true,
-            Self::Msgrate => ranks.is_multiple_of(2),
+            Self::Copy => ranks == 1,
+            Self::Collective(_) => ranks >= 2,
+            Self::Msgrate => ranks >= 2 && ranks.is_multiple_of(2),
             _ => ranks == 2,
         };
-        if ranks < 2 || !rank_count_is_valid {
+        if !rank_count_is_valid {
             return Err(Error::Invalid(format!("{self:?} cannot run on {ranks} ranks")));
         }
         let fetch_loop = |kind, pipelined| Box::new(fetch::FetchLoop::new(rank, kind, pipelined));
@@ -105,6 +109,7 @@ impl Pattern {
             Self::Pingpong => Box::new(pair::Pingpong { rank }),
             Self::Stream | Self::Msgrate => Box::new(pair::Stream(rank_info)),
             Self::Bidir => Box::new(pair::Bidir::new(rank, comm.directions_are_independent())),
+            Self::Copy => Box::new(copy::CopyLoop),
             Self::Read => fetch_loop(FetchKind::Read, true),
             Self::ReadLatency => fetch_loop(FetchKind::Read, false),
             Self::Atomic => fetch_loop(FetchKind::Add, true),

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::cuda::{DeviceBuffer, Gpu};
+use crate::Result;
 use crate::data::{Buffers, STAGING_BYTES, Side};
-use crate::{Error, Result};
 
 pub(super) struct Memory {
     /// Where data is written and verified. With a GPU, these stage one part at a time.
@@ -23,17 +23,7 @@ pub(super) struct DeviceBuffers {
 impl DeviceBuffers {
     pub fn new(ordinal: i32, capacity: usize, in_place: bool) -> Result<Self> {
         let gpu = Gpu::select(ordinal)?;
-        let needed = if in_place { capacity } else { 2 * capacity };
-        let allowed = gpu.free_bytes()? / 2;
-        // An integrated GPU uses host memory, which the planner has already budgeted. Its driver
-        // also does not count the page cache as free.
-        if needed > allowed && !gpu.is_integrated()? {
-            return Err(Error::Unsupported(format!(
-                "the buffers need {} MiB, and the limit is half of the GPU's free memory: {} MiB",
-                needed >> 20,
-                allowed >> 20
-            )));
-        }
+        gpu.check_room(if in_place { capacity } else { 2 * capacity })?;
         let sink = gpu.allocate(capacity)?;
         Ok(Self { source: if in_place { sink } else { gpu.allocate(capacity)? }, sink, gpu })
     }

@@ -11,6 +11,7 @@ from ....plan import steering
 from ....plan.steering import Variables
 from ... import shell_syntax
 from ...container_commands import engine_argv
+from ...gpu_copies import P2P_DISABLE
 
 TORCH_PREFIXES, MPI_PREFIXES = ("NCCL_", "GLOO_", "LD_"), ("UCX_", "FI_")
 # With a terminal, Ctrl-C reaches a command in a container. Without one, Docker refuses these flags.
@@ -35,6 +36,10 @@ class LaunchSpec:
         if links:
             self.addresses = links.sockets[0].addresses
             self._variables = steering.for_job(links, hosts)
+            # Ranks that disagree about peer-to-peer may build different NCCL graphs, so all get it.
+            if any(host.p2p_broken for host in hosts):
+                for variables in self._variables.values():
+                    variables[P2P_DISABLE] = "1"
             # PyTorch loads its bundled NCCL before any on LD_LIBRARY_PATH, so --nccl needs a
             # preload.
             if all(host.nccl_chosen and host.nccl_library for host in hosts):

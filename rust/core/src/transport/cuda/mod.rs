@@ -1,5 +1,6 @@
 //! The parts of the CUDA driver API that are needed to keep buffers on a GPU.
 
+mod copy;
 mod dma_buf;
 mod graph;
 
@@ -8,6 +9,7 @@ use std::ptr::null_mut;
 
 use crate::dynamic::c_functions;
 use crate::{Error, Result};
+pub use copy::{Copier, CopyEnds, can_access_peer};
 pub(super) use graph::Graph;
 
 const DRIVER: &str = "libcuda.so.1";
@@ -113,8 +115,8 @@ pub fn list_gpus() -> Result<(i32, Vec<Description>)> {
     Ok((version, (0..count).map(describe).collect::<Result<_>>()?))
 }
 
-/// A GPU, whose context becomes current on any thread that selects it or copies to or from it. Its
-/// allocations are never freed, since the process runs only one series.
+/// A GPU, whose context becomes current on any thread that selects it or copies to or from it. It does
+/// not free its allocations, since a rank's process runs only one series.
 pub(super) struct Gpu {
     driver: Driver,
     device: c_int,
@@ -175,13 +177,23 @@ impl Gpu {
         self.driver.has_attribute(ATTRIBUTE_INTEGRATED, self.device)
     }
 
-    pub fn free_bytes(&self) -> Result<usize> {
+    /// Fails unless buffers of `needed` bytes would leave half of the GPU's free memory.
+    pub fn check_room(&self, needed: usize) -> Result<()> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: the pointers are to local variables.
         self.driver.check("cuMemGetInfo", unsafe {
             (self.driver.cuMemGetInfo_v2)(&mut free, &mut total)
         })?;
-        Ok(free)
+        // An integrated GPU uses host memory, which the planner has already budgeted. Its driver
+        // also does not count the page cache as free.
+        if needed <= free / 2 || self.is_integrated()? {
+            return Ok(());
+        }
+        Err(Error::Unsupported(format!(
+            "the buffers need {} MiB, and the limit is half of the GPU's free memory: {} MiB",
+            needed >> 20,
+            (free / 2) >> 20
+        )))
     }
 
     pub fn allocate(&self, len: usize) -> Result<DeviceBuffer> {
