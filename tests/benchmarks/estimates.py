@@ -2,8 +2,9 @@
 
 import json
 
-from support import cli, jobs, needs, preloaded_torch
+from support import cli, preloaded_torch
 from support.lab import Lab
+from support.timed_jobs import time_step
 
 # Gloo spends a millisecond or two on a collective when its ranks share two cores.
 DDP_MEGABITS, TP_MEGABITS = 200, 20
@@ -27,20 +28,6 @@ JOBS = {
 }
 
 
-def _job_seconds(lab, *args):
-    python = needs.environment("torch") / "bin/python"
-    variables = (
-        "OMP_NUM_THREADS=1 GLOO_SOCKET_IFNAME=slow0 MASTER_ADDR=198.18.1.1 MASTER_PORT=29500"
-    )
-    lines = {
-        host.name: f"{variables} WORLD_SIZE={len(lab.hosts)} RANK={rank} {python}"
-        for rank, host in enumerate(lab.hosts)
-    }
-    program = " ".join(map(str, (jobs.FOLDER / "timed_steps.py", *args)))
-    outcomes = jobs.run_lines(lab, lines, program)
-    return max(float(outcome.stdout) for outcome in outcomes)
-
-
 def run(board, args):
     for scheme, count in (("ddp", 2), ("ddp", 4), ("tp", 2)):
         megabits, series, model, job = JOBS[scheme]
@@ -53,10 +40,8 @@ def run(board, args):
             swept = cli.in_lab(lab, *sweep, *preloaded_torch.flags(), *series)
             assert swept.status == 0, swept.text
             outcome = cli.in_lab(lab, "estimate", *model, "--parallel", scheme, "--json")
-            seconds, real = (
-                outcome.run["estimates"][0]["seconds"],
-                _job_seconds(lab, scheme, *job),
-            )
+            step = time_step(lab, "slow0", scheme, *job)
+        seconds, real = outcome.run["estimates"][0]["seconds"], step.seconds - step.compute
         error = seconds / real - 1
         figure = f"{seconds:.4g} s for a real {real:.4g} s, {error:+.1%}"
         board.check(name, figure, "15%", abs(error) <= 0.15)

@@ -22,3 +22,5 @@ def test_the_suggested_sweep_measures_what_was_missing(tmp_path):
     assert (outcome.status, estimate["transport"], estimate["interfaces"]) == (0, "shm", {})
     assert estimate["share"] == 2 * estimate["seconds"] > 0
     assert (estimate["extrapolated"], outcome.run["sweep"]) == (False, None)
+    for parallel in ("ddp", "tp", "pp"):
+        assert cli.here(tmp_path, *FSDP[:-1], parallel).status == 0

@@ -47,6 +47,7 @@ SCREENS = {
     "estimate": "estimate example.json --params 7B --parallel ddp --step 0.8s --dtype bf16",
     "estimate-inference": "estimate example.json --params 70B --parallel tp",
     "estimate-lacking": "estimate example.json --params 7B --parallel fsdp",
+    "estimate-expect": "estimate example.json --params 7B --parallel ddp --step 8s --expect 200G",
     "compare": "compare sweep.json example.json",
     "compare-last-good": "compare last-good",
     "runs": "runs",

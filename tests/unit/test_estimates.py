@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import random
 import shlex
 from pathlib import Path
@@ -23,6 +24,7 @@ FORMAT_1 = Path(__file__).parents[1] / "formats/1"
 MIB, START_UP, PER_BYTE = 1 << 20, 20e-6, 1e-9
 DDP = {"params": "7B", "parallel": "ddp"}
 FSDP = {"params": "7B", "parallel": "fsdp"}
+ALL_PATTERNS = "pingpong,allreduce,allgather,reducescatter"
 SPARK_INTERFACES = ["enp1s0f0np0", "enP2p1s0f0np0"]
 
 
@@ -70,6 +72,10 @@ def rendered_lines(result):
     out = io.StringIO()
     show(report(result), Console(file=out, width=80))
     return out.getvalue().splitlines()
+
+
+def text_of(result):
+    return " ".join(" ".join(rendered_lines(result)).split())
 
 
 LAYER, EMBEDDINGS = 2 * 218_112_000, 2 * 2 * 128256 * 4096
@@ -188,7 +194,7 @@ def test_sizes_beyond_those_measured_are_extrapolated():
     assert result.estimates[0].seconds == pytest.approx(28e9 * time_for(MIB) / MIB)
     assert result.estimates[0].extrapolated
     assert "* Extrapolated beyond what was measured." in rendered_lines(result)
-    assert result.sweep == "netbench sweep --hosts a,b --transport tcp --pattern allreduce"
+    assert result.sweep == f"netbench sweep --hosts a,b --transport tcp --pattern {ALL_PATTERNS}"
 
 
 def test_a_rate_limiter_burst_is_capped_at_the_ceiling(llama):
@@ -199,23 +205,152 @@ def test_a_rate_limiter_burst_is_capped_at_the_ceiling(llama):
     assert estimate.calls[0].seconds == pytest.approx(65 * 8192 * PER_BYTE)
 
 
-def test_only_the_logits_are_estimated_from_another_pattern(llama):
-    run = sweep(curve())
-    result = netbench.estimate(run, model=llama, parallel="tp")
-    logits = result.estimates[0].calls[-1]
-    assert (logits.seconds, logits.extrapolated) == (
-        pytest.approx(time_for(logits.bytes) / 2),
-        True,
+@pytest.mark.parametrize("parallel", ["ddp", "fsdp", "tp", "pp"])
+def test_a_plain_sweep_serves_every_kind_of_parallelism(llama, parallel):
+    assert netbench.estimate(FORMAT_1 / "sweep.json", model=llama, parallel=parallel).estimates
+
+
+def test_collectives_that_were_not_measured_follow_from_the_ring_algorithm(llama):
+    result = netbench.estimate(sweep(curve()), model=llama, parallel="fsdp")
+    for calls in result.estimates[0].calls:
+        assert calls.seconds == pytest.approx(calls.count * time_for(calls.bytes) / 2)
+        assert calls.extrapolated
+    assert result.sweep.endswith(ALL_PATTERNS)
+    halves = sweep(curve("allgather", slower=0.5), curve("reducescatter", slower=0.5))
+    (whole,), (derived,) = (netbench.estimate(run, **DDP) for run in (sweep(curve()), halves))
+    assert (derived.seconds, derived.extrapolated) == (pytest.approx(whole.seconds), True)
+
+
+def test_the_reducescatter_of_gloo_costs_a_whole_allreduce():
+    (estimate,) = netbench.estimate(sweep(curve(transport="torch-gloo")), **FSDP)
+    gradients = estimate.calls[1]
+    assert gradients.seconds == pytest.approx(gradients.count * time_for(gradients.bytes))
+
+
+def test_a_failed_collective_is_not_replaced_by_another():
+    run = sweep(curve(), curve("allgather", status="failed", reason="wrong data"))
+    assert not netbench.estimate(run, **FSDP).estimates
+    assert netbench.estimate(run, **DDP).estimates
+
+
+def test_a_narrow_sweep_does_not_hide_the_one_before(tmp_path):
+    def add(day, *series):
+        run = sweep(*series)
+        run.started = f"2026-01-0{day}T00:00:00+00:00"
+        (tmp_path / f"{day}.json").write_bytes(store.encode(run))
+        return netbench.estimate(results=tmp_path, **DDP)
+
+    add(1, curve())
+    result = add(2, curve("stream"))
+    assert (result.run[:10], "an earlier one" in result.notes[0]) == ("2026-01-01", True)
+    assert not add(3, curve("stream", "cd")).estimates
+    assert not add(4, curve("stream", status="failed")).estimates
+    assert not add(5, curve("stream")).estimates
+
+
+def test_the_headline_has_the_compute_time(llama):
+    result = netbench.estimate(FULL_SWEEP, model=llama, parallel="tp", step="150ms")
+    assert text_of(result).startswith(
+        "ESTIMATE: tcp takes 152 ms per token: 150 ms of compute and 2.11 ms of network, so 6.57 "
+        "tokens/s."
     )
-    assert result.sweep.endswith("--pattern allreduce,allgather")
-    assert netbench.estimate(run, model=llama, parallel="fsdp").estimates == []
+    (estimate,) = result.estimates
+    assert estimate.total_seconds == pytest.approx(0.15 + estimate.seconds)
+    assert estimate.total_tokens_per_s == pytest.approx(1 / estimate.total_seconds)
+    (step,) = netbench.estimate(FULL_SWEEP, step=1, tokens=1000, **DDP)
+    assert step.total_tokens_per_s == pytest.approx(1000 / (1 + step.seconds))
+
+
+def test_an_uncertain_count_is_in_the_headline_until_it_is_corrected(llama):
+    llama.write_text(json.dumps(LLAMA3 | {"num_memory_layers": 4}))
+    text = text_of(netbench.estimate(FULL_SWEEP, model=llama, parallel="ddp"))
+    assert "per step. The parameter count is uncertain. llama: about 8.03B" in text
+    corrected = netbench.estimate(FULL_SWEEP, model=llama, params="90B", parallel="tp")
+    assert "uncertain" not in text_of(corrected)
+    assert (corrected.job.model.params, corrected[0].calls[0].count) == (90e9, 65)
+    with pytest.raises(UsageError, match=r"less than the 1\.05B of the model's embeddings"):
+        netbench.estimate(FULL_SWEEP, model=llama, params="20M", parallel="fsdp")
+
+
+def on_link(gigabits, pattern="allreduce", hosts="ab", host_gigabits=math.inf, **fields):
+    """Returns a series on a link that carries 94% of its line rate, unless the hosts are slower."""
+    ceiling = Ceiling(0.94e9 * gigabits, "wire", gigabits * 1e9)
+    series = curve(pattern, hosts, ceiling=ceiling, **fields)
+    bus_factor = 2 * (len(hosts) - 1) / len(hosts)
+    rate = min(0.98 * ceiling.bits_per_s, host_gigabits * 1e9)
+    for point in series.points:
+        point.seconds.mean = point.seconds.p50 = START_UP + 8 * point.bytes * bus_factor / rate
+        point.bits_per_s = 8 * point.bytes / point.seconds.mean
+        point.bus_bits_per_s = bus_factor * point.bits_per_s
+    return series
+
+
+@pytest.mark.parametrize("parallel", ["ddp", "fsdp", "tp", "pp"])
+@pytest.mark.parametrize("gigabits", [0.1, 1, 10])
+def test_a_modelled_link_matches_a_sweep_of_that_link(llama, parallel, gigabits):
+    def estimate(speed, **options):
+        run = sweep(on_link(speed, hosts="abcd"), on_link(speed, "pingpong"))
+        return netbench.estimate(run, model=llama, parallel=parallel, **options)
+
+    (measured, modelled), (real,) = estimate(1, expect=gigabits * 1e9), estimate(gigabits)
+    assert (modelled.seconds, modelled.max_seconds) == pytest.approx([real.seconds] * 2, rel=0.03)
+    assert (measured.modelled, modelled.modelled) == (False, True)
+    assert modelled.speedup == pytest.approx(measured.seconds / modelled.seconds)
+
+
+@pytest.mark.parametrize(("transport", "host_gigabits"), [("tcp", 12), ("tcp", 40), ("rdma", 110)])
+def test_the_range_covers_hosts_that_become_the_limit(transport, host_gigabits):
+    slow, fast = (
+        sweep(on_link(speed, host_gigabits=host_gigabits, transport=transport))
+        for speed in (10, 200)
+    )
+    _, modelled = netbench.estimate(slow, expect="200G", **DDP)
+    assert modelled.seconds < netbench.estimate(fast, **DDP)[0].seconds < modelled.max_seconds
+    assert modelled.host_bits_per_s == {"tcp": 10e9, "rdma": 100e9}[transport]
+
+
+def test_a_link_that_is_not_full_promises_no_gain():
+    result = netbench.estimate(sweep(on_link(100, host_gigabits=20)), expect="200G", **DDP)
+    assert (result[1].min_speedup, result[1].speedup) == pytest.approx((1, 1.12), abs=0.01)
+    assert result[1].host_bits_per_s == pytest.approx(20e9, rel=0.01)
+    assert "reached only 21% of this link's ceiling" in result.notes[0]
+
+
+def test_without_small_messages_the_range_allows_for_unknown_latency(llama):
+    series = on_link(1)
+    series.points = [point for point in series.points if point.bytes >= 8192]
+    _, modelled = netbench.estimate(sweep(series), model=llama, parallel="tp", expect="10G")
+    (real,) = netbench.estimate(sweep(on_link(10)), model=llama, parallel="tp")
+    assert modelled.seconds < real.seconds <= 1.01 * modelled.max_seconds
+
+
+def test_the_report_ends_with_the_answer():
+    result = netbench.estimate(sweep(on_link(1)), expect=["10G", "200G"], step=8, **DDP)
+    assert result.answer == (
+        "10G would make a step 7.8 times as fast, and 200G 8.3 to 27 times. With full overlap: "
+        "10G 10 times, and 200G 11 to 30 times."
+    )
+    assert text_of(result).endswith(result.answer)
+    assert "Modelled, not measured, from tcp on cx0 at 1 Gb/s:" in rendered_lines(result)
+
+
+def test_a_job_that_computes_gains_nothing():
+    job = {"params": "7B", "parallel": "pp", "step": 1, "expect": "10G,200G"}
+    answer = netbench.estimate(sweep(on_link(1, "pingpong")), **job).answer
+    assert answer == "10G or 200G would make a token no faster."
+
+
+def test_no_speed_is_modelled_from_a_link_of_unknown_speed():
+    result = netbench.estimate(FULL_SWEEP, expect="10G", **DDP)
+    assert (len(result), result.answer) == (1, None)
+    assert "no known line rate" in result.notes[0]
 
 
 def test_the_headline_names_the_missing_results():
-    lines = rendered_lines(netbench.estimate(sweep(curve(), curve("reducescatter")), **FSDP))
+    lines = rendered_lines(netbench.estimate(sweep(curve("reducescatter")), **FSDP))
     assert lines[0] == "NO ESTIMATE: The run of 2026-01-01 00:00:00 has no allgather results."
     apart = sweep(curve("allgather"), curve("reducescatter", on=["eth0"]))
-    text = " ".join(" ".join(rendered_lines(netbench.estimate(apart, **FSDP))).split())
+    text = text_of(netbench.estimate(apart, **FSDP))
     assert "has no link with complete allgather and reducescatter results." in text
     assert "tcp a ↔ b eth0 has no allgather results." in text
 
@@ -226,7 +361,7 @@ def test_the_suggested_sweep_keeps_the_host_and_launcher_options():
     result = netbench.estimate(sweep(*series, sizes="8", **options), params="7B", parallel="fsdp")
     *words, graph = shlex.split(result.sweep)[2:]
     flags = {name[2:]: value for name, value in zip(words[::2], words[1::2], strict=True)}
-    wanted = {"hosts": "a,b", "transport": "nccl", "pattern": "allgather,reducescatter"}
+    wanted = {"hosts": "a,b", "transport": "nccl", "pattern": ALL_PATTERNS}
     assert (flags, graph) == (options | wanted, "--cuda-graph")
     assert parse_options(flags | {"cuda_graph": True}).ranks == 2
 
@@ -255,7 +390,7 @@ def test_the_latest_sweep_is_the_default(tmp_path):
     ("options", "words"),
     [
         ({"parallel": "ddp"}, 'params="7B" and model='),
-        (DDP | {"model": "config.json"}, "exactly one of"),
+        (DDP | {"expect": "10"}, "Did you mean '10G'"),
         ({"params": "7B"}, 'parallel="ddp'),
         (DDP | {"params": "7"}, "Did you mean '7B'"),
         (DDP | {"params": "8x7B"}, "not a count"),

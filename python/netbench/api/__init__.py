@@ -252,6 +252,7 @@ def estimate(
     model: FilePath | None = None,
     parallel: str | None = None,
     step: Quantity | None = None,
+    expect: Quantity | Sequence[Quantity] | None = None,
     tokens: int | str | None = None,
     micro_batches: int | str | None = None,
     dtype: str | None = None,
@@ -262,8 +263,9 @@ def estimate(
     """Returns a model's communication time on each link and transport that a sweep measured.
 
     `run` is a `Run` or anything that `load` takes, and by default the latest sweep in `results`.
-    Give `parallel` ("ddp", "fsdp", "tp" or "pp"), and either `params` or `model`, the path of a
-    Hugging Face config.json. `step` is the compute time of one step or token, in seconds.
+    Give `parallel` ("ddp", "fsdp", "tp" or "pp"), and `params` or `model`, the path of a Hugging
+    Face config.json, or both. `step` is the compute time of one step or token, in seconds. `expect`
+    adds a modelled estimate for each of these line rates, such as "10G,200G".
 
         estimate(run, params=7e9, parallel="ddp", step=0.8)[0].seconds
     """

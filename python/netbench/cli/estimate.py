@@ -14,7 +14,7 @@ def estimate(options: EstimateOptions, output: Output, reference: RunArgument = 
     """Estimate a model's communication time per step or token on each measured link.
 
     Examples:
-      netbench estimate --params 7B --parallel ddp --step 0.8s
+      netbench estimate --params 7B --parallel ddp --step 0.8s --expect 10G,200G
       netbench estimate --model config.json --parallel tp --dtype bf16
     """
     import msgspec
@@ -28,4 +28,5 @@ def estimate(options: EstimateOptions, output: Output, reference: RunArgument = 
     show(view.report(result), console(stderr=output.json))
     if output.json:
         exports.write(msgspec.json.encode(result).decode() + "\n", None, "json")
-    return 0 if result.estimates else NetbenchError.exit_status
+    is_complete = result.estimates and (result.answer or not options.expect)
+    return 0 if is_complete else NetbenchError.exit_status

@@ -17,6 +17,8 @@ class Model(Struct, frozen=True, kw_only=True):
     layers: int
     #: The hidden size.
     hidden: int
+    #: The number of attention, Mamba, MLP and expert blocks. Most layers have two.
+    blocks: int
     #: The vocabulary size, or 0 if it is not known.
     vocabulary: int = 0
     #: Whether the output layer shares the embedding's weights.
@@ -24,6 +26,10 @@ class Model(Struct, frozen=True, kw_only=True):
     #: Whether the config has other parts, such as a vision tower, that are not counted.
     text_only: bool = False
     dtype: str | None = None
+    #: Whether the checkpoint stores its weights in fewer bits than `dtype` has.
+    quantized: bool = False
+    #: Why `params` may be off by more than 3%. Empty if the config leaves little doubt.
+    uncertain: tuple[str, ...] = ()
 
     @property
     def embedding_params(self) -> int:
@@ -43,6 +49,16 @@ class ParallelJob(Struct, frozen=True, kw_only=True):
     micro_batches: int = 1
     #: The compute time of one step or token, in seconds.
     step: float | None = None
+
+    @property
+    def sends_weights(self) -> bool:
+        """Whether it sends weights or their gradients, so that the parameter count matters."""
+        return self.parallel in ("ddp", "fsdp")
+
+    @property
+    def tokens_timed(self) -> int | None:
+        """The number of tokens in the step or token that is timed, if it is known."""
+        return 1 if self.per == "token" else self.tokens
 
 
 class Operations(Struct, frozen=True):
@@ -70,7 +86,23 @@ class Estimate(Struct, kw_only=True):
     overlapped_share: float | None = None
     #: For inference, the highest token rate that the network allows one sequence.
     tokens_per_s: float | None = None
+    #: With `step`: its sum with `seconds`, and the token rate at that sum if the tokens are known.
+    total_seconds: float | None = None
+    total_tokens_per_s: float | None = None
     extrapolated: bool
+    #: Whether this is a link of `--expect`, which was not measured. The transport, interfaces and
+    #: hosts are then those of the estimate that it was modelled from.
+    modelled: bool = False
+    #: The link's line rate, if it is known.
+    line_bits_per_s: float | None = None
+    #: If modelled: `seconds` is the low end of a range, and this is the high end.
+    max_seconds: float | None = None
+    #: If modelled: how many times as fast a step or token is as on the measured link, at `seconds`
+    #: and at `max_seconds`. Without `step`, these are for the communication alone.
+    speedup: float | None = None
+    min_speedup: float | None = None
+    #: If modelled: the data rate that the hosts are taken to allow at `max_seconds`, if it matters.
+    host_bits_per_s: float | None = None
     hosts: list[str]
     ranks: int
     #: Copied from the series that the estimate is based on.
@@ -81,13 +113,16 @@ class Estimate(Struct, kw_only=True):
 
     def __repr__(self) -> str:
         names = "/".join(dict.fromkeys("+".join(nics) for nics in self.interfaces.values()))
+        if self.modelled and self.line_bits_per_s:
+            names = f"modelled at {units.line_rate(self.line_bits_per_s)}"
         return one_line_repr(self, units.duration(self.seconds), self.transport, names)
 
 
 class Estimates(Struct, kw_only=True):
     """The estimates for one job, one for each link and transport of a run."""
 
-    #: Sorted so that the first is the one that the job would most likely get.
+    #: Sorted so that the first is the one that the job would most likely get, and modelled
+    #: ones are last.
     estimates: list[Estimate]
     job: ParallelJob
     run: str
@@ -95,6 +130,8 @@ class Estimates(Struct, kw_only=True):
     notes: list[str] = []
     #: The sweep command that would measure what the run is missing.
     sweep: str | None = None
+    #: What the links of `--expect` would gain, in words.
+    answer: str | None = None
 
     def __repr__(self) -> str:
         times = (units.duration(estimate.seconds) for estimate in self.estimates)

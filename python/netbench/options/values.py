@@ -219,6 +219,11 @@ CONTAINER = ValueType(_container_names, "NAME")
 IMAGE = ValueType(_image_name, "NAME[:TAG]")
 INTERFACES = ValueType(lambda value: tuple(map(_selector, items(value))), "NAMES", repeatable=True)
 RATES = ValueType(lambda value: tuple(map(_expectation, items(value))), "RATE", repeatable=True)
+LINE_RATES = ValueType(
+    lambda value: tuple(dict.fromkeys(map(quantities.offered_rate, items(value)))),
+    "RATE",
+    repeatable=True,
+)
 SIZES = ValueType(lambda value: quantities.sizes(items(value)), "8:64M", repeatable=True)
 STREAMS = ValueType(_streams, "N|auto")
 RATE = ValueType(lambda value: quantities.offered_rate(text(value)), "200M")

@@ -1,4 +1,5 @@
-"""A rank of a Gloo job that computes next to nothing. Prints the mean seconds of its steps.
+"""A rank of a Gloo job that computes next to nothing. Prints the mean seconds of its steps,
+and of those that it spends on computing.
 
 timed_steps.py ddp PARAMS | timed_steps.py tp LAYERS HIDDEN VOCABULARY
 """
@@ -33,11 +34,11 @@ def timed(step, count):
 
 
 def ddp(params):
-    """A step's time, less that of a step without its allreduces."""
+    """Returns a step's time, and that of a step without its allreduces."""
     model = torch.nn.parallel.DistributedDataParallel(Weights(params), init_sync=False)
-    whole = timed(lambda: model(1.0).backward(), 3)
+    whole = timed(lambda: model(1.0).backward(), 5)
     with model.no_sync():
-        return whole - timed(lambda: model(1.0).backward(), 3)
+        return whole, timed(lambda: model(1.0).backward(), 3)
 
 
 def tp(layers, hidden, vocabulary):
@@ -49,9 +50,9 @@ def tp(layers, hidden, vocabulary):
             dist.all_reduce(state)
         dist.all_gather_into_tensor(logits, own)
 
-    return timed(token, 20)
+    return timed(token, 20), 0
 
 
 dist.init_process_group("gloo")
-print({"ddp": ddp, "tp": tp}[sys.argv[1]](*map(int, sys.argv[2:])))
+print(*{"ddp": ddp, "tp": tp}[sys.argv[1]](*map(int, sys.argv[2:])))
 dist.destroy_process_group()

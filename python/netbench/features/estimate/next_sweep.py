@@ -6,22 +6,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from ...checks.findings.fixes import place_flags
-from ...model.catalogue import PATTERNS, TRANSPORTS
+from ...model.catalogue import ALLGATHER, ALLREDUCE, PATTERNS, PINGPONG, REDUCESCATTER, TRANSPORTS
 from ...model.run import UNNAMED_HOSTS, Run
 from ...options.fields import flag
 
 # The options to copy from the run, besides its `place_flags`: the hosts, links and rank layout.
 REUSED_OPTIONS = ("hosts", "hostfile", "launcher", "iface", "ports", "nccl", "ranks", "device")
 PLACEHOLDER_HOSTS = "A,B"
+#: The patterns of every kind of parallelism. An estimate reads one run, so it must have all.
+ALL_PATTERNS = [pattern.name for pattern in (PINGPONG, ALLREDUCE, ALLGATHER, REDUCESCATTER)]
 
 
 def command(
     run: Run, patterns: Sequence[str], transports: Iterable[str], given: Mapping[str, str]
 ) -> str:
-    """Returns the command line. Options in `given` override those of the run.
-
-    It includes every pattern, even those already measured, because an estimate reads only one run.
-    """
+    """Returns the command line. Options in `given` override those of the run."""
     options = {**run.options, **given}
     flags = {name: str(options[name]) for name in REUSED_OPTIONS if name in options}
     if run.is_imported:

@@ -19,7 +19,8 @@ def guess_model(params: int) -> Model:
     A dense transformer has about 12 × layers × hidden size^2 parameters.
     """
     layers = max(1, round((params / 12 / WIDTH_PER_LAYER**2) ** (1 / 3)))
-    return Model(params=params, layers=layers, hidden=round((params / 12 / layers) ** 0.5))
+    hidden = round((params / 12 / layers) ** 0.5)
+    return Model(params=params, layers=layers, hidden=hidden, blocks=2 * layers)
 
 
 def operations_of(job: ParallelJob, ranks: int) -> list[Operations]:
@@ -49,13 +50,16 @@ def _fsdp(job: ParallelJob, element_bytes: int, ranks: int) -> Iterator[Operatio
 
 
 def _tp(job: ParallelJob, element_bytes: int, ranks: int) -> Iterator[Operations]:
-    size, forward = _activation_elements(job) * element_bytes, 2 * job.model.layers + 1
+    size, forward = _activation_elements(job) * element_bytes, job.model.blocks + 1
+    per_layer = job.model.blocks // job.model.layers
     if job.per == "token":
-        yield Operations(ALLREDUCE.name, forward, size, "2 per layer, 1 for the embedding")
+        yield Operations(
+            ALLREDUCE.name, forward, size, f"{per_layer} per layer, 1 for the embedding"
+        )
         yield Operations(ALLGATHER.name, 1, job.model.vocabulary * element_bytes, "logits")
     else:
         count = 2 * forward * job.micro_batches
-        yield Operations(ALLREDUCE.name, count, size, "4 per layer, 1 at each end")
+        yield Operations(ALLREDUCE.name, count, size, f"{2 * per_layer} per layer, 1 at each end")
 
 
 def _pp(job: ParallelJob, element_bytes: int, ranks: int) -> Iterator[Operations]:

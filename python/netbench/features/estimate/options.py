@@ -8,14 +8,23 @@ from ...options.shared import FilterOptions
 
 @dataclass(frozen=True, kw_only=True)
 class EstimateOptions(FilterOptions):
+    expect: tuple[float, ...] = option(
+        (),
+        Group.LINKS,
+        values.LINE_RATES,
+        "Also model links of these line rates, which you need not have: 10G,200G.",
+    )
     params: int | None = option(
-        None, Group.ESTIMATING, values.PARAMETERS, "The number of parameters in the model."
+        None,
+        Group.ESTIMATING,
+        values.PARAMETERS,
+        "The number of parameters in the model. With --model, it corrects the count.",
     )
     model: str | None = option(
         None,
         Group.ESTIMATING,
         values.FILE,
-        "Instead of --params: the model's Hugging Face config.json, or its directory.",
+        "The model's Hugging Face config.json, or its directory.",
     )
     parallel: str | None = option(
         None,
@@ -27,7 +36,7 @@ class EstimateOptions(FilterOptions):
         None,
         Group.ESTIMATING,
         values.seconds(1e-6, 86400, "0.8s"),
-        "The compute time of one step or token, to show how much the network adds to it.",
+        "The compute time of one step or token, to show the total with the network.",
     )
     tokens: int | None = option(
         None,
