@@ -53,3 +53,12 @@ def netbench(*args, columns=80):
     if not isinstance(result.exception, SystemExit | None):
         raise result.exception
     return Outcome(result.exit_code, result.stdout, result.stderr)
+
+
+def published(folder, *runs):
+    """Stores the runs, and returns the two files of metrics that the nightly script writes."""
+    Nights(folder).add(*runs)
+    return [
+        netbench(*command, "--format", "prometheus", "--results", folder).stdout
+        for command in (("report", "latest"), ("compare", "last-good"))
+    ]

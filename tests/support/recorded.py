@@ -54,17 +54,17 @@ def replay(path):
 
 
 def _record(live, path):
-    run = _without(live.run, ["findings", "launch"])
-    run["links"] = [_without(link, JUDGED) for link in run["links"]]
+    run = without(live.run, ["findings", "launch"])
+    run["links"] = [without(link, JUDGED) for link in run["links"]]
     run["scenarios"] = [
-        _without(scenario, ("verdict", "reason", "groups")) for scenario in run["scenarios"]
+        without(scenario, ("verdict", "reason", "groups")) for scenario in run["scenarios"]
     ]
-    run["hosts"] = [_without(host, PRIVATE) for host in run["hosts"]]
+    run["hosts"] = [without(host, PRIVATE) for host in run["hosts"]]
     for rank in (run["watch"] or {}).get("processes", ()):
-        rank["variables"] = _without(rank["variables"], ["LD_LIBRARY_PATH"])
+        rank["variables"] = without(rank["variables"], ["LD_LIBRARY_PATH"])
     for frame in (run.get("stacks") or {}).get("frames", ()):
         frame[0] = without_directories(frame[0])
-    text = json.dumps(_compact(run), separators=(",", ":"))
+    text = json.dumps(compact(run), separators=(",", ":"))
     assert not re.findall(r'[" =]/(?!bin/)\w[^" ]*', text), "it holds paths of this machine"
     path.write_text(f"{text}\n")
     assert _judgement(replay(path)) == _judgement(live), "it lacks evidence that the rules need"
@@ -75,18 +75,18 @@ def _judgement(outcome):
     return outcome.status, outcome.alarms(), reasons
 
 
-def _without(fields, names):
+def without(fields, names):
     return {name: value for name, value in fields.items() if name not in names}
 
 
-def _compact(value):
+def compact(value):
     """Rounds floats and drops nulls. A fault's `host` is kept, since it has no default."""
     if isinstance(value, dict):
         return {
-            key: _compact(item) for key, item in value.items() if item is not None or key == "host"
+            key: compact(item) for key, item in value.items() if item is not None or key == "host"
         }
     if isinstance(value, list):
-        return list(map(_compact, value))
+        return list(map(compact, value))
     if isinstance(value, float):
         return round(value, 3) if value > 1 else float(f"{value:.4g}")
     return value

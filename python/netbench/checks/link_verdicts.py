@@ -168,6 +168,12 @@ def best_trial(link: Link) -> Trial | None:
     return max(alone, key=lambda trial: trial.bits_per_s, default=None)
 
 
+def idle_round_trip(link: Link) -> float | None:
+    """Returns the shortest round trip that TCP saw in any trial, which no queue has lengthened."""
+    trials = (link.tcp or link).trials
+    return min(filter(None, (trial.tcp.min_rtt_seconds for trial in trials)), default=None)
+
+
 def _trials_both_ways(link: Link) -> list[Trial]:
     return [trial for trial in link.trials if trial.both_ways and not trial.timeline]
 

@@ -36,14 +36,20 @@ def _metrics_marker(format: str) -> bytes | None:
     return EXPORTERS[format].monitored_file_pattern if format in EXPORTERS else None
 
 
-def check_destination(format: str, formats: Sequence[str], options: ExportOptions) -> Path | None:
-    """Checks `--format` and `--out`, and returns the file to write, if one is named."""
+def check_destination(
+    format: str, formats: Sequence[str], options: ExportOptions, page_mark: bytes | None = None
+) -> Path | None:
+    """Checks `--format` and `--out`, and returns the file to write, if one is named.
+
+    An HTML page that matches `page_mark` is replaced without `--force`.
+    """
     if format not in formats:
         raise UsageError(f"--format: there is no format '{format}'. {suggestion(format, formats)}")
     if out := Path(options.out) if options.out else None:
         marker = _metrics_marker(format)
         # An empty file is what `clear_metrics_on_error` leaves.
         was_cleared = bool(marker) and ownership.is_empty(out)
+        marker = page_mark if format == "html" else marker
         ownership.check_replaceable(out, marker, options.force or was_cleared)
     return out
 

@@ -15,8 +15,11 @@ class Change(Struct, kw_only=True):
     """The comparison of one series over a range of sizes, or of one direction of a link."""
 
     where: str
+    #: The same as data: each host with its interfaces, the sender first.
+    interfaces: dict[str, list[str]] = {}
     transport: str
-    #: "link" for a link's steady rate.
+    #: "link" for a link's steady rate. "MTU" or "speed" for a setting that was lowered, which has
+    #: no transport.
     pattern: str
     #: What distinguishes it from the plain pattern, such as "in place".
     variant: str | None = None
@@ -54,6 +57,27 @@ class Difference(Struct, frozen=True):
     new: str | None
 
 
+class Cause(Struct, kw_only=True):
+    """One fault, which stands for all the failures, findings and regressions that it explains."""
+
+    #: The code of a finding, or one of those that `docs/nightly.md` lists.
+    code: str
+    severity: Literal["error", "warning"]
+    #: One host, or the two ends of a link if either may be at fault. Empty if no host stands out.
+    hosts: list[str] = []
+    #: Empty if it concerns a whole host or the whole run.
+    interfaces: list[str] = []
+    summary: str
+
+    @property
+    def title(self) -> str:
+        place = f"{' ↔ '.join(self.hosts)} {', '.join(self.interfaces)}".strip()
+        return f"{self.code} on {place}" if place else self.code
+
+    def __repr__(self) -> str:
+        return one_line_repr(self, self.severity, self.title)
+
+
 class Comparison(Struct, kw_only=True):
     """The result of comparing old runs with new runs."""
 
@@ -81,6 +105,8 @@ class Comparison(Struct, kw_only=True):
     incomplete: list[str] = []
     #: Assumed renamings, and differences in how results were defined or measured.
     notes: list[str] = []
+    #: Against the last good runs: the causes of all that is wrong with the newest run.
+    causes: list[Cause] = []
 
     @property
     def regressions(self) -> list[Change]:

@@ -12,6 +12,10 @@ from ..errors import NetbenchError
 # Enough for an HTML report's title and the line after it.
 HEAD_BYTES = 4096
 JUNIT_MARK = rb'\A<\?xml[^>]*>\s*<testsuite name="netbench '
+HISTORY_MARK = (
+    rb'\A\s*<!doctype html>(?s:.*)<meta name="generator" content="netbench">\s*'
+    rb"<title>[A-Z ]+ \S+ netbench: the last of [\d,]+ runs?</title>"
+)
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Resolves a reference to stored runs: a path, a `--name`, `latest` or `previous`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,6 +42,42 @@ def load(reference: str | os.PathLike[str], folder: Path) -> list[Stored]:
     nearest = nearest_choice(text, ["latest", "previous", LAST_GOOD, *names])
     guess = f" Did you mean '{nearest}'?" if nearest else ""
     raise UsageError(f"No such file, and no run in {folder}/ is called '{text}'.{guess}")
+
+
+def load_job(names: Sequence[str], folder: Path) -> list[Stored]:
+    """Loads the named runs, oldest first.
+
+    A single run stands for its job: itself, and the earlier runs with the same command, name and
+    hosts. Those that failed, or lost a host, are included.
+    """
+    stored = [each for name in names for each in load(name, folder)]
+    if len(stored) == 1:
+        path, run = stored[0]
+        hosts, started = {host.name for host in run.hosts}, parse_start_time(run.started)
+        earlier = [
+            entry
+            for entry in history.entries(folder)[0]
+            if (entry.outline.kind, entry.outline.name) == (run.kind, run.name)
+            if parse_start_time(entry.outline.started) <= started
+            if os.path.realpath(entry.path) != os.path.realpath(path)
+        ]
+        same_hosts = [entry for entry in earlier if hosts and set(entry.hosts) == hosts]
+        # The same hosts may have been given in another order or notation.
+        requests = {_request(run.options), *(_request(each.outline.options) for each in same_hosts)}
+        requests.discard(_request({}))
+        paths = {entry.path for entry in same_hosts}
+        of_job = [
+            entry
+            for entry in earlier
+            if entry.path in paths or _request(entry.outline.options) in requests
+        ]
+        stored = [Stored(entry.path, entry.load()) for entry in of_job] + stored
+    return sorted(stored, key=lambda each: parse_start_time(each.run.started))
+
+
+def _request(options: Mapping[str, object]) -> tuple[str, ...]:
+    """Returns the hosts as the user gave them."""
+    return tuple(str(options.get(name)) for name in _HOST_OPTIONS)
 
 
 def load_one(reference: str | os.PathLike[str], folder: Path) -> Run:
@@ -113,9 +149,7 @@ def _on_same_hosts(run: Run, earlier: Sequence[Entry]) -> list[Entry]:
     hosts = {host.name for host in run.hosts}
     is_complete = run.status == "complete" and not run.problems
     for entry in reversed([] if is_complete else earlier):
-        same_request = all(
-            entry.outline.options.get(name) == run.options.get(name) for name in _HOST_OPTIONS
-        )
+        same_request = _request(entry.outline.options) == _request(run.options)
         was_complete = entry.outline.status == "complete" and not entry.outline.problems
         if same_request and was_complete and hosts <= set(entry.hosts):
             hosts = set(entry.hosts)

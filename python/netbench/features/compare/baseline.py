@@ -16,13 +16,15 @@ MAX_DRIFT = 0.01
 
 
 def good_runs(history: Iterable[Run]) -> list[Run]:
-    """Returns the healthy runs that were no slower than the good runs before them.
+    """Returns the healthy runs that were no worse than the good runs before them.
 
     `history` holds the runs of one command on one set of hosts, oldest first.
     """
     good: list[Run] = []
     regressed: set[object] = set()
     for run in filter(is_healthy, history):
+        if good and not _warnings(run) <= _warnings(good[-1]):
+            continue
         changes = [
             change
             for earlier in _reference_sets(good)
@@ -55,6 +57,10 @@ def is_healthy(run: Run) -> bool:
         and not any(scenario.fault for scenario in run.scenarios)
         and not any(series.status == "failed" for series in run.series)
     )
+
+
+def _warnings(run: Run) -> set[tuple[str, str | None]]:
+    return {(each.code, each.host) for each in run.findings if each.severity == "warning"}
 
 
 def _reference_sets(good: Sequence[Run]) -> list[Sequence[Run]]:

@@ -15,7 +15,8 @@ from ...model.run import Link, Run, Scenario, Series
 from ...options.shared import FilterOptions
 from ...report.redaction import redacted
 from ...store import references
-from . import baseline, comparison
+from .. import registry
+from . import baseline, causes, comparison
 from .options import CompareOptions
 
 Reference = Run | str | os.PathLike[str]
@@ -44,6 +45,9 @@ def run(
     result = comparison.compare(before, after, options.threshold, _is_last_good(old))
     # Gaps are found in the unfiltered runs, or a filtered-out link would be reported as missing.
     comparison.record_gaps(result, unfiltered)
+    if result.last_good:
+        newest = _without_other_interfaces(after[-1], options)
+        result.causes = causes.find(before, newest, result, registry.verdict_of(unfiltered[-1]))
     return Compared(before, after, result)
 
 
@@ -64,13 +68,11 @@ def _load_sides(old: Side | None, new: Side | None, folder: Path) -> tuple[list[
 
 def narrowed(run: Run, options: FilterOptions) -> Run:
     """Returns a copy of the run with only the results that match `--iface` and `--transport`."""
-    globs = [selector.glob for selector in options.iface]
     transports = [transport.name for transport in options.transport]
 
     def is_wanted(item: Series | Link | Scenario) -> bool:
         names = [name for host_interfaces in item.interfaces.values() for name in host_interfaces]
-        on_interface = not globs or any(fnmatchcase(name, glob) for name in names for glob in globs)
-        return on_interface and item.transport in (transports or [item.transport])
+        return _is_selected(names, options) and item.transport in (transports or [item.transport])
 
     # An imported run names no interfaces. The filters choose what to compare it with.
     if run.is_imported:
@@ -78,6 +80,26 @@ def narrowed(run: Run, options: FilterOptions) -> Run:
     series, links = list(filter(is_wanted, run.series)), list(filter(is_wanted, run.links))
     scenarios = list(filter(is_wanted, run.scenarios))
     return msgspec.structs.replace(run, series=series, links=links, scenarios=scenarios)
+
+
+def _without_other_interfaces(run: Run, options: FilterOptions) -> Run:
+    """Returns a copy without the findings and probes that `--iface` leaves out."""
+    findings = [
+        finding
+        for finding in run.findings
+        if not finding.interface or _is_selected([finding.interface], options)
+    ]
+    probes = [
+        probe
+        for probe in run.reachability
+        if _is_selected([name for _, name in probe.ports], options)
+    ]
+    return msgspec.structs.replace(run, findings=findings, reachability=probes)
+
+
+def _is_selected(interfaces: Sequence[str], options: FilterOptions) -> bool:
+    globs = [selector.glob for selector in options.iface]
+    return not globs or any(fnmatchcase(name, glob) for name in interfaces for glob in globs)
 
 
 def _is_last_good(old: Side | None) -> bool:

@@ -9,7 +9,7 @@ from ...model.codes import RATE_LIMIT, Reason
 from ...model.comparison import MISSING, Comparison, Outcome
 from ...model.run import Link, Run, Series
 from .. import registry
-from . import changes, scenarios, setup
+from . import changes, degradations, scenarios, setup
 from .matching import Key, Lineage, Reading, match_across_runs
 from .renaming import Renaming, renaming
 
@@ -30,6 +30,7 @@ def compare(
     """Compares the new runs with the old ones.
 
     With `as_baseline`, `old` may be empty, and a measurement that only `old` has is a regression.
+    So is a lower MTU or link speed, and a much longer round trip.
     """
     old_labels, new_labels = (list(map(labels.run_label, side)) for side in (old, new))
     result = Comparison(old=old_labels, new=new_labels, threshold=threshold, last_good=as_baseline)
@@ -46,6 +47,10 @@ def compare(
         before = [reading for reading in lineage.readings if reading.index < len(old)]
         after = [reading for reading in lineage.readings if reading.index >= len(old)]
         cases += _triage(result, lineage.key, before, after, new[-1])
+        if as_baseline:
+            result.changes += degradations.longer_round_trip(lineage.key, before, after)
+    if as_baseline:
+        result.changes += degradations.lowered_settings(old[-1], new[-1], names)
     result.changes += [changes.evaluate(case, threshold, len(cases)) for case in cases]
     # Each scenario adds up to two statistical tests: its idle and its loaded round-trip time.
     scenarios.compare(result, old, new, len(cases) + 2 * len(new[-1].scenarios))

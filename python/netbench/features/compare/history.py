@@ -10,6 +10,7 @@ from ... import units
 from ...checks import curves, labels
 from ...grouping import grouped
 from ...model.catalogue import pattern_of
+from ...model.comparison import Cause
 from ...model.run import Link, Run
 from ...report.views import excess
 from ...report.views.fabric import MAX_NAMES
@@ -140,10 +141,17 @@ class Event:
     #: For each changed result, whether it got worse, and a description.
     figures: list[tuple[bool, str]]
     setup: list[str]
+    #: For each cause that appeared or ended, whether it appeared, and a description.
+    causes: list[tuple[bool, str]]
 
 
-def events(runs: Sequence[Run], all_trends: Sequence[Trend]) -> list[Event]:
-    """Returns an event for each run that changed a result or the configuration, latest first."""
+def events(
+    runs: Sequence[Run], all_trends: Sequence[Trend], causes: Sequence[Sequence[Cause]] = ()
+) -> list[Event]:
+    """Returns an event for each run that changed a result or the configuration, latest first.
+
+    `causes` has each run's causes, if they are known.
+    """
     steps = grouped((step.index, (trend, step)) for trend in all_trends for step in trend.steps)
     timeline = []
     for index, (old, new) in enumerate(itertools.pairwise(runs), 1):
@@ -166,9 +174,19 @@ def events(runs: Sequence[Run], all_trends: Sequence[Trend]) -> list[Event]:
             view.difference(first) + _and_others(len(others))
             for first, *others in across_hosts.values()
         ]
-        if results or configuration:
-            timeline.append(Event(new, results, configuration))
+        faults = _changed_causes(causes[index - 1], causes[index]) if causes else []
+        if results or configuration or faults:
+            timeline.append(Event(new, results, configuration, faults))
     return timeline[::-1]
+
+
+def _changed_causes(old: Sequence[Cause], new: Sequence[Cause]) -> list[tuple[bool, str]]:
+    before, after = ({cause.title: cause for cause in side} for side in (old, new))
+    appeared = [
+        f"{title}: {cause.summary}" for title, cause in after.items() if title not in before
+    ]
+    ended = [f"No longer seen: {title}" for title in before if title not in after]
+    return [(line in appeared, line) for line in appeared + ended]
 
 
 def _and_others(count: int) -> str:

@@ -12,6 +12,7 @@ from ...report.views.run import findings_section
 from ...store.history import parse_start_time
 from ..registry import FEATURES, verdict_of
 from . import history, overlays, trends, view
+from .nights import Night
 
 
 def comparison_page(old: Sequence[Run], new: Sequence[Run], comparison: Comparison) -> str:
@@ -28,15 +29,21 @@ def comparison_page(old: Sequence[Run], new: Sequence[Run], comparison: Comparis
 
 
 def history_page(recorded: Sequence[Run]) -> str:
-    runs = [indexed(run) for run in sorted(recorded, key=lambda run: parse_start_time(run.started))]
-    verdicts, all_trends = list(map(verdict_of, runs)), history.trends(runs)
-    events = history.events(runs, all_trends)
+    """Returns the page of any runs, each with its own verdict."""
+    in_order = sorted(recorded, key=lambda run: parse_start_time(run.started))
+    return nights_page([Night(run, verdict_of(run)) for run in in_order])
+
+
+def nights_page(nights: Sequence[Night]) -> str:
+    runs, verdicts = [indexed(night.run) for night in nights], [night.verdict for night in nights]
+    all_trends = history.trends(runs)
+    events = history.events(runs, all_trends, [night.causes for night in nights])
     word_counts = Counter(verdict.word.lower() for verdict in verdicts).most_common()
     changed = units.count(sum(bool(event.figures) for event in events), "run")
     return page.fill(
         page.load_template(__package__, "history.html"),
-        f"netbench: the last of {len(runs)} runs",
-        [verdicts[-1], findings_section(runs[-1])],
+        f"netbench: the last of {units.count(len(runs), 'run')}",
+        [verdicts[-1], view.causes_section(nights[-1].causes), findings_section(runs[-1])],
         run=runs[-1],
         diagram=FEATURES[runs[-1].kind].layout.diagram,
         runs=list(zip(runs, verdicts, strict=True)),

@@ -1,11 +1,12 @@
 """Builds the report on a comparison as blocks, and exports it."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from ... import units
 from ...model.catalogue import pattern_of
-from ...model.comparison import Change, Comparison, Difference
-from ...report.blocks import Block, Changes, Lines, Section, Text
+from ...model.comparison import Cause, Change, Comparison, Difference
+from ...report.blocks import Block, Changes, Lines, Section, Status, Text
 from ...report.export import EXPORTERS, markdown
 from ...report.views.changes import MARKS
 from ...report.views.phrases import reworded
@@ -13,6 +14,7 @@ from . import verdict
 
 MAX_GONE_LISTED = 8
 MAX_NEW_LISTED = 6
+MAX_CAUSES_LISTED = 12
 # A speed change this close to the ratio of its row's figures passes for rounding.
 MAX_UNEXPLAINED_DIFFERENCE = 0.01
 
@@ -28,10 +30,22 @@ def report(comparison: Comparison) -> list[Block]:
     return [
         verdict.judge(comparison),
         gone,
+        causes_section(comparison.causes),
         Section(title(comparison), [table, *notes], f"threshold {comparison.threshold * 100:g}%"),
         Section("Configuration differences", setup),
         *map(Text, remarks(comparison) + advice(comparison)),
     ]
+
+
+def causes_section(causes: Sequence[Cause]) -> Section:
+    return Section(
+        "Causes", [Lines(list(map(_cause, causes)), MAX_CAUSES_LISTED)] if causes else []
+    )
+
+
+def _cause(cause: Cause) -> Status:
+    tone: Literal["fail", "warn"] = "fail" if cause.severity == "error" else "warn"
+    return Status(tone, f"{cause.title}: {reworded(cause.summary)}")
 
 
 def _median_note(comparison: Comparison) -> list[str]:

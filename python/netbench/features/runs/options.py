@@ -7,7 +7,13 @@ from ...options.shared import ExportOptions, StoreOptions
 
 @dataclass(frozen=True, kw_only=True)
 class ReportOptions(ExportOptions):
-    pass
+    last: int | None = option(
+        None,
+        Group.FILES,
+        values.count(1_000_000),
+        "Use the newest N runs of a job: of those that RUN names, or else of the runs with the "
+        "same command, name and hosts as that one. RUN is latest by default.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import get_args
 
-from ...checks import curves, labels, verdict
+from ...checks import curves, labels, link_verdicts, verdict
+from ...checks.ceilings import line_rate
 from ...model import comparison
 from ...model.catalogue import pattern_of
 from ...model.run import Link, Run, Scenario, Series, Verdict
@@ -25,6 +26,9 @@ METRICS = {
     "link_both_ways_bytes_per_second": "Its rate while the other direction was loaded too.",
     "link_ceiling_bytes_per_second": "The payload rate that healthy hardware would deliver.",
     "link_ceiling_ratio": "The link's rate as a share of its ceiling.",
+    "link_round_trip_seconds": "The shortest round trip that TCP saw on this direction.",
+    "interface_mtu_bytes": "The MTU of an interface that has a link.",
+    "interface_speed_bytes_per_second": "The line rate of an interface that has a link.",
     "series_status": "1 for what became of this series: ok, skipped or failed.",
     "series_latency_seconds": "The time of one operation at the series' smallest size.",
     "series_peak_bytes_per_second": "The series' peak rate. For a collective, bus bandwidth.",
@@ -40,6 +44,7 @@ METRICS = {
     "compare_gone": "How many links, series and scenarios of the baseline now have no figure.",
     "compare_regression": "1 if this figure is clearly slower than before, or has gone.",
     "compare_speed_change_ratio": "This figure's change in speed, where -0.08 is 8% slower.",
+    "cause": "1 for each cause of a failure, a gap, a warning or a regression.",
 }
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
@@ -105,6 +110,7 @@ def _run(report: Report) -> Iterator[Sample]:
         yield "findings", job | tags, count
     for link in run.links:
         yield from _link(job, link)
+    yield from _interfaces(job, run)
     for series in run.series:
         yield from _series(job, series)
     for scenario in run.scenarios:
@@ -120,11 +126,21 @@ def _link(job: Labels, primary: Link) -> Iterator[Sample]:
         tags = ends | {"transport": link.transport}
         if link is primary:
             yield from _states("link_verdict", tags, "verdict", get_args(Verdict), link.verdict)
+            yield "link_round_trip_seconds", tags, link_verdicts.idle_round_trip(link)
         ceiling = link.ceiling.bits_per_s if link.ceiling else None
         yield "link_bytes_per_second", tags, _bytes(link.bits_per_s)
         yield "link_both_ways_bytes_per_second", tags, _bytes(link.both_ways_bits_per_s)
         yield "link_ceiling_bytes_per_second", tags, _bytes(ceiling)
         yield "link_ceiling_ratio", tags, link.share_of_ceiling
+
+
+def _interfaces(job: Labels, run: Run) -> Iterator[Sample]:
+    linked = {port for probe in run.reachability for port in probe.ports}
+    for host in run.hosts:
+        for interface in (each for each in host.interfaces if (host.name, each.name) in linked):
+            tags = job | {"host": host.name, "interface": interface.name}
+            yield "interface_mtu_bytes", tags, interface.mtu
+            yield "interface_speed_bytes_per_second", tags, _bytes(line_rate(host, interface))
 
 
 def _place(item: Series | Scenario) -> Labels:
@@ -133,7 +149,9 @@ def _place(item: Series | Scenario) -> Labels:
 
 
 def _series(job: Labels, series: Series) -> Iterator[Sample]:
-    variant = labels.variant(series.in_place, series.cuda_graph) + " as a job" * series.job
+    variant = (
+        labels.variant(series.in_place, series.cuda_graph, series.copy) + " as a job" * series.job
+    )
     how = {"ranks": str(series.ranks), "dtype": series.dtype or "", "device": series.device}
     tags = job | _place(series) | {"pattern": series.pattern, "variant": variant.strip()} | how
     yield from _states("series_status", tags, "status", ("ok", "skipped", "failed"), series.status)
@@ -177,3 +195,7 @@ def _comparison(result: comparison.Comparison) -> Iterator[Sample]:
         tags = job | what | {"variant": change.variant or "", "size_bytes": sizes}
         yield "compare_regression", tags, change.outcome == "regression"
         yield "compare_speed_change_ratio", tags, change.change
+    for cause in result.causes:
+        place = {"host": ",".join(cause.hosts), "interface": ",".join(cause.interfaces)}
+        what = {"code": cause.code, "severity": cause.severity, "summary": cause.summary}
+        yield "cause", job | place | what, 1
