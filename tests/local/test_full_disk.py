@@ -1,9 +1,7 @@
-"""The manual's nightly recipe, on small file systems that fill up after a good night."""
+"""The nightly script, on small file systems that fill up after a good night."""
 
 import os
-import re
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -13,8 +11,7 @@ from support.nights import Nights, night
 
 pytestmark = [pytest.mark.parallel, pytest.mark.slow, pytest.mark.usefixtures("namespaces")]
 
-MANUAL = (Path(__file__).parents[2] / "docs/nightly.md").read_text()
-RECIPE = re.search(r"nightly\.sh`:\n\n```sh\n(.*?)```", MANUAL, re.DOTALL)[1]
+RECIPE = (metrics.SHIPPED / "nightly.sh").read_text()
 # The real commands and the real store, with a passing run in place of the measurements.
 NETBENCH_STUB = """
 from netbench import store
