@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -55,6 +56,13 @@ def test_network_bound_over_ipv6(job_that_fills_its_link):
     assert all(
         words in finding["evidence"] for words in ("cx0 is saturated for", "ms step", "at most")
     )
+    sweep, estimate = (command["argv"] for command in finding["commands"])
+    assert sweep[1:6] == ["sweep", "--hosts", "a,b", "--iface", "cx0"]
+    options = {flag[2:]: value for flag, value in zip(estimate[2::2], estimate[3::2], strict=True)}
+    result = netbench.estimate(Path(__file__).parents[1] / "formats/1/sweep.json", **options)
+    # The job reduces 16 MiB in each step.
+    assert 4 * result.job.model.params == pytest.approx(16 << 20, rel=0.1)
+    assert result.answer.startswith("10G would make a step")
 
 
 @recording

@@ -12,9 +12,11 @@ from . import failure_rules, hang_rules, link_choice
 from .hangs import is_stuck
 from .idle_twins import job_leaves_twin_idle, loads_with_idle_twin
 from .load import Load, highest_load, interface_loads
+from .pricing import PRICING_ADVICE, pricing_commands
 from .slower_links import best_links, find_slower_link
 from .stall_rules import job_link_down, job_stalled
 from .straggler_rules import straggler
+from .throttling_rules import gpu_throttled
 from .timeline import Timeline
 from .wording import netbench_on_all, sole_host
 
@@ -106,6 +108,7 @@ def network_bound(run: IndexedRun) -> Iterator[Diagnosis]:
     if step := timeline.step_seconds:
         period = f"each {units.duration(step)} step"
         saving = f"{units.duration(load.busy_share * step)} per step"
+    pricing = pricing_commands(run, load) if is_saturated else []
     yield note(
         certainty="proved" if is_saturated and not timeline.has_only_counters else "suspected",
         host=host,
@@ -113,11 +116,11 @@ def network_bound(run: IndexedRun) -> Iterator[Diagnosis]:
         evidence=f"{where} is {'saturated' if is_saturated else 'busy'} for "
         f"{load.busy_share:.0%} of {period}{'' if is_saturated else _rate_while_busy(load)}. A "
         f"faster link could save at most {saving}, and less if the job computes meanwhile.",
-        fix="Send less: accumulate gradients over more batches, or use 16-bit gradients. "
-        "netbench estimate predicts the time on another link."
+        fix="Send less: accumulate gradients over more batches, or use 16-bit gradients."
+        + PRICING_ADVICE * bool(pricing)
         if is_saturated
         else "Once the job has ended, measure what the link can carry.",
-        commands=[] if is_saturated else [netbench_on_all(run, "verify")],
+        commands=pricing if is_saturated else [netbench_on_all(run, "verify")],
     )
 
 
@@ -134,6 +137,7 @@ ENTRIES = (
     *failure_rules.ENTRIES,
     *hang_rules.ENTRIES,
     job_takes_slower_link,
+    gpu_throttled,
     straggler,
     job_leaves_twin_idle,
     network_bound,
