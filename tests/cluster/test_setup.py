@@ -8,6 +8,8 @@ from support import cli, scenes, setup_labs
 from support.setup_labs import prepare, run, settings, state
 
 LINK = "speed=100,mtu=9000"
+# setup takes a link that has addresses, and is slower than that of ssh, for the management network.
+AS_FAST_AS_SSH = "speed=1000,mtu=9000"
 APPLY, UNDO = ("--apply", "--yes", "--json"), ("--undo", "--yes")
 DROP_INCOMING = """nft 'add table inet wall
     add chain inet wall input { type filter hook input priority 0; policy drop; }
@@ -34,6 +36,8 @@ def ring(make_lab, hosts=3):
     lab = make_lab(hosts=hosts, user="ordinary")
     for number, (near, far) in enumerate(itertools.pairwise([*lab.hosts, lab["a"]]), 1):
         lab.cable((near, "port0"), (far, "port1"), f"198.19.{number}", 100)
+    for host in lab.hosts:
+        setup_labs.show_as_nics(host, 100)
     lab.wait_for_links()
     return prepare(lab)
 
@@ -142,6 +146,32 @@ def test_a_firewall_does_not_hide_the_cabling(make_lab):
 
 
 @pytest.mark.parallel
+def test_the_advice_for_a_cable_that_rp_filter_hides_makes_it_show(make_lab):
+    lab = pair(make_lab)
+    for host in lab.hosts:
+        host.sh("sysctl -w net.ipv4.conf.all.rp_filter=2 net.ipv6.conf.qsfp0.disable_ipv6=1")
+    assert "sudo ip address add 169.254.0.1/16 dev" in run(lab).text
+    for number, host in enumerate(lab.hosts, 1):
+        host.sh(f"ip address add 169.254.0.{number}/16 dev qsfp0")
+    assert run(lab, "--json").run["rails"] == [{"a": "qsfp0", "b": "qsfp0"}]
+
+
+@pytest.mark.parallel
+def test_a_cable_moved_to_a_port_without_jumbo_frames_keeps_its_addresses(make_lab):
+    lab = pair(make_lab, f"qsfp0,{LINK}", "qsfp1,speed=100")
+    before = state(lab)
+    run(lab, *APPLY, "--iface", "qsfp0")
+    setup_labs.unplug(lab, 1, "b")
+    lab["switch"].sh("ip link set l2h2 master br1")
+    assert_every_link_connects(run(lab, *APPLY))
+    assert settings(lab["a"], "qsfp0") == (["192.168.100.1/24"], 1500)
+    assert settings(lab["b"], "qsfp0") == ([], 9000)
+    assert settings(lab["b"], "qsfp1") == (["192.168.100.2/24"], 1500)
+    assert run(lab, *UNDO).status == 0
+    assert state(lab) == before
+
+
+@pytest.mark.parallel
 def test_an_unplugged_cable_is_named_and_nothing_is_applied(make_lab):
     lab = prepare(make_lab(f"qsfp0,{LINK}", hosts=3, user="ordinary"))
     setup_labs.unplug(lab, 1, "c")
@@ -167,7 +197,7 @@ def test_interfaces_that_are_down_are_traced_and_unused_ones_go_down_again(make_
 
 @pytest.mark.parallel
 def test_routed_subnets_are_avoided_and_working_addresses_are_kept(make_lab):
-    lab = pair(make_lab, f"qsfp0,{LINK}", f"qsfp1,{LINK}", f"uplink0,{LINK}", flush=False)
+    lab = pair(make_lab, f"qsfp0,{AS_FAST_AS_SSH}", f"qsfp1,{LINK}", f"uplink0,{LINK}", flush=False)
     for host in lab.hosts:
         host.sh("ip address flush dev qsfp1")
     lab["a"].sh("ip route add default via 198.18.3.254")
@@ -185,7 +215,7 @@ def test_routed_subnets_are_avoided_and_working_addresses_are_kept(make_lab):
 
 @pytest.mark.parallel
 def test_new_options_replace_the_earlier_settings_and_undo_restores_the_first(make_lab):
-    lab = pair(make_lab)
+    lab = pair(make_lab, f"qsfp0,{AS_FAST_AS_SSH}")
     for host in lab.hosts:
         host.sh("ip address add 10.5.0.1/24 dev qsfp0")
     before = state(lab)

@@ -109,3 +109,14 @@ def test_a_sudo_password_is_asked_for_and_never_shown(make_lab):
     assert "horse" not in screen
     for host in lab.hosts:
         assert not host.sh(f"grep -rlF '$taple' {host.home} {host.scratch} /run /var/lib || true")
+
+
+def test_a_refusal_by_sudo_is_quoted_without_the_program(make_lab):
+    lab = prepare(make_lab("qsfp0,speed=100", user="ordinary"), sudo_rule="/bin/ls")
+    for host in lab.hosts:
+        set_password(host, PASSWORD)
+    answers = [("sudo on a, b: ", PASSWORD)]
+    status, screen = setup_labs.at_terminal(lab, "--apply", "--yes", answers=answers)
+    assert status == 3
+    assert "Cannot become root on a" in screen
+    assert "import" not in screen

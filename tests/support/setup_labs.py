@@ -9,6 +9,7 @@ import time
 
 from . import cli, needs
 from .container_labs import allow_sudo
+from .lab import Link, _write_nic
 
 FOLDERS = (
     "/etc/netplan",
@@ -52,6 +53,14 @@ def prepare(lab, sudo_rule="NOPASSWD: ALL", flush=True):
 def links_of(host):
     names = (link["ifname"] for link in json.loads(host.sh("ip -json link show type veth")))
     return [name for name in names if name != "mgmt0"]
+
+
+def show_as_nics(host, megabits):
+    """Gives the ends of direct cables a speed in sysfs, without which verify has no ceiling."""
+    for slot, name in enumerate(sorted(links_of(host)), 2):
+        device, entry = host.folder / f"pci0000:00/0000:{slot:02x}:00.0", host.folder / "net" / name
+        entry.unlink()
+        entry.symlink_to(_write_nic(device, host.folder / "drivers/labnic", Link(name, megabits)))
 
 
 def unplug(lab, link, *hosts):

@@ -11,7 +11,7 @@ from netbench.agent.setup import config_files as foreign_files
 from netbench.agent.setup import macos
 from netbench.command_options import parse_options
 from netbench.errors import NetbenchError, UsageError
-from netbench.features.setup import cabling, plan, steps, survey
+from netbench.features.setup import cabling, config_files, mtu, plan, steps, survey
 from netbench.features.setup.state import HostRoute, HostState, InterfaceState
 from netbench.model.inventory import Rdma
 from support.builders import host, nic
@@ -49,9 +49,18 @@ class Site:
             self.join(f"{near}:p0", f"{far}:p1")
         return self
 
+    def unplug(self, end):
+        """Takes the cable out, after which a daemon removes the interface's addresses."""
+        port = name, interface = tuple(end.split(":"))
+        self.edges = {edge for edge in self.edges if port not in edge}
+        self.states[name].interfaces[interface] = InterfaceState(carrier=False)
+        return self
+
+    def survey(self):
+        return survey.assemble(list(self.hosts.values()), self.states)
+
     def plan(self, **flags):
-        options = parse_options(flags, "setup")
-        found = survey.assemble(list(self.hosts.values()), self.states)
+        options, found = parse_options(flags, "setup"), self.survey()
         return plan.make(found, cabling.recognise(found, self.edges, options.iface), {}, options)
 
     def apply(self, made):
@@ -64,6 +73,7 @@ class Site:
                 mtu=settings.mtu,
                 arp={"arp_ignore": 1, "arp_announce": 2} if settings.strict_arp else {},
             )
+        return self
 
 
 def addresses(made):
@@ -203,6 +213,116 @@ def test_an_mtu_beyond_a_nics_limit_is_not_tried_and_cannot_be_asked_for():
     assert (
         "p0 on b supports at most 4074" in remarks(site.plan(mtu=9000), "error")["mtu-unsupported"]
     )
+
+
+def test_a_bridge_keeps_to_the_mtu_of_its_member_which_gets_no_address():
+    site = Site()
+    for name in "ab":
+        site.add(name, "p0", nic_fields={"mtu": 1500}, member_of="br0")
+        site.add(name, "br0", nic_fields={"kind": "bridge", "lower": ["p0"]})
+    made = site.join("a:br0", "b:br0", "a:p0", "b:p0").plan()
+    assert [(each.nic.name, str(each.mtu)) for each in made.changes] == [("br0", "1500")] * 2
+    assert "p0, beneath br0 on a, has MTU 1500" in remarks(made, "note")["no-jumbo-frames"]
+
+
+def configured_pair(names="ab", **flags):
+    site = Site(names).join("a:p0", "b:p0")
+    absent = {name: site.hosts.pop(name) for name in names[2:]}
+    site.apply(site.plan(**flags)).hosts.update(absent)
+    return site
+
+
+@pytest.mark.parametrize("is_up", [True, False])
+def test_after_a_reboot_the_recorded_addresses_and_mtu_come_back(is_up):
+    site = configured_pair(subnet="10.9.0.0/16", mtu=4000)
+    site.apply(site.join("a:p1", "b:p1").plan())
+    for name in "ab":
+        site.states[name].interfaces["p0"] = InterfaceState(up=is_up)
+    if is_up:
+        planned = [(str(each.address), each.mtu.trial) for each in site.plan().changes]
+        assert planned == [("10.9.0.11/24", 4000), ("10.9.0.12/24", 4000)]
+    else:
+        site.edges = {edge for edge in site.edges if edge[0][1] == "p1"}
+        assert [each.name for each in site.plan().cabling.to_bring_up] == ["p0", "p0"]
+
+
+@pytest.mark.parametrize("size", [4000, 9000])
+def test_a_host_that_joins_later_changes_no_other(size):
+    made = configured_pair("abc", mtu=size).join("a:p0", "b:p0", "c:p0").plan()
+    assert [(each.nic.key, each.mtu.trial) for each in made.changes] == [(("c", "p0"), size)]
+
+
+def test_a_moved_cable_takes_its_settings_along():
+    made = configured_pair().unplug("b:p0").join("a:p0", "b:p1").plan()
+    (change,) = made.changes
+    assert (str(change.address), change.moved_from.key) == ("192.168.100.12/24", ("b", "p0"))
+    assert "cable-moved" in remarks(made, "warning")
+
+
+def test_subnets_of_unplugged_interfaces_are_avoided():
+    site = configured_pair().unplug("a:p0").join("a:p1", "b:p1").unplug("b:p0")
+    text = "addresses: [192.168.101.1/24] # 192.168.102.1/24\nto: 0.0.0.0/0, 999.1.1.1/8"
+    site.states["b"].addresses_in_files = foreign_files.addresses({"/etc/netplan/40.yaml": text})
+    made = site.plan()
+    assert addresses(made)["a:p1"] == "192.168.102.11/24"
+    assert "p0 on a, b" in remarks(made, "warning")["unplugged"]
+
+
+def test_hosts_named_by_their_fast_addresses_keep_their_management_network():
+    site = Site()
+    for number, name in enumerate("ab", 1):
+        site.add(name, "p0", f"10.0.0.{number}/24")
+        site.states[name].ssh_interface = "p0"
+    made = site.join("a:mgmt0", "b:mgmt0").plan()
+    assert not made.assignments
+    assert "ssh uses p0 on a, b" in remarks(made, "error")["no-cable"]
+    assert site.plan(iface="mgmt0").changes
+
+
+def test_a_failed_trial_cannot_leave_a_cable_with_two_mtus():
+    site = Site()
+    site.add("b", "p0", "10.0.0.2/24", mtu=9000, other_file="/etc/netplan/50-cloud-init.yaml")
+    made = site.join("a:p0", "b:p0").plan()
+    (change,) = made.changes
+    found = survey.Survey(list(site.hosts.values()), site.states, made.cabling.nics, {})
+    mtus = {change.segment: mtu.fall_back(change.segment, change.mtu, "dropped")}
+    tried = plan.make(found, made.cabling, {}, parse_options({}, "setup"), mtus)
+    error = remarks(tried, "error")["configured-elsewhere"]
+    assert "p0 on b must have MTU 1500 and not 9000" in error
+    assert "keep the rest of the file" in error
+
+
+def test_undo_for_one_hosts_interface_leaves_the_other_hosts_alone():
+    selectors = parse_options({"iface": "b:p0"}, "setup").iface
+    assert [name for name, _ in survey.to_undo(configured_pair().survey(), selectors)] == ["b"]
+
+
+def test_hosts_that_share_folders_do_not_take_each_others_records_or_files():
+    site = configured_pair("abc")
+    site.hosts["c"] = msgspec.structs.replace(site.hosts["c"], hostname="a")
+    site.states["c"].records = site.states["a"].records
+    site.states["c"].has_netplan = True
+    site.states["c"].files = ["/etc/netplan/70-netbench-p0.yaml"]
+    made = site.join("a:p0", "b:p0", "c:p0").plan()
+    assert not site.survey().records["c"]
+    assert "share /etc" in remarks(made, "error")["configured-elsewhere"]
+
+
+@pytest.mark.parametrize(
+    ("host_state", "state", "line"),
+    [
+        ({"has_netplan": True}, {"has_ipv6": False}, "link-local: []"),
+        ({}, {"has_ipv6": False, "daemon": "NetworkManager"}, "method=ignore"),
+        ({}, {"has_ipv6": False, "daemon": "systemd-networkd"}, "LinkLocalAddressing=no"),
+        ({"has_netplan": True}, {"daemon": "NetworkManager"}, 'autoconnect-priority: "100"'),
+    ],
+)
+def test_a_file_leaves_ipv6_disabled_and_outranks_a_catch_all(host_state, state, line):
+    site = Site()
+    site.states["a"] = msgspec.structs.replace(site.states["a"], **host_state)
+    site.add("a", "p0", **state)
+    record = site.join("a:p0", "b:p0").plan().changes[0].record
+    assert line in config_files.files(record)[0]["content"]
 
 
 def test_macs_get_commands_and_no_changes():

@@ -26,6 +26,7 @@ PATTERNS = [
     "/run/NetworkManager/system-connections/netplan-*",
 ]
 COMMENT = re.compile(r"(^|\s)#.*|^\s*;.*", re.MULTILINE)
+CIDR = re.compile(r"\b\d{1,3}(?:\.\d{1,3}){3}/\d{1,2}\b")
 STATIC_ADDRESS = re.compile(r"^\s*address\d*\s*=", re.IGNORECASE | re.MULTILINE)
 # A profile that NetworkManager does not start, or the DHCP profile that it makes for any new NIC.
 NEVER_STARTS = re.compile(r"^autoconnect=false", re.MULTILINE)
@@ -62,6 +63,18 @@ def unreadable(texts: Mapping[str, str | None]) -> list[str]:
     """Returns the files that need root, leaving out those that netplan generates from others."""
     denied = (path for path, text in texts.items() if text is None and not _is_own(path))
     return [path for path in denied if not path.startswith("/run/")]
+
+
+def own(texts: Mapping[str, str | None]) -> dict[str, str]:
+    return {path: text for path, text in texts.items() if text and _is_own(path)}
+
+
+def addresses(texts: Mapping[str, str | None]) -> list[str]:
+    """Returns every IPv4 address with a prefix length in the files that others wrote."""
+    others = (
+        text for path, text in texts.items() if not (_is_own(path) or path.startswith("/run/"))
+    )
+    return sorted({each for text in others for each in CIDR.findall(COMMENT.sub("", text or ""))})
 
 
 def _is_own(path: str) -> bool:

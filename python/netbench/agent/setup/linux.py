@@ -30,6 +30,7 @@ def collect(interfaces: dict[str, str], read_files: FileReader) -> dict[str, Any
         elif has_networkd:
             state = read_table(f"/run/systemd/netif/links/{link['ifindex']}", "=")
             daemon, in_use = NETWORKD, state.get("NETWORK_FILE")
+        is_in_vrf = link.get("linkinfo", {}).get("info_slave_kind") == "vrf"
         addresses = {f"{each['local']}/{each['prefixlen']}": each for each in link["addr_info"]}
         return {
             "index": link["ifindex"],
@@ -50,6 +51,12 @@ def collect(interfaces: dict[str, str], read_files: FileReader) -> dict[str, Any
                 setting: read_int(f"/proc/sys/net/ipv4/conf/{name}/{setting}") or 0
                 for setting in ("arp_ignore", "arp_announce")
             },
+            # NetworkManager disables IPv6 on an interface for a moment between two profiles.
+            "has_ipv6": any(
+                read_int(f"/proc/sys/net/ipv6/conf/{each}/disable_ipv6") == 0
+                for each in (name, "default")
+            ),
+            "member_of": None if is_in_vrf else link.get("master"),
             "daemon": daemon,
             "file_in_use": in_use,
             "other_file": config_files.configuring(texts, name, interfaces[name], in_use),
@@ -65,6 +72,8 @@ def collect(interfaces: dict[str, str], read_files: FileReader) -> dict[str, Any
         "has_netplan": has_netplan_files and bool(programs.find("netplan")),
         "files": [*texts, *glob.glob("/etc/sysctl.d/*.conf")],
         "unreadable": config_files.unreadable(texts),
+        "own_files": config_files.own(texts),
+        "addresses_in_files": config_files.addresses(texts),
         "records": {path: text for path, text in records.items() if text},
     }
 

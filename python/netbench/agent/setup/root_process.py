@@ -6,6 +6,7 @@ import contextlib
 import inspect
 import json
 import os
+import re
 import subprocess
 import sys
 from typing import Any
@@ -43,9 +44,10 @@ class RootProcess:
     def _authenticate(self, password: str | None) -> SudoResult:
         printed, prompts = [], 0
         for line in map(str.strip, self._replies):
-            if line == as_root.READY:
+            # sudo-rs puts words of its own before and after the prompt.
+            if line.endswith(as_root.READY):
                 return SudoResult(granted=True, needs_password=False, message="")
-            if line != PROMPT:
+            if not line.endswith(PROMPT):
                 printed.append(line)
                 continue
             # The password is sent only when sudo asks, so that it cannot reach anything else.
@@ -56,7 +58,9 @@ class RootProcess:
                 else:
                     self._requests.close()
         self._process.wait()
-        message = "the password is wrong" if prompts > 1 else " ".join(printed).strip()
+        # A refusal quotes the command, and with it the whole program.
+        message = re.sub(r" -I -S -c .*'", "'", " ".join(printed).strip())
+        message = "the password is wrong" if prompts > 1 else message
         # sudo says "a password is required", and sudo-rs "authentication is required".
         needs_password = prompts > 1 or (password is None and "is required" in message)
         return SudoResult(granted=False, needs_password=needs_password, message=message)

@@ -1,8 +1,9 @@
 """Chooses a subnet for each rail, and an address in it for each interface."""
 
+import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network, ip_network
 
@@ -43,10 +44,17 @@ class _Use:
 
 
 def assign(
-    survey: Survey, rails: Sequence[Rail], pool: IPv4Network | None, fixed: Collection[Nic]
+    survey: Survey,
+    rails: Sequence[Rail],
+    pool: IPv4Network | None,
+    fixed: Collection[Nic],
+    vacated: Iterable[Nic],
 ) -> Addressing:
-    """Returns the addresses. `pool` is `--subnet`, and `fixed` interfaces cannot be changed."""
-    planned = {nic.key for rail in rails for nic in rail}
+    """Returns the addresses. `pool` is `--subnet`.
+
+    `fixed` interfaces cannot be changed, and `vacated` ones are about to lose their addresses.
+    """
+    planned = {nic.key for nic in itertools.chain(vacated, *rails)}
     everything = list(_uses(survey))
     uses = [use for use in everything if (use.host, use.interface) not in planned]
     remarks = list(_check_pool(pool, uses)) if pool else []
@@ -63,7 +71,8 @@ def assign(
         if pool:
             free = _split(pool, rails, list(subnets.values()))
         else:
-            free = spare_subnets({use.subnet for use in everything}, max(map(len, rails)))
+            used = {*(use.subnet for use in everything), *_subnets_in_files(survey)}
+            free = spare_subnets(used, max(map(len, rails)))
         for rail in new_rails:
             if not (subnet := next(free, None)):
                 raise NetbenchError(
@@ -101,6 +110,14 @@ def _uses(survey: Survey) -> Iterator[_Use]:
                 yield _Use(host.name, "the ssh client", IPv4Network(address))
 
 
+def _subnets_in_files(survey: Survey) -> Iterator[IPv4Network]:
+    for state in survey.states.values():
+        for text in state.addresses_in_files:
+            with contextlib.suppress(ValueError):
+                if (subnet := IPv4Interface(text).network).prefixlen > 1:
+                    yield subnet
+
+
 def _check_pool(pool: IPv4Network, uses: Sequence[_Use]) -> Iterator[Remark]:
     for use in uses:
         if use.clashes_with(pool):
@@ -117,7 +134,7 @@ def _existing_subnet(
     hosts = {nic.host.name for nic in rail}
     votes: Counter[IPv4Network] = Counter()
     for nic in rail:
-        votes.update({address.network: len(rail) if nic in fixed else 1 for address in nic.ipv4})
+        votes.update({ip.network: len(rail) if nic in fixed else 1 for ip in nic.claimed})
     for subnet, _ in votes.most_common():
         is_free = not any(use.host in hosts and use.clashes_with(subnet) for use in uses)
         is_allowed = not pool or subnet.subnet_of(pool)
@@ -165,10 +182,10 @@ def _number(
     """
     chosen: dict[Nic, IPv4Interface] = {}
     for nic in sorted(rail, key=lambda nic: nic not in fixed):
-        own = (ip for ip in nic.ipv4 if ip.network == subnet and _is_for_a_host(ip))
+        own = (ip for ip in nic.claimed if ip.network == subnet and _is_for_a_host(ip))
         if address := next((ip for ip in own if ip not in chosen.values()), None):
             chosen[nic] = address
-    taken = {ip.ip for nic in rail for ip in nic.ipv4}
+    taken = {ip.ip for nic in rail for ip in nic.claimed}
     taken |= {IPv4Address(stranger) for nic in rail for stranger in nic.strangers}
     for nic in (nic for nic in rail if nic not in chosen):
         number = numbers.get(nic.host.name, 0)

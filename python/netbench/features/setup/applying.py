@@ -9,9 +9,10 @@ from typing import TypeVar
 import msgspec
 
 from ...errors import NetbenchError
-from . import mtu, steps
+from ...protocol.messages.setup import Step
+from . import config_files, mtu, steps
 from .cabling import Segment
-from .plan import Assignment, Plan, not_in_effect
+from .plan import SHARED_FOLDER_ADVICE, Assignment, Plan, not_in_effect
 from .probes import SMALL_PACKET_BYTES, Prober
 from .state import Nic, Survey
 from .transaction import Transaction
@@ -65,30 +66,30 @@ def take_down_unused(transaction: Transaction, raised: Sequence[Nic], plan: Plan
 
 def try_mtus(
     transaction: Transaction, prober: Prober, plan: Plan, testable: Sequence[Segment]
-) -> Plan:
-    """Raises the MTUs that are on trial, and returns the plan with those that proved to work."""
-    on_trial = [change for change in plan.changes if change.mtu.trial]
+) -> dict[Segment, mtu.MtuChoice]:
+    """Raises the MTUs that are on trial, and returns each segment's MTU as the trial decides."""
+    choices = {each.segment: each.mtu for each in plan.assignments}
+    raised = [each for each in plan.changes if each.mtu.trial and each.segment in testable]
+
+    def set_mtu(each: Assignment, size: int | None = None) -> list[Step]:
+        return [steps.set_link(each.nic.name, "mtu", size or each.nic.state.mtu)]
+
     transaction.change(
-        (
-            change.nic.host.name,
-            [steps.set_link(change.nic.name, "mtu", change.mtu.trial or 0)],
-            [steps.set_link(change.nic.name, "mtu", change.nic.state.mtu)],
-        )
-        for change in on_trial
-        if change.segment in testable
+        (each.nic.host.name, set_mtu(each, each.mtu.trial), set_mtu(each)) for each in raised
     )
-    choices = {}
     deadline = time.monotonic() + FORWARDING_SECONDS
-    for segment, size in {each.segment: each.mtu.trial or 0 for each in on_trial}.items():
-        outcome = (
-            _probe_until(deadline, prober, segment, size) if segment in testable else "untested"
-        )
-        is_carried = outcome == "carried"
-        choices[segment] = (
-            mtu.MtuChoice(size) if is_carried else mtu.fall_back(segment, size, outcome)
-        )
-    assignments = [each.with_mtu(choices.get(each.segment, each.mtu)) for each in plan.assignments]
-    return replace(plan, assignments=assignments)
+    for segment, choice in choices.items():
+        if size := choice.trial:
+            outcome = (
+                _probe_until(deadline, prober, segment, size) if segment in testable else "untested"
+            )
+            is_carried = outcome == "carried"
+            choices[segment] = (
+                mtu.MtuChoice(size) if is_carried else mtu.fall_back(segment, choice, outcome)
+            )
+    failed = (each for each in raised if choices[each.segment].mtu != each.mtu.trial)
+    transaction.change((each.nic.host.name, set_mtu(each), []) for each in failed)
+    return choices
 
 
 def install(
@@ -98,6 +99,15 @@ def install(
     transaction.change((each.nic.host.name, each.steps, each.rollback) for each in changes)
 
     def first_problem(survey: Survey) -> str | None:
+        for change in changes:
+            assert change.record
+            stored = survey.states[change.nic.host.name].own_files
+            for file in config_files.files(change.record):
+                if stored.get(file["path"], file["content"]) != file["content"]:
+                    raise NetbenchError(
+                        f"{file['path']} on {change.nic.host.name} was overwritten, probably from "
+                        f"another host. {SHARED_FOLDER_ADVICE}"
+                    )
         for change in changes:
             assert change.record
             if not (nic := survey.nic(*change.nic.key)):

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -44,6 +44,8 @@ class Cabling:
     segments: list[Segment]
     #: The interfaces that are down, which `--apply` brings up to see where they lead.
     to_bring_up: list[Nic]
+    #: For an interface that a cable was moved to, the one that still has that cable's settings.
+    moved_from: dict[Nic, Nic]
     remarks: list[Remark]
 
     @property
@@ -65,29 +67,39 @@ def recognise(
     survey: Survey, edges: Edges, selectors: Sequence[Selector], may_bring_up: bool = True
 ) -> Cabling:
     candidates = surveys.candidates(survey, selectors)
-    segments, on_management = [], []
+    segments = []
+    left: dict[Nic, str] = {}
     for component in connected_components(sorted(edges), lambda edge: edge):
         ports = {port for edge in component for port in edge}
         # A spare NIC on the management network is left alone, unless it is faster or was named.
         protected = (nic for nic in survey.nics if nic.key in ports and nic.protected_for)
         management_speed = -1 if selectors else max((nic.speed for nic in protected), default=-1)
         members = [nic for nic in candidates if nic.key in ports]
-        if rails := _rails([nic for nic in members if nic.speed > management_speed]):
+        if not selectors and _is_slower_network_in_use(survey, members):
+            left |= dict.fromkeys(members, "it has an address, and ssh uses a faster network")
+        elif rails := _rails([nic for nic in members if nic.speed > management_speed]):
             segments.append(Segment(rails))
         else:
-            on_management += members
+            why = "it leads only to the network that ssh or the default route uses"
+            left |= dict.fromkeys(members, why)
     segments.sort(key=lambda segment: survey.nics.index(segment.rails[0][0]))
     linked = [nic for segment in segments for nic in segment.nics]
     # Trying a host's unused interfaces on every run would be a change on every run.
     done = set() if selectors else {nic.host.name for nic in linked if nic.record}
     down = [nic for nic in candidates if may_bring_up and not nic.state.up]
-    to_bring_up = [nic for nic in down if nic.host.name not in done and not nic.host.is_mac]
-    unlinked = [nic for nic in candidates if nic not in (*linked, *to_bring_up, *on_management)]
+    to_bring_up = [
+        nic for nic in down if (nic.record or nic.host.name not in done) and not nic.host.is_mac
+    ]
+    unlinked = [nic for nic in candidates if nic not in (*linked, *to_bring_up, *left)]
+    moved_from = _moved_cables(segments, unlinked)
     shape = _shape(survey.hosts, segments)
     remarks = [
-        *_unlinked_interfaces(unlinked, linked),
-        *_left_alone(survey, selectors, on_management),
+        *_unlinked_interfaces([nic for nic in unlinked if nic not in moved_from.values()], linked),
+        *_left_alone(survey, selectors, left),
     ]
+    for new, old in moved_from.items():
+        text = f"The cable of {old} is now in {new.name}, so its settings move there."
+        remarks.append(Remark("warning", "cable-moved", text))
     if to_bring_up:
         text = (
             f"Administratively down: {describe(to_bring_up)}. The cabling there is unknown, so "
@@ -98,7 +110,37 @@ def recognise(
         remarks += uncabled
     else:
         remarks += [*_uncabled_pairs(survey.hosts, segments, shape), *_crossed(survey, segments)]
-    return Cabling(shape, segments, to_bring_up, remarks)
+    return Cabling(shape, segments, to_bring_up, moved_from, remarks)
+
+
+def _is_slower_network_in_use(survey: Survey, members: Sequence[Nic]) -> bool:
+    """Recognises the management network of hosts that were named by their fast addresses."""
+    ssh_speeds = grouped(
+        (nic.host.name, nic.speed) for nic in survey.nics if nic.protected_for == "ssh"
+    )
+    return all(
+        nic.ipv4 and not nic.record and 0 < nic.speed < max(ssh_speeds.get(nic.host.name, [0]))
+        for nic in members
+    )
+
+
+def _moved_cables(segments: Sequence[Segment], unlinked: Sequence[Nic]) -> dict[Nic, Nic]:
+    """Finds the empty interfaces that `setup` gave a subnet which another one now leads to."""
+    empty = [
+        nic
+        for nic in unlinked
+        if nic.record and not (nic.state.carrier or nic.state.other_file)
+        # Removing its settings would bring back its earlier addresses, which may be the same.
+        if all(":" in text for text in nic.original.addresses)
+    ]
+    moved: dict[Nic, Nic] = {}
+    for rail in (rail for segment in segments for rail in segment.rails):
+        subnets = {subnet for nic in rail for subnet in nic.subnets}
+        for new, old in itertools.product(rail, empty):
+            is_new = not (new.claimed or new.state.other_file or new in moved)
+            if is_new and old.host is new.host and old.subnets & subnets:
+                moved[new] = old
+    return moved
 
 
 def _rails(members: Sequence[Nic]) -> tuple[Rail, ...]:
@@ -145,13 +187,21 @@ def _unlinked_interfaces(unlinked: Sequence[Nic], linked: Sequence[Nic]) -> Iter
 
     def is_missed(nic: Nic) -> bool:
         is_alike = nic.name in linked_names or nic.speed in linked_speeds
-        return not counts[nic.host.name] or (counts[nic.host.name] < most and is_alike)
+        count = counts[nic.host.name]
+        return bool(nic.record) or not count or (count < most and is_alike)
 
     def reason(nic: Nic) -> tuple[str, str, str]:
         if nic.state.carrier:
             advice = (
-                "Check where the cable leads, and that the switch has one VLAN for these ports."
+                "If it leads to a host that you left out, add that to --hosts. Otherwise check "
+                "where the cable leads, and that the switch has one VLAN for these ports."
             )
+            if not nic.ipv4 and not any(text.startswith("fe80:") for text in nic.state.addresses):
+                advice += (
+                    " If all that is right, a firewall or rp_filter dropped the probes. Allow "
+                    "incoming UDP there, and if IPv6 is disabled, give each end its own temporary "
+                    "address, as in: sudo ip address add 169.254.0.1/16 dev INTERFACE"
+                )
             return "no-peer", "Plugged in, but without a counterpart on another host", advice
         if not nic.state.up:
             return "interface-down", "Administratively down", "Name it with --iface to try it."
@@ -165,14 +215,12 @@ def _unlinked_interfaces(unlinked: Sequence[Nic], linked: Sequence[Nic]) -> Iter
 
 
 def _left_alone(
-    survey: Survey, selectors: Sequence[Selector], on_management: Sequence[Nic]
+    survey: Survey, selectors: Sequence[Selector], left: Mapping[Nic, str]
 ) -> Iterator[Remark]:
     def reason(nic: Nic) -> str | None:
         if nic.protected_for:
             return f"{nic.protected_for} uses it"
-        if nic in on_management:
-            return "it leads only to the network that ssh or the default route uses"
-        return surveys.why_unsupported(nic)
+        return left.get(nic) or surveys.why_unsupported(nic)
 
     reasons = grouped((reason(nic), nic) for nic in surveys.selected(survey, selectors))
     for why, nics in reasons.items():
@@ -187,8 +235,26 @@ def _uncabled_hosts(survey: Survey, linked: Sequence[Nic]) -> Iterator[Remark]:
         text = f"No cable that setup can configure leads from {names} to another of the hosts."
         if any(map(selection.is_spark_nic_hidden, hosts)):
             text += " A DGX Spark hides its QSFP ports while they have no cable."
+        if fast := [nic for host in hosts for nic in _fastest_if_used_by_ssh(survey, host)]:
+            text += (
+                f" ssh uses {describe(fast)}. If that is the cable that you mean, name the hosts "
+                "by their addresses on another network."
+            )
         advice = " Check the cabling, or leave out a host that is not meant to have one."
         yield Remark("error", "no-cable", text + (advice if cabled else ""))
+
+
+def _fastest_if_used_by_ssh(survey: Survey, host: Host) -> list[Nic]:
+    """Returns the interfaces of ssh, if the host has a slower way in."""
+    addressed = [nic for nic in survey.nics if nic.host is host and nic.ipv4]
+    others = [
+        nic.speed
+        for nic in addressed
+        if nic.protected_for != "ssh"
+        and (nic.protected_for or selection.is_wired(host, nic.interface))
+    ]
+    ssh = (nic for nic in addressed if nic.protected_for == "ssh")
+    return [nic for nic in ssh if others and nic.speed > max(others)]
 
 
 def _uncabled_pairs(

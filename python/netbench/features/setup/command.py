@@ -112,9 +112,7 @@ def _apply(
         lambda plan: all(remark.code != "no-cable" for remark in plan.remarks),
         applying.FORWARDING_SECONDS if has_new_carrier else 0,
     )
-    if plan.is_blocked:
-        user.show(view.of_remarks([each for each in plan.remarks if each not in shown.remarks]))
-        raise BlockedError("The plan cannot be applied")
+    _stop_if_blocked(plan, shown, user)
     if raised or plan.new_settings != shown.new_settings:
         user.show(view.of_revised_plan(plan))
         if plan.changes:
@@ -124,38 +122,48 @@ def _apply(
     testable = mtu.testable(prober, plan.cabling.segments)
     if any(change.mtu.trial for change in plan.changes):
         user.show([view.activity("Testing jumbo frames")])
-    tried = applying.try_mtus(transaction, prober, plan, testable)
+    mtus = applying.try_mtus(transaction, prober, plan, testable)
+    tried = plans.make(survey, plan.cabling, {}, options, mtus)
+    _stop_if_blocked(tried, plan, user)
+    user.show(view.of_new_remarks(tried, plan))
+    # A failed trial also lowers the MTU of hosts that had the larger one already.
+    if not set(tried.hosts_to_change) <= set(plan.hosts_to_change):
+        user.confirm(view.question("Lower the MTU", tried.hosts_to_change))
+        transaction.become_root(tried.hosts_to_change)
     applying.install(transaction, tried.changes, take_survey)
     applying.wait_for_forwarding(prober, testable)
-    user.show(view.of_remarks([each for each in tried.remarks if each not in plan.remarks]))
     return tried
+
+
+def _stop_if_blocked(plan: Plan, shown: Plan, user: User) -> None:
+    if plan.is_blocked:
+        user.show(view.of_new_remarks(plan, shown))
+        raise BlockedError("The plan cannot be applied")
 
 
 def _undo(cluster: Cluster, options: SetupOptions, user: User) -> Result:
     survey = surveys.take(cluster, options)
-    allowed = {nic.key for nic in surveys.selected(survey, options.iface)}
     records: dict[str, list[Record]] = {}
     changes = []
-    for host, recorded in survey.records.items():
-        for record in recorded:
-            if options.iface and (host, record.interface) not in allowed:
-                continue
-            nic = survey.nic(host, record.interface)
-            if nic and nic.protected_for:
-                raise NetbenchError(
-                    f"Nothing was changed: {nic.protected_for} now uses {nic}, so removing its "
-                    "settings could cut the host off. Reach the hosts by another network, or "
-                    "leave that interface out with --iface."
-                )
-            records.setdefault(host, []).append(record)
-            state = nic.state if nic else None
-            rollback = list(steps.install(record, state))
-            changes.append((host, list(steps.remove(record, state)), rollback))
+    for host, record in surveys.to_undo(survey, options.iface):
+        nic = survey.nic(host, record.interface)
+        if nic and nic.protected_for:
+            raise NetbenchError(
+                f"Nothing was changed: {nic.protected_for} now uses {nic}, so removing its "
+                "settings could cut the host off. Reach the hosts by another network, or "
+                "leave that interface out with --iface."
+            )
+        records.setdefault(host, []).append(record)
+        state = nic.state if nic else None
+        rollback = list(steps.install(record, state))
+        changes.append((host, list(steps.remove(record, state)), rollback))
     user.show(view.of_removal(records, changes))
     if records:
         user.confirm(view.question("Remove these settings", list(records)))
         with Transaction.start(cluster, user.ask_password) as transaction:
             transaction.become_root(records)
             transaction.change(changes)
+            # Only root may be able to read the files that still configure the interfaces.
+            survey = surveys.take(cluster, options)
     user.show(view.removal_conclusion(records, survey))
     return Result(GOOD, has_changed=bool(records), removed=records)

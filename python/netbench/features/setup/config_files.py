@@ -8,6 +8,8 @@ from .state import Daemon, Record
 HEADER = "# Written by netbench setup. Remove it with netbench setup --undo."
 # With these, an interface answers ARP only for its own addresses, and asks only from them.
 STRICT_ARP = {"arp_ignore": 1, "arp_announce": 2}
+# At boot, NetworkManager starts the profile with the highest priority. A catch-all's is 0.
+PROFILE_PRIORITY = 100
 
 
 def files(record: Record) -> list[Step]:
@@ -18,17 +20,23 @@ def files(record: Record) -> list[Step]:
     return [writer(record), *([_sysctls(record)] if record.settings.strict_arp else [])]
 
 
-def generated_by_netplan(interface: str, renderer: Daemon) -> str:
+def netplan_id(record: Record) -> str:
+    """Returns the name of netplan's definition. systemd-networkd uses the first that matches."""
+    prefix = f"00-{FILE_MARK}" if record.settings.precedes_catch_all else ""
+    return prefix + record.interface
+
+
+def generated_by_netplan(record: Record, renderer: Daemon) -> str:
     if renderer == "NetworkManager":
-        return f"/run/NetworkManager/system-connections/netplan-{interface}.nmconnection"
-    return f"/run/systemd/network/10-netplan-{interface}.network"
+        return f"/run/NetworkManager/system-connections/netplan-{netplan_id(record)}.nmconnection"
+    return f"/run/systemd/network/10-netplan-{netplan_id(record)}.network"
 
 
 def read_by_daemon(record: Record) -> str | None:
     """Returns the file from which a running daemon is to configure the interface, if any."""
     settings = record.settings
     if settings.manager == "netplan":
-        return settings.renderer and generated_by_netplan(record.interface, settings.renderer)
+        return settings.renderer and generated_by_netplan(record, settings.renderer)
     return next((file["path"] for file in files(record)), None)
 
 
@@ -40,6 +48,10 @@ def _netplan(record: Record) -> Step:
     settings = record.settings
     renderer = settings.renderer and settings.renderer.removeprefix("systemd-")
     addresses = ", ".join(f'"{address}"' for address in settings.addresses)
+    priority = [
+        "      networkmanager:",
+        f'        passthrough: {{connection.autoconnect-priority: "{PROFILE_PRIORITY}"}}',
+    ]
     return _file(
         f"/etc/netplan/70-{FILE_MARK}{record.interface}.yaml",
         # netplan warns about a file that other users can read.
@@ -47,12 +59,14 @@ def _netplan(record: Record) -> Step:
         "network:",
         "  version: 2",
         "  ethernets:",
-        f"    {record.interface}:",
+        f"    {netplan_id(record)}:",
+        *([f"      match: {{name: {record.interface}}}"] if settings.precedes_catch_all else []),
         *([f"      renderer: {renderer}"] if renderer else []),
+        *(priority if renderer == "NetworkManager" else []),
         f"      addresses: [{addresses}]",
         f"      mtu: {settings.mtu}",
         "      dhcp4: false",
-        "      link-local: [ipv6]",
+        f"      link-local: [{'ipv6' if settings.has_ipv6 else ''}]",
         # Booting must not wait for a cable that is unplugged.
         "      optional: true",
     )
@@ -61,7 +75,8 @@ def _netplan(record: Record) -> Step:
 def _network_manager(record: Record) -> Step:
     def section(name: str, addresses: list[str]) -> list[str]:
         numbered = (f"address{number}={text}" for number, text in enumerate(addresses, 1))
-        return [f"[{name}]", f"method={'manual' if addresses else 'link-local'}", *numbered]
+        otherwise = "link-local" if record.settings.has_ipv6 else "ignore"
+        return [f"[{name}]", f"method={'manual' if addresses else otherwise}", *numbered]
 
     name, addresses = FILE_MARK + record.interface, record.settings.addresses
     return _file(
@@ -73,7 +88,7 @@ def _network_manager(record: Record) -> Step:
         f"uuid={uuid.uuid5(uuid.NAMESPACE_URL, record.path)}",
         "type=ethernet",
         f"interface-name={record.interface}",
-        "autoconnect-priority=100",
+        f"autoconnect-priority={PROFILE_PRIORITY}",
         "[ethernet]",
         f"mtu={record.settings.mtu}",
         *section("ipv4", [address for address in addresses if ":" not in address]),
@@ -93,7 +108,7 @@ def _networkd(record: Record) -> Step:
         "RequiredForOnline=no",
         "[Network]",
         *(f"Address={address}" for address in record.settings.addresses),
-        "LinkLocalAddressing=ipv6",
+        f"LinkLocalAddressing={'ipv6' if record.settings.has_ipv6 else 'no'}",
     )
 
 

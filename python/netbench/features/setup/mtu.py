@@ -1,6 +1,6 @@
 """Chooses each segment's MTU. Jumbo frames are used only where they are shown to arrive."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -50,41 +50,50 @@ def probe(prober: Prober, segment: Segment, packet_bytes: int) -> Outcome:
     return "carried" if is_carried else "dropped"
 
 
+def _limits(nic: Nic) -> Iterator[tuple[int, str]]:
+    """Yields each upper limit on the interface's MTU, with its reason."""
+    if limit := nic.state.max_mtu:
+        yield limit, f"{nic} supports at most {limit}"
+    # A bond passes its MTU on to its members, but a bridge or a VLAN does not.
+    if nic.interface.kind in ("bridge", "vlan"):
+        for lower in nic.host.beneath(nic.interface):
+            if lower.mtu:
+                yield lower.mtu, f"{lower.name}, beneath {nic}, has MTU {lower.mtu}"
+
+
 def choose(
     segment: Segment, requested: int | None, outcome: Outcome | None, fixed: Collection[Nic]
 ) -> MtuChoice:
     """`outcome` is that of a probe at the segment's smallest MTU, if that is above 1500."""
     nics, current = segment.nics, smallest(segment)
-    limited = min(nics, key=lambda nic: nic.state.max_mtu or float("inf"))
-    limit = limited.state.max_mtu or max(JUMBO_MTU, requested or 0)
+    limits = (each for nic in nics for each in _limits(nic))
+    limit, why_limited = min(limits, default=(max(JUMBO_MTU, requested or 0), ""))
     if requested:
         if requested > limit:
-            text = f"--mtu {requested} is too large: {limited} supports at most {limit}."
+            text = f"--mtu {requested} is too large: {why_limited}."
             return MtuChoice(requested, remark=Remark("error", "mtu-unsupported", text))
         if outcome == "dropped" and requested >= current:
             return MtuChoice(requested, remark=not_carried(segment, current, requested))
         return MtuChoice(requested)
     if outcome == "dropped":
-        return fall_back(segment, current, outcome)
+        return fall_back(segment, MtuChoice(STANDARD_MTU, trial=current), outcome)
     # A Mac is configured by hand, and so cannot take part in a trial.
     leaders = [nic.state.mtu for nic in nics if nic in fixed or nic.host.is_mac]
-    is_settled = all(
-        nic.record and nic.record.settings.mtu == nic.state.mtu == current for nic in nics
-    )
-    wanted = min(*(leaders or [JUMBO_MTU]), limit)
-    is_jumbo_already = (
-        current > STANDARD_MTU and not leaders and len({nic.state.mtu for nic in nics}) == 1
-    )
-    if is_settled or is_jumbo_already:
+    # An earlier choice holds after a reboot, and for a host that joins.
+    leaders = leaders or [nic.record.settings.mtu for nic in nics if nic.record]
+    if not leaders and current > STANDARD_MTU and all(nic.state.mtu == current for nic in nics):
         return MtuChoice(current)
+    wanted = min(*(leaders or [JUMBO_MTU]), limit)
     if wanted <= max(current, STANDARD_MTU):
-        return MtuChoice(wanted)
+        text = f"The MTU for {describe(nics)} is {wanted}, because {why_limited}."
+        remark = Remark("note", "no-jumbo-frames", text) if limit <= STANDARD_MTU else None
+        return MtuChoice(wanted, remark=remark)
     return MtuChoice(current, trial=wanted)
 
 
-def fall_back(segment: Segment, tried: int, outcome: Outcome) -> MtuChoice:
-    """Returns the choice for a segment that was not shown to carry packets of `tried` bytes."""
-    mtu = min(STANDARD_MTU, smallest(segment))
+def fall_back(segment: Segment, failed: MtuChoice, outcome: Outcome) -> MtuChoice:
+    """Returns the choice for a segment that was not shown to carry the MTU on trial."""
+    mtu, tried = failed.mtu, failed.trial
     why = (
         f"packets of {tried} bytes were dropped on the way, while small ones arrived. A switch "
         "there does not carry jumbo frames. After enabling them on its ports"
@@ -93,7 +102,7 @@ def fall_back(segment: Segment, tried: int, outcome: Outcome) -> MtuChoice:
         "because of a firewall. If you know that the path carries them"
     )
     nics = describe(segment.nics)
-    text = f"The MTU of {nics} is {mtu}, because {why}, run setup with --mtu {tried}."
+    text = f"The MTU for {nics} is {mtu}, because {why}, run setup with --mtu {tried}."
     return MtuChoice(mtu, remark=Remark("note", "no-jumbo-frames", text))
 
 

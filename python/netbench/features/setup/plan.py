@@ -3,12 +3,11 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from ipaddress import IPv4Interface, ip_interface
 
-import msgspec
-
 from ...checks import labels
+from ...grouping import grouped
 from ...model.topology import Port
 from ...protocol.messages.setup import Step
 from . import addresses, config_files, mtu, steps
@@ -16,6 +15,8 @@ from .cabling import Cabling, Segment, describe
 from .mtu import MtuChoice
 from .options import SetupOptions
 from .state import InterfaceState, Manager, Nic, Record, Remark, Settings, Survey
+
+SHARED_FOLDER_ADVICE = "Hosts that share /etc cannot keep different addresses in it"
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Assignment:
     mtu: MtuChoice
     #: What to install, or None if the interface stays as it is.
     record: Record | None
+    #: The interface that had this cable before, and whose settings are removed first.
+    moved_from: Nic | None = None
 
     @property
     def is_manual(self) -> bool:
@@ -39,18 +42,15 @@ class Assignment:
             return []
         if self.is_manual:
             return list(steps.for_mac(self.nic, self.record))
-        return _replace(self.nic.record, self.record, self.nic.state)
+        own = _replace(self.nic.record, self.record, self.nic.state)
+        old = self.moved_from
+        return [*(_replace(old.record, None, old.state) if old else ()), *own]
 
     @property
     def rollback(self) -> list[Step]:
-        return _replace(self.record, self.nic.record, self.nic.state)
-
-    def with_mtu(self, choice: MtuChoice) -> "Assignment":
-        record = self.record
-        if record:
-            settings = msgspec.structs.replace(record.settings, mtu=choice.mtu)
-            record = msgspec.structs.replace(record, settings=settings)
-        return replace(self, mtu=choice, record=record)
+        own = _replace(self.record, self.nic.record, self.nic.state)
+        old = self.moved_from
+        return [*own, *(_replace(None, old.record, old.state) if old else ())]
 
 
 @dataclass(frozen=True)
@@ -94,13 +94,19 @@ def make(
     cabling: Cabling,
     outcomes: Mapping[Segment, mtu.Outcome],
     options: SetupOptions,
+    mtus: Mapping[Segment, MtuChoice] | None = None,
 ) -> Plan:
-    """`outcomes` has the result of probing each segment that has jumbo frames already."""
+    """`outcomes` has the result of probing each segment that has jumbo frames already.
+
+    `mtus` has every segment's MTU, once the trials are over.
+    """
     fixed = {nic: reason for nic in cabling.nics if (reason := _why_fixed(nic))}
-    addressing = addresses.assign(survey, cabling.rails, options.subnet, fixed)
+    vacated = cabling.moved_from.values()
+    addressing = addresses.assign(survey, cabling.rails, options.subnet, fixed, vacated)
     assignments, remarks = [], list(addressing.remarks)
     for segment in cabling.segments:
-        choice = mtu.choose(segment, options.mtu, outcomes.get(segment), fixed)
+        outcome = outcomes.get(segment)
+        choice = mtus[segment] if mtus else mtu.choose(segment, options.mtu, outcome, fixed)
         per_host = Counter(nic.host.name for nic in segment.nics)
         for nic in segment.nics:
             address, harmful = addressing.addresses[nic], addressing.harmful[nic]
@@ -111,13 +117,18 @@ def make(
                 settings = _settings(
                     survey, nic, address, harmful, choice, per_host[nic.host.name] > 1
                 )
-                record = _record_if_changed(survey, nic, settings, choice)
+                record = _record_if_changed(survey, nic, settings)
                 remarks += (
                     Remark("warning", "address-removed", f"{nic} loses {text}, because {why}.")
                     for text, why in harmful.items()
                     if str(text) in settings.removed_addresses
                 )
-            assignments.append(Assignment(nic, segment, address, choice, record))
+            moved_from = cabling.moved_from.get(nic)
+            assignments.append(Assignment(nic, segment, address, choice, record, moved_from))
+    if not any(remark.severity == "error" for remark in remarks):
+        for why, nics in grouped((why, nic) for nic, why in fixed.items()).items():
+            text = f"Kept as it is, with its MTU, because {why}: {describe(nics)}."
+            remarks.append(Remark("note", "kept", text))
     remarks += _caveats(survey, assignments)
     return Plan(cabling, assignments, remarks)
 
@@ -156,10 +167,14 @@ def _conflicts(
     if not nic.state.up:
         needs.append("be up")
     if needs:
-        action = "Correct or remove that file" if nic.state.other_file else "Change that by hand"
+        action = "Change that by hand"
+        if path := nic.state.other_file:
+            # The same file often configures the interface that ssh uses.
+            action = f"Correct or remove the part about {nic.name}, and keep the rest of the file"
+            action += ". Then run sudo netplan apply" if "netplan" in path else ""
         text = (
             f"{nic} must {', and '.join(needs)}. But {why_fixed}, and setup changes only its own "
-            f"configuration. {action}, or leave the interface out with --iface."
+            f"configuration. {action}. Or leave the interface out with --iface."
         )
         yield Remark("error", "configured-elsewhere", text)
 
@@ -188,8 +203,15 @@ def _settings(
     earlier = nic.record.settings if nic.record else None
     added = set(earlier.addresses if earlier else ()) - set(nic.original.addresses)
     removed = {*map(str, harmful), *(earlier.removed_addresses if earlier else ())}
+    in_use = nic.state.file_in_use or ""
+    has_catch_all = manager == "netplan" and in_use.startswith("/run/systemd/network/10-netplan-")
     return Settings(
         manager=manager,
+        precedes_catch_all=(
+            bool(earlier and earlier.precedes_catch_all)
+            or (has_catch_all and not in_use.endswith(f"/10-netplan-{nic.name}.network"))
+        ),
+        has_ipv6=nic.state.has_ipv6,
         renderer=nic.state.daemon if manager == "netplan" else None,
         addresses=(str(address), *others),
         removed_addresses=tuple(sorted(removed - added - {str(address)})),
@@ -199,9 +221,7 @@ def _settings(
     )
 
 
-def _record_if_changed(
-    survey: Survey, nic: Nic, settings: Settings, choice: MtuChoice
-) -> Record | None:
+def _record_if_changed(survey: Survey, nic: Nic, settings: Settings) -> Record | None:
     record = Record(
         hostname=nic.host.hostname,
         interface=nic.name,
@@ -213,7 +233,7 @@ def _record_if_changed(
     files = config_files.files(record)
     is_stored = all(file["path"] in present for file in files)
     is_recorded = nic.record.settings == settings if nic.record else not files
-    is_done = is_stored and is_recorded and not (choice.trial or not_in_effect(record, nic.state))
+    is_done = is_stored and is_recorded and not not_in_effect(record, nic.state)
     return None if is_done else record
 
 
@@ -242,8 +262,8 @@ def _caveats(survey: Survey, assignments: Sequence[Assignment]) -> Iterator[Rema
     if temporary := [nic for nic, record in records.items() if record.settings.manager == "ip"]:
         text = (
             f"The settings of {describe(temporary)} will not last through a reboot, because "
-            "neither netplan, NetworkManager nor systemd-networkd can keep them. Run setup again "
-            "after each one."
+            "neither netplan, NetworkManager nor systemd-networkd can keep them. After each one, "
+            "run setup --apply again."
         )
         yield Remark("warning", "not-persistent", text)
     for nic, record in records.items():
@@ -253,6 +273,15 @@ def _caveats(survey: Survey, assignments: Sequence[Assignment]) -> Iterator[Rema
             text = (
                 f"systemd-networkd configures {nic} from {in_use}, which would win over setup's "
                 "file. Narrow that file's match, or in netplan that of its source."
+            )
+            yield Remark("error", "configured-elsewhere", text)
+        paths = (file["path"] for file in config_files.files(record) if not nic.record)
+        if found := next(
+            (path for path in paths if path in survey.states[nic.host.name].files), ""
+        ):
+            text = (
+                f"{found} exists on {nic.host.name}, but setup has no record of writing it there. "
+                f"If nothing else uses it, delete it. {SHARED_FOLDER_ADVICE}."
             )
             yield Remark("error", "configured-elsewhere", text)
     changing = dict.fromkeys(each.nic.host.name for each in assignments if each.record)

@@ -28,6 +28,9 @@ class InterfaceState(Struct, frozen=True, kw_only=True):
     neighbours: dict[str, str] = {}
     #: Its arp_ignore and arp_announce sysctls.
     arp: dict[str, int] = {}
+    has_ipv6: bool = True
+    #: The bridge or bond that it is a member of.
+    member_of: str | None = None
     #: The running daemon that would configure it, and the file that the daemon now uses for it.
     daemon: Daemon | None = None
     file_in_use: str | None = None
@@ -48,6 +51,10 @@ class HostState(Struct, kw_only=True):
     #: The paths of the network configuration files, and those of them that could not be read.
     files: list[str] = []
     unreadable: list[str] = []
+    #: The text of each readable file that `setup` wrote, by its path.
+    own_files: dict[str, str] = {}
+    #: The IPv4 addresses in other files. A daemon sets them only once a cable is plugged in.
+    addresses_in_files: list[str] = []
     #: The text of each `Record`, by its path.
     records: dict[str, str] = {}
     #: The IPv4 routes of all tables, as far as they overlap a subnet that `setup` might use.
@@ -65,12 +72,16 @@ class Settings(Struct, frozen=True, kw_only=True):
     manager: Manager
     #: For netplan, the daemon that was running, if any.
     renderer: Daemon | None = None
+    #: For netplan, whether a definition that matches by wildcard would otherwise win.
+    precedes_catch_all: bool = False
     addresses: tuple[str, ...]
     #: The addresses that were set by hand, and would misroute traffic.
     removed_addresses: tuple[str, ...] = ()
     mtu: int
     #: Whether it answers ARP only for its own addresses.
     strict_arp: bool = False
+    #: Without IPv6, the file asks for no link-local address, or a daemon would enable IPv6.
+    has_ipv6: bool = True
 
 
 class Original(Struct, frozen=True, kw_only=True):
@@ -143,8 +154,14 @@ class Nic:
         return [ip for ip in map(ipaddress.IPv4Interface, texts) if not ip.is_link_local]
 
     @property
+    def claimed(self) -> list[ipaddress.IPv4Interface]:
+        """Returns `ipv4`, or the recorded address that a reboot or an unplugged cable took."""
+        recorded = self.record.settings.addresses[:1] if self.record else ()
+        return self.ipv4 or list(map(ipaddress.IPv4Interface, recorded))
+
+    @property
     def subnets(self) -> set[ipaddress.IPv4Network]:
-        return {address.network for address in self.ipv4}
+        return {address.network for address in self.claimed}
 
     @property
     def original(self) -> Original:

@@ -57,7 +57,9 @@ def activate(record: Record, state: InterfaceState) -> Iterator[Step]:
         yield from _add(name, settings.addresses)
     elif state.daemon == "NetworkManager":
         yield _run("nmcli", "connection", "load", path)
-        yield _run("nmcli", "--wait", 30, "connection", "up", "filename", path, "ifname", name)
+        # With no cable, as in a rollback, the profile starts by itself once there is one.
+        up = "connection", "up", "filename", path, "ifname", name
+        yield _run("nmcli", "--wait", 30, *up, may_fail=not state.carrier)
     else:
         yield _run("networkctl", "reload")
         yield _run("networkctl", "reconfigure", name)
@@ -83,9 +85,9 @@ def remove(record: Record, state: InterfaceState | None) -> Iterator[Step]:
         yield _run("rm", "-rf", NETPLAN_SCRATCH)
         # After a reboot, netplan has generated the file for whichever daemon then runs.
         if renderer := record.settings.renderer or daemon:
-            in_use = config_files.generated_by_netplan(record.interface, renderer)
+            in_use = config_files.generated_by_netplan(record, renderer)
             paths.append(in_use)
-        paths.append(f"/run/systemd/network/10-netplan-{record.interface}.link")
+        paths.append(f"/run/systemd/network/10-netplan-{config_files.netplan_id(record)}.link")
     if daemon == "NetworkManager" and in_use:
         yield _run("nmcli", "connection", "down", "filename", in_use, may_fail=True)
     if paths:

@@ -42,8 +42,8 @@ def take(cluster: Cluster, options: SetupOptions) -> Survey:
 
 def assemble(hosts: Sequence[Host], states: dict[str, HostState]) -> Survey:
     ssh_addresses = {address for state in states.values() for address in state.ssh_addresses}
-    records = {host.name: list(_records(host, states[host.name])) for host in hosts}
     macs = {interface.mac for host in hosts for interface in host.interfaces}
+    records = {host.name: list(_records(host, states[host.name], macs)) for host in hosts}
     nics = []
     for host in hosts:
         protected = _protected_interfaces(host, states[host.name], ssh_addresses)
@@ -58,8 +58,8 @@ def assemble(hosts: Sequence[Host], states: dict[str, HostState]) -> Survey:
     return Survey(list(hosts), states, nics, records)
 
 
-def _records(host: Host, state: HostState) -> Iterator[Record]:
-    """Yields the host's own records. Diskless hosts may share the directory."""
+def _records(host: Host, state: HostState, all_macs: Collection[str | None]) -> Iterator[Record]:
+    """Yields the host's own records. Diskless hosts may share the directory, and a hostname."""
     macs = {nic.mac for nic in host.interfaces}
     for path, text in state.records.items():
         try:
@@ -68,7 +68,7 @@ def _records(host: Host, state: HostState) -> Iterator[Record]:
             raise NetbenchError(
                 f"{path} on {host.name} is not a record of netbench setup: {error}. Move it away."
             ) from None
-        if record.hostname == host.hostname or record.mac in macs:
+        if record.mac in macs or (record.hostname == host.hostname and record.mac not in all_macs):
             yield record
 
 
@@ -109,9 +109,21 @@ def selected(survey: Survey, selectors: Sequence[Selector]) -> list[Nic]:
     return [nic for nic in survey.nics if nic.key in keys]
 
 
+def to_undo(survey: Survey, selectors: Sequence[Selector]) -> Iterator[tuple[str, Record]]:
+    """Yields each record that `--iface` allows, with its host. `b:eth0` allows none of a's."""
+    allowed = {nic.key for nic in selected(survey, selectors)}
+    for host, records in survey.records.items():
+        is_named = any(selector.applies_to(host) for selector in selectors)
+        for record in records:
+            if not selectors or (is_named and (host, record.interface) in allowed):
+                yield host, record
+
+
 def why_unsupported(nic: Nic) -> str | None:
     if nic.interface.kind == "infiniband":
         return "it is InfiniBand, and setup configures only Ethernet and Thunderbolt"
+    if nic.state.member_of:
+        return f"it is a member of {nic.state.member_of}"
     if not PLAIN_NAME.fullmatch(nic.name):
         return "its name cannot be written safely in a configuration file"
     return None

@@ -27,6 +27,7 @@ SHAPES = {
 BLANK = Script([""])
 # The options that say how the hosts are reached, which every next command needs too.
 HOST_OPTIONS = ("hosts", "hostfile", "launcher", "python", "ports")
+REPEATED_OPTIONS = {"--apply": ("iface", "subnet", "mtu"), "--undo": ("iface",)}
 
 
 def of_plan(plan: Plan) -> list[Block]:
@@ -37,7 +38,7 @@ def of_plan(plan: Plan) -> list[Block]:
         for host, assignments in changes.items():
             lines = [block for each in assignments for block in _exact_change(each)]
             blocks += [Section(f"On {host}", lines), BLANK]
-    return [*blocks, *of_remarks(plan.remarks)]
+    return [*blocks, *_remarks(plan.remarks)]
 
 
 def of_revised_plan(plan: Plan) -> list[Block]:
@@ -49,7 +50,11 @@ def of_revised_plan(plan: Plan) -> list[Block]:
     ]
 
 
-def of_remarks(remarks: Sequence[Remark]) -> list[Block]:
+def of_new_remarks(plan: Plan, shown: Plan) -> list[Block]:
+    return _remarks([remark for remark in plan.remarks if remark not in shown.remarks])
+
+
+def _remarks(remarks: Sequence[Remark]) -> list[Block]:
     return [
         Text(remark.text)
         if remark.severity == "note"
@@ -69,7 +74,8 @@ def _cabling(cabling: Cabling) -> Block:
             facts = [f"the same physical port as {twin.name}"]
         return Text(ends + "".join(f" ({fact})" for fact in facts))
 
-    lines = list(map(line, cabling.rails)) or [Text("No interface reaches another host.")]
+    nothing = Text("No interface that setup may configure reaches another host.")
+    lines = list(map(line, cabling.rails)) or [nothing]
     return Section("Cabling", lines, SHAPES[cabling.shape] if cabling.rails else "")
 
 
@@ -130,11 +136,8 @@ def activity(text: str) -> Block:
 
 def command_line(options: SetupOptions, command: str, *flags: str) -> Script:
     """Returns another command for the same hosts. `setup` also repeats the other options."""
-    given = {
-        name: value
-        for name, value in options.given.items()
-        if name in HOST_OPTIONS or ("--apply" in flags and name in ("iface", "subnet", "mtu"))
-    }
+    repeated = [*HOST_OPTIONS, *(name for each in flags for name in REPEATED_OPTIONS[each])]
+    given = {name: value for name, value in options.given.items() if name in repeated}
     if "launcher" in given:
         given["launcher"] = shlex.join(options.launcher)
     words = (word for name, value in given.items() for word in (flag(name), value))
@@ -204,6 +207,11 @@ def removal_conclusion(records: Mapping[str, Sequence[Record]], survey: Survey) 
     details: tuple[str, ...] = ()
     if any(host.is_mac for host in survey.hosts):
         details = ("On a Mac, reverse its commands yourself: sudo networksetup -setdhcp SERVICE.",)
+    for host, recorded in records.items():
+        for record in recorded:
+            if (nic := survey.nic(host, record.interface)) and (path := nic.state.other_file):
+                how = "run sudo netplan apply there" if "netplan" in path else "reboot that host"
+                details += (f"{path} also configures {nic}. To put that into effect, {how}.",)
     if not records:
         return [Verdict("measured", "NO CHANGE", "setup has no settings to remove.", GOOD, details)]
     headline = f"the earlier settings are back on {labels.all_host_names(list(records))}."
