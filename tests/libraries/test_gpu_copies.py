@@ -31,8 +31,13 @@ def by_copy(all_series):
     }
 
 
+def allreduces(outcome):
+    return [each["status"] for each in outcome.run["gpu_checks"] if each["transport"] == "nccl"]
+
+
 def test_every_copy_is_measured_against_its_link_under_load(run):
-    outcome = run(*SWEEP, settings="DOUBLE_GPUS=3 DOUBLE_NVLINKS=4,4,0")
+    links = "DOUBLE_NVLINKS=4,4,0 DOUBLE_NVLINKS_ASLEEP=0,1,0 DOUBLE_SPEED_BY_LINK=0,1,0"
+    outcome = run(*SWEEP, settings=f"DOUBLE_GPUS=3 {links}")
     copies = by_copy(cli.assert_measured(outcome, 6 + 6 + 6))
     assert outcome.alarms() == []
     assert all(0 < each["points"][1]["bits_per_s"] <= 8 * 100e6 for each in copies.values())
@@ -79,6 +84,23 @@ def test_doctor_names_a_broken_direct_path_and_leaves_no_process(run, fault, wor
     cli.wait_until(lambda: not cli.leftovers(run.lab.hosts))
 
 
+def test_a_loss_that_the_next_copy_would_fill_in_is_caught(run):
+    outcome = run(*SWEEP, settings="DOUBLE_PEER_FAULT=drop-half DOUBLE_FAULTY_GPU=1")
+    assert "(GPU 0 → 1) delivers wrong data" in outcome.finding("p2p-broken")["evidence"]
+
+
+@pytest.mark.parametrize(
+    ("faulty_gpu", "words", "wrong_words"),
+    [(1, "joined by NVLink", "IOMMU"), (2, "NCCL_P2P_LEVEL=NVL", "joined by NVLink")],
+)
+def test_the_fix_depends_on_whether_nvlink_is_at_fault(run, faulty_gpu, words, wrong_words):
+    links = "DOUBLE_GPUS=3 DOUBLE_NVLINKS=4,4,0" if faulty_gpu == 2 else "DOUBLE_NVLINKS=4"
+    fault = f"DOUBLE_PEER_FAULT=drop DOUBLE_FAULTY_GPU={faulty_gpu}"
+    fix = run(*SWEEP, settings=f"{links} {fault}").finding("p2p-broken")["fix"]
+    assert words in fix
+    assert wrong_words not in fix
+
+
 def test_a_sweep_blames_peer_to_peer_and_not_the_network(run):
     outcome = run(*SWEEP, settings="DOUBLE_PEER_FAULT=stale")
     assert outcome.alarms() == [("p2p-broken", "a")]
@@ -108,9 +130,52 @@ def test_the_launch_lines_carry_the_workaround(run):
 @pytest.mark.parametrize(("settings", "is_broken"), [("", False), ("DOUBLE_FAULT=p2p", True)])
 def test_try_runs_an_allreduce_with_and_without_peer_to_peer(run, settings, is_broken):
     outcome = run("doctor", "--try", settings=settings)
-    statuses = [each["status"] for each in outcome.run["gpu_checks"] if each["transport"] == "nccl"]
-    assert statuses == ["ok", "failed" if is_broken else "ok"]
+    assert allreduces(outcome) == ["ok", "failed" if is_broken else "ok"]
     assert ("an NCCL allreduce delivers wrong data" in outcome.text) == is_broken
+
+
+def test_an_allreduce_that_fails_without_peer_access_is_not_blamed_on_it(run):
+    outcome = run("doctor", "--try", settings="DOUBLE_PEER_ACCESS=0 DOUBLE_FAULT=p2p")
+    assert (outcome.status, allreduces(outcome), outcome.alarms()) == (3, ["failed"], [])
+    assert "arrive intact" not in outcome.text
+
+
+def test_no_allreduce_follows_a_hang_in_the_last_copy(run):
+    outcome = run("doctor", "--try", settings="DOUBLE_PEER_FAULT=hang DOUBLE_FAULTY_GPU=0")
+    assert allreduces(outcome) == []
+    assert "NCCL was not tried within a: a copy did not finish" in outcome.text
+
+
+def test_a_lost_host_is_not_blamed_on_its_gpus(run):
+    fault = "$(test $(hostname) = b && echo DOUBLE_PEER_FAULT=kill-agent)"
+    outcome = run("doctor", "--try", "--hosts", "a,b", settings=fault, hosts=2)
+    assert "b was lost" in outcome.text
+    assert not [problem for problem in outcome.run["problems"] if "GPU" in problem]
+    assert not {"p2p-broken", "gpu-copy-fails"} & {code for code, _ in outcome.alarms()}
+
+
+def test_a_job_that_starts_during_the_copies_is_left_alone(run):
+    outcome = run("doctor", "--try", settings="DOUBLE_LATE_JOB=$HOME/job")
+    copies = by_copy(outcome.run["gpu_checks"])
+    measured = {key[:2] for key, each in copies.items() if each["status"] != "skipped"}
+    assert measured == {(None, 0), (0, None), (None, 1)}
+    assert (outcome.status, allreduces(outcome)) == (3, [])
+    assert "another program began to use GPU 1" in outcome.text
+    assert "offers no peer access" not in outcome.text
+
+
+def test_buffers_that_the_host_cannot_spare_are_not_pinned(run):
+    huge = "sweep", "--transport", "cuda", "--sizes", "4096G"
+    outcome = run(*huge, settings="DOUBLE_GPUS=1 DOUBLE_INTEGRATED=1")
+    assert outcome.status == 3
+    assert "half of the host's available memory" in outcome.text
+
+
+def test_a_sweep_says_what_it_could_not_take_into_account(run):
+    outcome = run(*SWEEP, "--expect", "100G", settings="DOUBLE_GPUS=1 DOUBLE_NO_NVML=1")
+    cli.assert_measured(outcome, 2)
+    assert "whether a job was using the GPUs of a" in outcome.text
+    assert "against --expect" in outcome.text
 
 
 @pytest.mark.parametrize("busy", ["DOUBLE_PROCESSES=0,1,0", "DOUBLE_USED_MIB=500,9000,500"])

@@ -53,6 +53,11 @@ def symptom_of(fault: Fault) -> Symptom:
     )
 
 
+def is_unfinished(series: Series) -> bool:
+    """Returns whether the test hung or lost its host, after which the GPUs may be frozen."""
+    return bool(series.fault and series.fault.kind in (*HANGS, FaultKind.LOST))
+
+
 def uses_peer_access(series: Series) -> bool | None:
     """Returns whether the test used peer-to-peer, or None if it involved only one GPU."""
     return series.copy.peer_access if series.copy else P2P_DISABLE not in series.details
@@ -85,7 +90,8 @@ def broken_paths(run: Run, host: str) -> Iterator[BrokenPath]:
 def crawls(direct: Series, control: Series) -> bool:
     """Returns whether even the best round was far slower. Any one round may have lost the CPU."""
     points = (point for point in direct.points if point.bytes >= MIN_COMPARED_BYTES)
-    best = max((8 * point.bytes / min(point.rounds) for point in points), default=None)
+    rates = (8 * p.bytes / min(p.rounds) if p.rounds else p.bits_per_s for p in points)
+    best = max(rates, default=None)
     return best is not None and best < MIN_SHARE_OF_STAGED * peak(control)
 
 
@@ -97,7 +103,7 @@ def forget_unused_pcie(host: Host, links: GpuLinks, copies: Sequence[Series]) ->
     with_host = (each for each in copies if each.copy and each.copy.gpus == [links.gpu])
     fastest = max(map(peak, with_host), default=0)
     is_outrun = links.pcie and fastest > MAX_SHARE_OF_CEILING * pcie_bits_per_s(links.pcie)
-    if is_outrun or host.gpu_devices[links.gpu].integrated:
+    if is_outrun or host.gpu_devices[links.gpu].integrated or host.has_c2c(links.gpu):
         links.pcie = links.max_pcie = None
 
 

@@ -32,6 +32,8 @@ START_TIMEOUT_SECONDS = 90.0
 MIN_BYTES_PER_S = 100e6
 # Long enough for an idle PCIe link to return to its full speed.
 LINK_LOAD_SECONDS = 0.3
+# Smaller copies leave the link mostly idle.
+LINK_LOAD_BYTES = 1 << 20
 # A direct copy that seems to crawl is measured again, in case the host was only busy.
 CONFIRMING_ROUNDS = 10
 
@@ -89,9 +91,9 @@ class Copier:
             copier._stop()
 
     def in_use(self) -> list[bool | None]:
-        """Returns whether a program uses each GPU. Ask before any copy, which would count."""
+        """Returns whether another program uses each GPU, or None if NVML cannot tell."""
         addresses = [gpu.address for gpu in self._host.gpu_devices]
-        return self._ask("starting NVML", START_TIMEOUT_SECONDS, GpuRequests.in_use, addresses)
+        return self._ask("asking NVML", START_TIMEOUT_SECONDS, GpuRequests.in_use, addresses)
 
     def copies(self, gpus: list[int]) -> list[GpuCopy]:
         """Returns the copies to make. Those with peer access are last, since they may hang."""
@@ -115,7 +117,7 @@ class Copier:
                 staged = msgspec.structs.replace(copy, peer_access=False)
                 if any(each.copy == staged and gpu_copies.crawls(series, each) for each in done):
                     series = self._measure(copy, replace(schedule, rounds=CONFIRMING_ROUNDS))
-            if series.fault and series.fault.kind in (*gpu_copies.HANGS, FaultKind.LOST):
+            if gpu_copies.is_unfinished(series):
                 reason = f"the copy {copy} did not finish, so the rest were not tried"
                 obstacle = Fault(FaultKind.UNSUPPORTED, self._host.name, reason)
             done.append(series)
@@ -126,44 +128,49 @@ class Copier:
             series.ceiling = gpu_copies.ceiling(self._host, series, self.links)
 
     def _measure(self, copy: GpuCopy, schedule: Schedule) -> Series:
-        series, largest = unmeasured(self._host, copy), schedule.sizes[-1]
+        try:
+            # A sweep of many GPUs takes minutes, in which a job may start.
+            in_use = self.in_use()
+            if busy := [gpu for gpu in copy.gpus if in_use[gpu]]:
+                # The worker's contexts would keep some of the job's memory.
+                self._stop()
+                reason = f"another program began to use GPU {busy[0]}, which was then left alone"
+                fault = Fault(FaultKind.UNSUPPORTED, self._host.name, reason)
+                return unmeasured(self._host, copy, fault)
+            series = unmeasured(self._host, copy)
+            series.points = self._copy(copy, schedule)
+        except RemoteError as error:
+            # Wrong data spoils no context, and starting CUDA again for every pair takes minutes.
+            if error.fault.kind != FaultKind.CORRUPT:
+                self._stop()
+            return unmeasured(self._host, copy, error.fault)
+        return series
+
+    def _copy(self, copy: GpuCopy, schedule: Schedule) -> list[Point]:
         ends = CopyEnds(
             source=copy.source, destination=copy.destination, peer_access=bool(copy.peer_access)
         )
-        slack = schedule.seconds + largest / MIN_BYTES_PER_S
+        capacity = max(schedule.sizes[-1], LINK_LOAD_BYTES)
+        slack = schedule.seconds + capacity / MIN_BYTES_PER_S
         timeout = ROUND_TIMEOUT_SECONDS + 10 * slack
-        gpu = self._host.gpu_devices[copy.gpus[0]]
-        cores = self._host.cores
+        gpu, cores = self._host.gpu_devices[copy.gpus[0]], self._host.cores
         cpus = [core.cpu for core in [core for core in cores if core.node == gpu.node] or cores]
-        try:
-            opening = GpuRequests.open_copy
-            self._ask(
-                "allocating",
-                START_TIMEOUT_SECONDS,
-                opening,
-                ends,
-                largest,
-                cpus,
-                HANG_SECONDS + slack,
-            )
-            summaries = {
-                size: self._ask("copying", timeout, GpuRequests.round, size, schedule.seconds)
-                for _ in range(schedule.rounds)
-                for size in schedule.sizes
-            }
-            # The links are read in a round of their own, so that no timed one is disturbed.
-            if copy.destination is None:
-                reading = GpuRequests.links_under_load
-                fields = self._ask(
-                    "copying", timeout, reading, gpu.address, largest, LINK_LOAD_SECONDS
-                )
-                where = {"host": self._host.name, "gpu": copy.gpus[0]}
-                self.links[copy.gpus[0]] = msgspec.convert({**fields, **where}, GpuLinks)
-        except RemoteError as error:
-            self._stop()
-            return unmeasured(self._host, copy, error.fault)
-        series.points = [point_of(size, summary) for size, summary in summaries.items()]
-        return series
+        opening = ends, capacity, cpus, HANG_SECONDS + slack
+        self._ask("allocating", START_TIMEOUT_SECONDS, GpuRequests.open_copy, *opening)
+        summaries = {
+            size: self._ask("copying", timeout, GpuRequests.round, size, schedule.seconds)
+            for _ in range(schedule.rounds)
+            for size in schedule.sizes
+        }
+        # The links are read in a round of their own, so that no timed one is disturbed.
+        if copy.destination is None:
+            load = gpu.address, capacity, LINK_LOAD_SECONDS
+            fields = self._ask("copying", timeout, GpuRequests.links_under_load, *load)
+            where = {"host": self._host.name, "gpu": copy.gpus[0]}
+            self.links[copy.gpus[0]] = msgspec.convert({**fields, **where}, GpuLinks)
+        # A repeated copy fills in what the one before it lost. A round of no time copies once.
+        self._ask("copying", timeout, GpuRequests.round, schedule.sizes[-1], 0.0)
+        return [point_of(size, summary) for size, summary in summaries.items()]
 
     def _ask(
         self,

@@ -5,11 +5,13 @@
 // lets it. DOUBLE_GPU_DIRECT and DOUBLE_DMA_BUF are the attributes; no card takes its dma-buf.
 // DOUBLE_PEER_ACCESS=0 offers no peer access. DOUBLE_PEER_FAULT spoils the copies that use it, into
 // the GPU DOUBLE_FAULTY_GPU or else any: hang, block (inside the call), drop, drop-middle, stale (only
-// the writer sees them), crawl or crash. DOUBLE_STAGED_FAULT does the same to those that do not.
+// the writer sees them), drop-half (the other half each time), crawl, crash or kill-agent.
+// DOUBLE_STAGED_FAULT does the same to those that do not.
 #include <cuda.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -124,7 +126,11 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   return CUDA_SUCCESS;
 }
 
+// For the stand-in for NVML: a bit for each GPU on which this process has a context.
+unsigned double_contexts;
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  double_contexts |= 1u << device;
   *context = (CUcontext)(size_t)(device + 1);
   return CUDA_SUCCESS;
 }
@@ -255,6 +261,7 @@ CUresult cuMemFree(CUdeviceptr pointer) {
   REQUIRE(allocations.count(pointer), CUDA_ERROR_INVALID_VALUE);
   munmap((void*)pointer, allocations[pointer].size());
   munmap(allocations[pointer].data(), allocations[pointer].size());
+  std::erase_if(private_copies, [=](auto& copy) { return copy.first.second == pointer; });
   return allocations.erase(pointer), CUDA_SUCCESS;
 }
 
@@ -319,11 +326,16 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr fro
   const char* named = getenv(peer_access.count({writer, target}) ? "DOUBLE_PEER_FAULT" : "DOUBLE_STAGED_FAULT");
   std::string fault = named && setting("DOUBLE_FAULTY_GPU", target) == target ? named : "";
   if (fault == "crash") abort();
-  while (fault == "block") pause();
+  if (fault == "kill-agent") kill(getppid(), SIGKILL);
+  while (fault == "block" || fault == "kill-agent") pause();
   bool is_queued = enqueue(stream, [=] {
     if (fault == "hang") hung = true;
     else if (fault == "stale") private_copies[{writer, to}] = {source, bytes};
-    else if (fault == "drop-middle") {
+    else if (fault == "drop-half") {
+      static size_t copies;
+      size_t start = copies++ % 2 * (bytes / 2);
+      copy_slowly(sink + start, source + start, bytes - bytes / 2);
+    } else if (fault == "drop-middle") {
       memcpy(sink, source, bytes / 2);
       memcpy(sink + bytes / 2 + 1, source + bytes / 2 + 1, bytes - bytes / 2 - 1);
     } else if (fault != "drop") copy_slowly(sink, source, bytes, fault == "crawl" ? 50 : 1);

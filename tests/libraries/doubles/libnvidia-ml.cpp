@@ -1,5 +1,6 @@
 // A stand-in for NVML, compiled against the real nvml.h. It has the GPUs of the CUDA stand-in. Each
 // DOUBLE_ variable below is one number for all the GPUs, or a list with one for each.
+#include <dlfcn.h>
 #include <nvml.h>
 #include <unistd.h>
 
@@ -38,14 +39,27 @@ nvmlReturn_t nvmlDeviceGetHandleByPciBusId(const char* address, nvmlDevice_t* de
   return memcpy(device, &handle, sizeof handle), NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) {
-  *memory = {16ull << 30, 0, (unsigned long long)setting("DOUBLE_USED_MIB", device, 500) << 20};
-  return NVML_SUCCESS;
+nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t* memory) {
+  if (memory->version != nvmlMemory_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+  // A virtual GPU reserves this much.
+  memory->reserved = 3ull << 30;
+  return report(&memory->used, setting("DOUBLE_USED_MIB", device, 500) << 20);
 }
 
+static unsigned own_contexts() {
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  return driver ? *(unsigned*)dlsym(driver, "double_contexts") : 0;
+}
+
+// The caller is listed once it has a context. DOUBLE_LATE_JOB names a file: a job starts on GPU 1
+// when the caller has used GPUs 0 and 1, and the file keeps it running for later callers.
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned* count, nvmlProcessInfo_t* list) {
   unsigned room = *count, first_pid = setting("DOUBLE_FIRST_PID", device, 1 << 30);
-  *count = setting("DOUBLE_PROCESSES", device, 0);
+  *count = setting("DOUBLE_PROCESSES", device, 0) + (own_contexts() >> index_of(device) & 1);
+  if (const char* job = getenv("DOUBLE_LATE_JOB"); job && index_of(device) == 1) {
+    if (own_contexts() == 3) fclose(fopen(job, "w"));
+    *count += access(job, F_OK) == 0;
+  }
   if (*count > room) return NVML_ERROR_INSUFFICIENT_SIZE;
   for (unsigned process = 0; process < *count; process++) list[process] = {first_pid + process, 1ull << 30, ~0u, ~0u};
   return NVML_SUCCESS;
@@ -98,7 +112,7 @@ nvmlReturn_t nvmlDeviceGetPcieReplayCounter(nvmlDevice_t device, unsigned* count
 // With DOUBLE_NVSWITCH the links lead to a switch, and otherwise GPUs 0 and 1 are a pair, and so on.
 nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEnableState_t* state) {
   if (link >= 18) return NVML_ERROR_INVALID_ARGUMENT;
-  return report(state, link < setting("DOUBLE_NVLINKS", device, 0));
+  return report(state, link < setting("DOUBLE_NVLINKS", device, 0) && !setting("DOUBLE_NVLINKS_ASLEEP", device, 0));
 }
 
 nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t device, unsigned, nvmlIntNvLinkDeviceType_t* type) {
@@ -112,8 +126,15 @@ nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo(nvmlDevice_t device, unsigned, nvm
   return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t, int count, nvmlFieldValue_t* fields) {
-  if (count != 1 || fields->fieldId != NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON) return NVML_ERROR_INVALID_ARGUMENT;
-  fields->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
-  return fields->nvmlReturn = report(&fields->value.uiVal, 25000);
+// With DOUBLE_SPEED_BY_LINK the links have no common speed, and each must be asked.
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t* field) {
+  if (count != 1) return NVML_ERROR_INVALID_ARGUMENT;
+  bool by_link = setting("DOUBLE_SPEED_BY_LINK", device, 0), is_up = field->scopeId < setting("DOUBLE_NVLINKS", device, 0);
+  long reading = -1;
+  if (field->fieldId == (by_link ? NVML_FI_DEV_NVLINK_GET_SPEED : NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON)) reading = 26562;
+  if (field->fieldId == NVML_FI_DEV_NVLINK_GET_STATE)
+    reading = is_up ? NVML_NVLINK_STATE_ACTIVE + setting("DOUBLE_NVLINKS_ASLEEP", device, 0) : NVML_NVLINK_STATE_INACTIVE;
+  field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
+  field->nvmlReturn = report(&field->value.uiVal, reading);
+  return NVML_SUCCESS;
 }

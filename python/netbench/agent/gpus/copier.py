@@ -15,7 +15,7 @@ from ...protocol.messages.ranks import Setup, Summary
 from ..worker import Role, Shared
 from . import links, nvml
 
-# In a container, NVML may list no process. The driver and a desktop use less memory than this.
+# In a container, NVML may list no process. A desktop uses less memory than this.
 MAX_IDLE_BYTES = 2 << 30
 
 
@@ -23,6 +23,7 @@ class GpuCopier(Role, GpuRequests):
     def __init__(self, shared: Shared) -> None:
         super().__init__(shared)
         self._session: _core.Session | None = None
+        self._with_context: set[int | None] = set()
         self._nvml: nvml.Nvml | None = None
         with contextlib.suppress(OSError):
             self._nvml = nvml.Nvml()
@@ -31,11 +32,15 @@ class GpuCopier(Role, GpuRequests):
         return self._nvml.device(address) if self._nvml else None
 
     def in_use(self, addresses: list[str]) -> list[bool | None]:
-        def is_in_use(device: nvml.Device) -> bool | None:
-            memory = device.read("MemoryInfo")
-            return bool(memory and memory.used > MAX_IDLE_BYTES) or device.has_compute_processes()
+        def is_in_use(gpu: int, address: str) -> bool | None:
+            if not (device := self._device(address)):
+                return None
+            if gpu in self._with_context:
+                # This process is counted, since in a container NVML may list it by another PID.
+                return len({pid for pid, _ in device.compute_processes()}) > 1
+            return device.allocated_bytes() > MAX_IDLE_BYTES or device.has_compute_processes()
 
-        return [is_in_use(device) if device else None for device in map(self._device, addresses)]
+        return list(itertools.starmap(is_in_use, enumerate(addresses)))
 
     def peer_pairs(self, gpus: list[int]) -> list[tuple[int, int]]:
         pairs = ((first, second) for first, second in itertools.permutations(gpus, 2))
@@ -43,6 +48,7 @@ class GpuCopier(Role, GpuRequests):
 
     def open_copy(self, ends: CopyEnds, capacity: int, cpus: list[int], timeout: float) -> None:
         self._session = None
+        self._with_context |= {ends["source"], ends["destination"]}
         # Pinned memory comes from the NUMA node of the CPU that allocates it.
         if cpus and sys.platform == "linux":
             os.sched_setaffinity(0, cpus)

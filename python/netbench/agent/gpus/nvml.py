@@ -16,7 +16,10 @@ NVML_SUCCESS = 0
 NVML_ERROR_INSUFFICIENT_SIZE = 7
 NVML_NVLINK_MAX_LINKS = 36
 NVML_NVLINK_DEVICE_TYPE_SWITCH = 2
+NVML_NVLINK_STATE_SLEEP = 2
 NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON = 90
+NVML_FI_DEV_NVLINK_GET_SPEED = 164
+NVML_FI_DEV_NVLINK_GET_STATE = 165
 NVML_DEVICE_NAME_V2_BUFFER_SIZE = 96
 NVML_CLOCK_SM = 1
 nvmlClocksEventReasonGpuIdle = 0x1
@@ -39,8 +42,14 @@ class nvmlProcessInfo_t(ctypes.Structure):
     )
 
 
-class nvmlMemory_t(ctypes.Structure):
-    _fields_ = (("total", c_ulonglong), ("free", c_ulonglong), ("used", c_ulonglong))
+class nvmlMemory_v2_t(ctypes.Structure):
+    _fields_ = (
+        ("version", c_uint),
+        *((name, c_ulonglong) for name in ("total", "reserved", "free", "used")),
+    )
+
+
+nvmlMemory_v2 = ctypes.sizeof(nvmlMemory_v2_t) | 2 << 24
 
 
 class nvmlPciInfo_t(ctypes.Structure):
@@ -75,7 +84,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "nvmlDeviceGetCurrentClocksEventReasons": (c_void_p, POINTER(c_ulonglong)),
     "nvmlDeviceGetCurrentClocksThrottleReasons": (c_void_p, POINTER(c_ulonglong)),
     "nvmlDeviceGetEnforcedPowerLimit": (c_void_p, POINTER(c_uint)),
-    "nvmlDeviceGetMemoryInfo": (c_void_p, POINTER(nvmlMemory_t)),
+    "nvmlDeviceGetMemoryInfo_v2": (c_void_p, POINTER(nvmlMemory_v2_t)),
     "nvmlDeviceGetComputeRunningProcesses_v3": (c_void_p, POINTER(c_uint), c_void_p),
     "nvmlDeviceGetCurrPcieLinkGeneration": (c_void_p, POINTER(c_uint)),
     "nvmlDeviceGetCurrPcieLinkWidth": (c_void_p, POINTER(c_uint)),
@@ -130,6 +139,12 @@ class Device:
         """Returns the result of `nvmlDeviceGet<what>`."""
         return self._nvml.read(f"nvmlDeviceGet{what}", self._handle, *arguments)
 
+    def allocated_bytes(self) -> int:
+        """Returns the memory in use, without what the driver reserves, or 0 if it is unknown."""
+        memory = nvmlMemory_v2_t(version=nvmlMemory_v2)
+        status = self._nvml.call("nvmlDeviceGetMemoryInfo_v2", self._handle, ctypes.byref(memory))
+        return int(memory.used) if status == NVML_SUCCESS else 0
+
     def has_compute_processes(self) -> bool | None:
         # With no room for the list, the status says whether it is empty.
         name = "nvmlDeviceGetComputeRunningProcesses_v3"
@@ -150,7 +165,7 @@ class Device:
         self._nvml.call("nvmlDeviceGetName", self._handle, text, len(text))
         return text.value.decode(errors="replace")
 
-    def field(self, field_id: int) -> int | None:
-        field = nvmlFieldValue_t(fieldId=field_id)
+    def field(self, field_id: int, link: int = 0) -> int | None:
+        field = nvmlFieldValue_t(fieldId=field_id, scopeId=link)
         status = self._nvml.call("nvmlDeviceGetFieldValues", self._handle, 1, ctypes.byref(field))
         return int(field.value) if status == field.nvmlReturn == NVML_SUCCESS else None

@@ -6,7 +6,7 @@ from itertools import combinations
 from ... import units
 from ...model.gpus import GpuLinks
 from ...model.index import IndexedRun
-from ...model.inventory import Host
+from ...model.inventory import Host, PcieLink
 from ...model.run import Series
 from ...protocol.messages.gpus import NVSWITCH
 from .. import gpu_copies
@@ -20,6 +20,15 @@ from .fixes import Fix, command
 MAX_LISTED_PAIRS = 4
 # A healthy link replays a packet now and then. This many in a moment of copying is a bad signal.
 MAX_REPLAYS = 100
+P2P_LEVEL = "NCCL_P2P_LEVEL"
+PCIE_FIX = Fix(
+    "For a lasting fix, look for the IOMMU and ACS settings in the BIOS (in a virtual machine, ask "
+    "its provider), and update NVIDIA's driver."
+)
+NVLINK_FIX = Fix(
+    "These GPUs are joined by NVLink: look for Xid errors in the kernel's log, and reseat their "
+    "bridges or check nvidia-fabricmanager."
+)
 SYMPTOMS = {
     "hangs": "hangs",
     "corrupts": "delivers wrong data",
@@ -57,28 +66,34 @@ def _describe(paths: Sequence[BrokenPath]) -> Iterator[str]:
 def p2p_broken(run: IndexedRun) -> Iterator[Diagnosis]:
     """With [peer-to-peer](gpus.md), a copy or an NCCL allreduce between a host's GPUs hangs, fails,
     delivers wrong data or has under a quarter of its rate without. An error, or a warning if
-    `NCCL_P2P_DISABLE=1` is set already.
+    `NCCL_P2P_DISABLE=1` or `NCCL_P2P_LEVEL` avoids those paths already.
     """
     for host in run.hosts:
         if not (paths := list(gpu_copies.broken_paths(run, host.name))):
             continue
+        pairs = {pair for path in paths for pair in combinations(path.direct.gpus[host.name], 2)}
         # Neither the IOMMU nor ACS is in the path of an NVLink.
-        pairs = (pair for path in paths for pair in combinations(path.direct.gpus[host.name], 2))
-        gpus = {gpu for pair in pairs if not has_nvlink(run, host, *pair) for gpu in pair}
-        unknown = Fix(
-            "For a lasting fix, look for the IOMMU and ACS settings in the BIOS (in a virtual "
-            "machine, ask its provider), and update NVIDIA's driver."
-        )
+        over_pcie = {pair for pair in pairs if not has_nvlink(run, host, *pair)}
+        gpus = {gpu for pair in over_pcie for gpu in pair}
+        unknown = PCIE_FIX if over_pcie else NVLINK_FIX
         cause, lasting = gpu_isolation.likely_cause(host, gpus) or ("", unknown)
         has_hung = any(path.symptom == "hangs" for path in paths)
         carried = " The launch lines do that." if run.launch else ""
-        is_avoided = host.job_variables.get(P2P_DISABLE) == "1"
+        harmless_levels = ["LOC"]
+        has_nvlinks = any(links.nvlinks for links in run.gpu_links if links.host == host.name)
+        if has_nvlinks and over_pcie == pairs:
+            carried += f" {P2P_LEVEL}=NVL in its place keeps the NVLinks in use."
+            harmless_levels.append("NVL")
+        variables = host.job_variables
+        is_avoided = (
+            variables.get(P2P_DISABLE) == "1" or variables.get(P2P_LEVEL) in harmless_levels
+        )
         yield Diagnosis(
             severity="warning" if is_avoided else "error",
             host=host.name,
             evidence=f"With peer-to-peer (P2P) between the GPUs of {host.name}, "
             f"{'; '.join(_describe(paths))}. Without it, the same test works. {cause}".strip(),
-            fix=f"Until it is fixed, start jobs with {P2P_DISABLE}=1.{carried} It covers only "
+            fix=f"Until it is fixed, start jobs with {P2P_DISABLE}=1.{carried} That covers only "
             "NCCL: turn P2P off in other libraries too, such as vLLM's custom allreduce. "
             f"{lasting.text}{' If nvidia-smi now hangs, reboot the host.' * has_hung}",
             commands=lasting.commands,
@@ -135,7 +150,9 @@ def gpu_pcie_downgraded(run: IndexedRun) -> Iterator[Diagnosis]:
             f"{units.byte_rate(rate)}. The GPU supports {links.max_pcie}."
         )
         # NVML's maximum ignores a slot that has fewer lanes.
-        if attached and attached.slot and rate >= pcie_bits_per_s(attached.slot):
+        slot = attached.slot if attached and attached.slot else links.max_pcie
+        speed = min(slot.transfers_per_s, links.max_pcie.transfers_per_s)
+        if rate >= pcie_bits_per_s(PcieLink(speed, min(slot.lanes, links.max_pcie.lanes))):
             fix = "For faster copies, move it to a slot with more lanes."
             yield note(host=host.name, evidence=f"{evidence} Its slot supports no more.", fix=fix)
         else:

@@ -1,6 +1,11 @@
 """Checks peer-to-peer between the GPUs of each host that has several."""
 
-from ...checks.gpu_copies import P2P_DISABLE, broken_paths, is_faulty_without_peer_access
+from ...checks.gpu_copies import (
+    P2P_DISABLE,
+    broken_paths,
+    is_faulty_without_peer_access,
+    is_unfinished,
+)
 from ...cluster.agent import RemoteError
 from ...cluster.cluster import Cluster
 from ...cluster.replies import gather
@@ -35,37 +40,45 @@ def run(recording: Recording[DoctorOptions], cluster: Cluster, progress: Progres
 
     def check(host: Host) -> list[Series]:
         tests: list[Series] = []
-        used = copy_between_gpus(
-            record, cluster, host, SCHEDULE, tests.append, needs_proof_of_idle=True
-        )
-        if not recording.options.try_jobs:
+        copy_between_gpus(record, cluster, host, SCHEDULE, tests.append, needs_proof_of_idle=True)
+        if not recording.options.try_jobs or cluster.is_lost(host.name):
             return tests
-        if Library.NCCL in host.missing:
-            recording.problem(
-                f"NCCL was not tried within {host.name}: {host.missing[Library.NCCL]}"
-            )
-        elif len(used) < len(host.gpus):
-            recording.problem(f"NCCL was not tried within {host.name}: its GPUs may be in use.")
-        # After a copy has hung, the GPUs may be frozen.
-        elif all(test.status != "skipped" for test in tests):
-            tests += [_allreduce(cluster, host, disabled) for disabled in (True, False)]
+        if reason := host.missing.get(Library.NCCL) or _obstacle(tests):
+            recording.problem(f"NCCL was not tried within {host.name}: {reason}")
+            return tests
+        # Without peer access the two allreduces would be alike, and no failure would be P2P's.
+        if any(test.copy and test.copy.peer_access for test in tests):
+            tests.append(_allreduce(cluster, host, is_p2p_disabled=True))
+        if not is_unfinished(tests[-1]):
+            tests.append(_allreduce(cluster, host, is_p2p_disabled=False))
         return tests
 
     for host, tests in zip(hosts, parallel.each(check, hosts, MAX_PARALLEL_HOSTS), strict=True):
         record.gpu_checks += tests
         broken = [path.direct for path in broken_paths(record, host.name)]
         host.p2p_broken = bool(broken)
-        _report_gaps(recording, host, [test for test in tests if test not in broken])
+        if not cluster.is_lost(host.name):
+            _report_gaps(recording, host, [test for test in tests if test not in broken])
+
+
+def _obstacle(copies: list[Series]) -> str | None:
+    """Returns why the GPUs must be left alone after these copies, if they must."""
+    if any(map(is_unfinished, copies)):
+        return "a copy did not finish, so its GPUs may be frozen."
+    left_out = (test.fault for test in copies if test.status == "skipped" or not test.copy)
+    return next((f"{fault.cause}." for fault in left_out if fault), None)
 
 
 def _report_gaps(recording: Recording[DoctorOptions], host: Host, tests: list[Series]) -> None:
     """Records the tests that did not run, or that failed without showing what is wrong."""
-    skipped = (test.fault.cause for test in tests if test.fault and test.status == "skipped")
-    recording.run.not_checked += [
-        f"copies between the GPUs of {host.name}: {reason}" for reason in dict.fromkeys(skipped)
-    ]
+    skipped = [test for test in tests if test.status == "skipped" and test.transport != NCCL.name]
+    recording.run.not_checked += dict.fromkeys(
+        f"copies between the GPUs of {host.name}: {test.fault.cause}"
+        for test in skipped
+        if test.fault
+    )
     for test in tests:
-        if test.fault and test.status == "failed" and not is_faulty_without_peer_access(test):
+        if test.fault and test not in skipped and not is_faulty_without_peer_access(test):
             recording.problem(f"A test of the GPUs of {host.name} failed: {test.fault.headline}")
             return
 

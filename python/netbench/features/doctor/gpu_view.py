@@ -11,7 +11,7 @@ from ...report.views import gpus
 
 
 def blocks(run: Run) -> Iterator[Block]:
-    by_host = grouped((test.hosts[0], test) for test in run.gpu_checks if test.status != "skipped")
+    by_host = grouped((test.hosts[0], test) for test in run.gpu_checks if test.gpus)
     healthy = grouped(
         (_summary(tests), host)
         for host, tests in by_host.items()

@@ -20,6 +20,11 @@ def run(recording: Recording[SweepOptions], cluster: Cluster, progress: Progress
     options = recording.options
     schedule = Schedule(options.sizes or DEFAULT_SIZES, ROUNDS, options.time / ROUNDS)
 
+    if options.expect:
+        recording.run.not_checked.append(
+            "the cuda transport against --expect, which is the speed of a network link"
+        )
+
     def report(series: Series) -> None:
         recording.run.series.append(series)
         if series.copy:

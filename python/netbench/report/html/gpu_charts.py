@@ -1,4 +1,4 @@
-"""Draws the copies within one host: the matrix of their peak rates, and their rates by size."""
+"""Draws the copies within one host: the matrices of their peak rates, and their rates by size."""
 
 from collections.abc import Sequence
 
@@ -6,33 +6,30 @@ import plotly.graph_objects as go
 
 from ...checks.gpu_copies import peak
 from ...grouping import grouped
-from ...model.catalogue import STREAM
+from ...model.catalogue import pattern_of
 from ...model.gpus import GpuCopy, end_name, end_order
 from ...model.run import Series
-from ..views.gpus import cell
+from ..views.gpus import Matrix, cell, matrices
 from .axes import add_line, add_note, blank, by_size, colour
 
 Copies = Sequence[tuple[GpuCopy, Series]]
 
 
 def draw(all_series: Sequence[Series]) -> list[go.Figure]:
-    streams = [
-        (each.copy, each) for each in all_series if each.copy and each.pattern == STREAM.name
-    ]
-    # An imported file may have several methods. The tables show them all.
-    copies = [(copy, series) for copy, series in streams if copy.method == streams[0][0].method]
-    if not any(series.points for _, series in copies):
+    rates = [series for series in all_series if not pattern_of(series.pattern).is_latency]
+    if not any(series.points for series in rates):
         return []
-    curves = [(copy, series) for copy, series in copies if series.points[1:]]
-    return [_matrix(copies), *([_by_size(curves)] if curves else [])]
+    # An import has one size in each series, and may have several series for a pair.
+    kinds = matrices(rates, name_sizes=all(len(series.points) == 1 for series in rates))
+    maps = [_heat_map(matrix) for matrix in kinds if len(matrix.cells) > 1]
+    curves = [(series.copy, series) for series in rates if series.copy and series.points[1:]]
+    return [*maps, *([_by_size(curves)] if curves else [])]
 
 
-def _matrix(copies: Copies) -> go.Figure:
-    """Each pair shows its copy with peer access, if it has one."""
-    direct_last = sorted(copies, key=lambda item: bool(item[0].peer_access))
-    cells = {(copy.source, copy.destination): series for copy, series in direct_last}
-    ends = list(map(end_name, sorted({end for key in cells for end in key}, key=end_order)))
-    figure = blank("Peak copy rate, GB/s", "from")
+def _heat_map(matrix: Matrix) -> go.Figure:
+    cells = matrix.cells
+    rows, columns = (sorted({key[end] for key in cells}, key=end_order) for end in (0, 1))
+    figure = blank(matrix.title, "from")
     figure.add_heatmap(
         y=[end_name(source) for source, _ in cells],
         x=[end_name(destination) for _, destination in cells],
@@ -47,9 +44,12 @@ def _matrix(copies: Copies) -> go.Figure:
         xgap=1,
         ygap=1,
     )
-    axis = {"type": "category", "categoryorder": "array", "categoryarray": ends, "showgrid": False}
-    figure.update_xaxes(**axis, title={"text": "to", "standoff": 4})
-    figure.update_yaxes(**axis, range=[len(ends) - 0.5, -0.5])
+    axis = {"type": "category", "categoryorder": "array", "showgrid": False}
+    to = {"text": "to", "standoff": 4}
+    figure.update_xaxes(**axis, categoryarray=list(map(end_name, columns)), title=to)
+    figure.update_yaxes(
+        **axis, categoryarray=list(map(end_name, rows)), range=[len(rows) - 0.5, -0.5]
+    )
     return figure.update_layout(showlegend=False)
 
 

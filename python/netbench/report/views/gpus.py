@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from ... import units
 from ...checks import curves, gpu_copies
@@ -17,15 +18,25 @@ FAILURES = {"hangs": "✗ hung", "corrupts": "✗ wrong", "fails": "✗ failed"}
 LIMITS = {"pcie": "PCIe", "nvlink": "NVLink"}
 
 
+class Matrix(NamedTuple):
+    """Copies of one kind, by their source and destination."""
+
+    title: str
+    cells: dict[tuple[int | None, int | None], Series]
+
+
 def sections(run: Run, all_series: Sequence[Series]) -> Iterator[Section]:
     for place in copy_sections(all_series):
+        if all(series.status == "skipped" for series in place.series):
+            continue
         models = next((host.gpus for host in run.hosts if [host.name] == place.hosts), [])
         title = f"GPUs of {place.hosts[0]}" if place.hosts else "GPUs"
-        blocks = [*_matrices(place.series, run.is_imported), *_notes(place.series)]
+        kinds = matrices(place.series, name_sizes=run.is_imported)
+        blocks = [*(block for matrix in kinds for block in _table(matrix)), *_notes(place.series)]
         yield Section(title, blocks, ", ".join(dict.fromkeys(models)), subject=place)
 
 
-def _matrices(copies: Sequence[Series], is_imported: bool) -> Iterator[Block]:
+def matrices(copies: Sequence[Series], name_sizes: bool) -> Iterator[Matrix]:
     """Yields a matrix for each kind of copy. Host copies go with the first kind between GPUs."""
     tests = [(series.copy, series) for series in copies if series.copy]
     has_direct = any(copy.gpus[1:] and copy.peer_access is not False for copy, _ in tests)
@@ -33,7 +44,7 @@ def _matrices(copies: Sequence[Series], is_imported: bool) -> Iterator[Block]:
 
     def kind(copy: GpuCopy, series: Series) -> tuple[str, str, bool, str, int]:
         # An import can hold several sizes and runs, which must not share a cell.
-        size = f", at {units.size(series.points[0].bytes)}" if is_imported else ""
+        size = f", at {units.size(series.points[0].bytes)}" if name_sizes else ""
         key = series.pattern, copy.method, has_direct and copy.peer_access is False, size
         repeats[key, copy.source, copy.destination] += 1
         return *key, repeats[key, copy.source, copy.destination]
@@ -47,20 +58,25 @@ def _matrices(copies: Sequence[Series], is_imported: bool) -> Iterator[Block]:
         path = " with peer access" if how == {True} else ""
         if is_staged or how == {False}:
             path = " without peer access, through host memory"
-        share = ", and its share of the ceiling" if any(s.ceiling for _, s in members) else ""
-        yield Text(f"{what}{path}{f' ({method})' if method else ''}{size}{share}:")
-        cells = {(copy.source, copy.destination): cell(series) for copy, series in members}
-        rows, columns = (sorted({key[end] for key in cells}, key=end_order) for end in (0, 1))
-        yield Table(
-            ["from \\ to", *map(end_name, columns)],
-            [
-                [end_name(row), *(cells.get((row, column), "–") for column in columns)]
-                for row in rows
-            ],
-            align_right=True,
+        yield Matrix(
+            f"{what}{path}{f' ({method})' if method else ''}{size}",
+            {(copy.source, copy.destination): series for copy, series in members},
         )
-        for proof in filter(None, dict.fromkeys(phrases.proof(s) for _, s in members)):
-            yield Text(proof, "quiet")
+
+
+def _table(matrix: Matrix) -> Iterator[Block]:
+    members = matrix.cells.values()
+    share = ", and its share of the ceiling" if any(series.ceiling for series in members) else ""
+    yield Text(f"{matrix.title}{share}:")
+    cells = {key: cell(series) for key, series in matrix.cells.items()}
+    rows, columns = (sorted({key[end] for key in cells}, key=end_order) for end in (0, 1))
+    yield Table(
+        ["from \\ to", *map(end_name, columns)],
+        [[end_name(row), *(cells.get((row, column), "–") for column in columns)] for row in rows],
+        align_right=True,
+    )
+    for proof in filter(None, dict.fromkeys(map(phrases.proof, members))):
+        yield Text(proof, "quiet")
 
 
 def cell(series: Series, with_share: bool = True) -> str:
