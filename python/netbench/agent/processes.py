@@ -11,6 +11,7 @@ import socket
 import sys
 import tempfile
 import threading
+import time
 import traceback
 from typing import IO, NoReturn
 
@@ -19,6 +20,9 @@ from ..protocol.wire import Decoder, Message, encode
 from . import privileges, worker
 from .linux import read
 from .scratch import MAX_OUTPUT_BYTES
+
+# A process that is stuck in a driver outlives SIGKILL. The agent sends no heartbeat while it waits.
+EXIT_TIMEOUT_SECONDS = 3.0
 
 
 def memory_file() -> IO[bytes]:
@@ -59,6 +63,18 @@ def describe_exit(code: int) -> str:
         return f"was killed by {signal.Signals(-code).name}"
     except ValueError:
         return f"was killed by signal {-code}"
+
+
+def _reap(pid: int) -> str:
+    """Waits for a killed child, and returns a description of how it exited."""
+    deadline, pause = time.monotonic() + EXIT_TIMEOUT_SECONDS, 1e-4
+    while time.monotonic() < deadline:
+        reaped, status = os.waitpid(pid, os.WNOHANG)
+        if reaped:
+            return describe_exit(os.waitstatus_to_exitcode(status))
+        time.sleep(pause)
+        pause = min(2 * pause, 0.01)
+    return "is stuck in the kernel, and could not be killed"
 
 
 class Worker:
@@ -120,12 +136,12 @@ class Worker:
     def close(self) -> str:
         """Kills and reaps the worker, and returns a description of how it exited."""
         self.kill()
-        _, status = os.waitpid(self.pid, 0)
+        ending = _reap(self.pid)
         self.read_output()
         self.channel.close()
         os.close(self.output)
         os.close(self._liveness_fd)
-        return f"the worker process {describe_exit(os.waitstatus_to_exitcode(status))}"
+        return f"the worker process {ending}"
 
     @property
     def last_output(self) -> str:
