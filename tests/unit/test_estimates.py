@@ -328,7 +328,7 @@ def test_the_report_ends_with_the_answer():
     result = netbench.estimate(sweep(on_link(1)), expect=["10G", "200G"], step=8, **DDP)
     assert result.answer == (
         "10G would make a step 7.8 times as fast, and 200G 8.3 to 27 times. With full overlap: "
-        "10G 10 times, and 200G 11 to 30 times."
+        "10G 10 times as fast, and 200G 11 to 30 times."
     )
     assert text_of(result).endswith(result.answer)
     assert "Modelled, not measured, from tcp on cx0 at 1 Gb/s:" in rendered_lines(result)
@@ -344,6 +344,36 @@ def test_no_speed_is_modelled_from_a_link_of_unknown_speed():
     result = netbench.estimate(FULL_SWEEP, expect="10G", **DDP)
     assert (len(result), result.answer) == (1, None)
     assert "no known line rate" in result.notes[0]
+
+
+def test_the_answer_names_a_slower_link_and_an_equal_one_in_words():
+    ceiling = Ceiling(8e9, "wire", 8e9)
+    result = netbench.estimate(sweep(curve(ceiling=ceiling)), **DDP, expect="2G,8G,10G")
+    assert result.answer.startswith(
+        "2G would make a step's communication 4 times as slow, 8G no faster, and 10G 1.25 times as "
+        "fast."
+    )
+
+
+@pytest.mark.parametrize("params", [None, "8B"])
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"is_encoder_decoder": True}, "an encoder and a decoder"),
+        ({"tie_word_embeddings": None}, "does not give tie_word_embeddings"),
+        ({"vocab_size": None}, "does not give vocab_size"),
+    ],
+)
+def test_a_guessed_shape_is_reported_where_it_enters_the_times(llama, params, changes, reason):
+    def text():
+        job = {"model": llama, "params": params, "parallel": "pp", "tokens": 64}
+        return " ".join(" ".join(rendered_lines(netbench.estimate(FULL_SWEEP, **job))).split())
+
+    assert "uncertain" not in text()
+    llama.write_text(json.dumps(LLAMA3 | changes))
+    assert "The shape is uncertain" in text()
+    assert reason in text()
+    assert "does not enter" not in text()
 
 
 def test_the_headline_names_the_missing_results():
@@ -396,6 +426,7 @@ def test_the_latest_sweep_is_the_default(tmp_path):
         (DDP | {"params": "8x7B"}, "not a count"),
         (DDP | {"step": 0}, "outside the limits"),
         (DDP | {"parallel": "pp", "micro_batches": 4}, "as many `tokens`"),
+        ({"model": "Qwen/Qwen3-0.6B", "parallel": "tp"}, "hf download Qwen/Qwen3-0.6B config.json"),
         ({"model": "absent.json", "parallel": "tp"}, "Cannot read the model's config"),
     ],
 )

@@ -30,6 +30,8 @@ class Model(Struct, frozen=True, kw_only=True):
     quantized: bool = False
     #: Why `params` may be off by more than 3%. Empty if the config leaves little doubt.
     uncertain: tuple[str, ...] = ()
+    #: Why `blocks`, `vocabulary` or `tied` may be wrong. Stating the count does not correct these.
+    uncertain_shape: tuple[str, ...] = ()
 
     @property
     def embedding_params(self) -> int:

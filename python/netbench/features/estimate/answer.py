@@ -1,13 +1,14 @@
 """Puts into words what the links of `--expect` would gain."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ... import units
 from ...model.estimate import Estimate, ParallelJob
 
 # A range is given only if its ends differ by this factor, since the model is no more exact.
 MIN_RANGE = 1.05
+NO_GAIN = "no faster"
 
 
 def speed_name(estimate: Estimate) -> str:
@@ -27,19 +28,18 @@ def answer(measured: Estimate, modelled: Sequence[Estimate], job: ParallelJob) -
 
     def gains(combine: Callable[[float, float], float]) -> list[str]:
         before = combine(compute, measured.seconds)
-        return [
-            _factors([before / combine(compute, time) for time in times_of(estimate)])
+        return _worded(
+            [before / combine(compute, time) for time in times_of(estimate)]
             for estimate in modelled
-        ]
+        )
 
     def phrases(factors: Sequence[str]) -> list[str]:
-        return [f"{name} {factor} times" for name, factor in zip(names, factors, strict=True)]
+        return [f"{name} {gain}" for name, gain in zip(names, factors, strict=True)]
 
     names, added = list(map(speed_name, modelled)), gains(operator.add)
     subject = f"a {job.per}" if compute else f"a {job.per}'s communication"
-    first = f"{names[0]} would make {subject} {added[0]} times as fast"
-    sentence = _listed([first, *phrases(added)[1:]]) + "."
-    if set(added) == {"1"}:
+    sentence = _listed([f"{names[0]} would make {subject} {added[0]}", *phrases(added)[1:]]) + "."
+    if set(added) == {NO_GAIN}:
         sentence = f"{' or '.join(names)} would make {subject} no faster."
     if not compute:
         return f"{sentence} For the whole {job.per}, give its compute time with --step."
@@ -47,6 +47,22 @@ def answer(measured: Estimate, modelled: Sequence[Estimate], job: ParallelJob) -
     if job.sends_weights and gains(max) != added:
         sentence += f" With full overlap: {_listed(phrases(gains(max)))}."
     return sentence
+
+
+def _worded(speedups: Iterable[Sequence[float]]) -> list[str]:
+    """Returns a phrase for each range of speedups, such as "4 times as fast" or "no faster"."""
+    phrases, previous = [], ""
+    for ends in speedups:
+        is_slower = max(ends) < 1
+        factors = _factors([1 / end for end in ends] if is_slower else ends)
+        if factors == "1":
+            phrases.append(NO_GAIN)
+            previous = ""
+            continue
+        comparison = " as slow" if is_slower else " as fast"
+        phrases.append(f"{factors} times" + comparison * (comparison != previous))
+        previous = comparison
+    return phrases
 
 
 def _factors(factors: Sequence[float]) -> str:

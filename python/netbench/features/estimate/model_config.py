@@ -48,6 +48,8 @@ MAX_PROJECTOR_SHARE = 0.4
 # Over ten times the depth of any published model.
 MAX_LAYERS = 4096
 MAX_NAMED_FIELDS = 3
+# The name of a model on Hugging Face, such as "Qwen/Qwen3-8B".
+HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def read(path: Path, params: int | None = None) -> Model:
@@ -55,6 +57,12 @@ def read(path: Path, params: int | None = None) -> Model:
 
     `params` replaces the count, and the rest still comes from the file.
     """
+    if not os.path.lexists(path) and HUB_NAME.fullmatch(str(path)) and path.suffix != ".json":
+        raise UsageError(
+            f"Cannot read the model's config {path}: there is no such file. If that is a model on "
+            "Hugging Face, download its config, and name that file:\n"
+            f"    hf download {path} config.json"
+        )
     path = path / "config.json" if os.path.isdir(path) else path
     fields, is_nested = _language_model(path)
     layers, hidden = fields.size(*LAYERS) or len(listed_layers(fields)), fields.size(*HIDDEN)
@@ -69,6 +77,10 @@ def read(path: Path, params: int | None = None) -> Model:
     blocks = count_blocks(fields, layers)
     doubts: list[Doubt] = []
     vocabulary = _vocabulary(fields, doubts)
+    tied = _is_tied(fields, is_nested, vocabulary, hidden, doubts)
+    shape_doubts = [doubt.reason for doubt in doubts]
+    if fields.flag("is_encoder_decoder"):
+        shape_doubts.append("an encoder and a decoder are timed as one stack of layers")
     dtype = fields.text("dtype", "torch_dtype")
     model = Model(
         architecture=_printable(fields.text("model_type")) or path.name,
@@ -77,7 +89,8 @@ def read(path: Path, params: int | None = None) -> Model:
         hidden=hidden,
         blocks=blocks.total(),
         vocabulary=vocabulary,
-        tied=_is_tied(fields, is_nested, vocabulary, hidden, doubts),
+        tied=tied,
+        uncertain_shape=tuple(shape_doubts),
         dtype=dtype if dtype in ELEMENT_BYTES else None,
         quantized=bool(fields.values.get("quantization_config", fields.values.get("quantization"))),
     )

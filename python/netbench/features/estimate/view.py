@@ -77,7 +77,10 @@ def _model_lines(job: ParallelJob) -> Iterator[Text]:
     yield Text(
         f"{model.architecture}: {about}{count}, {shape}" + ", text model only" * model.text_only
     )
-    if model.uncertain:
+    if model.uncertain_shape and not job.sends_weights:
+        reasons = "; ".join(model.uncertain_shape)
+        yield Text(f"The shape is uncertain, and the times may depend on it: {reasons}.", "warn")
+    elif model.uncertain:
         effect = "" if job.sends_weights else " It does not enter the times below."
         yield Text(
             f"The count is uncertain: {'; '.join(model.uncertain)}. --params corrects it.{effect}",
