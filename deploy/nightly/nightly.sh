@@ -16,10 +16,11 @@ netbench report latest --out "$METRICS/netbench.prom" >/dev/null || published=no
 netbench compare last-good --out "$METRICS/netbench-compare.prom" >/dev/null
 compared=$?
 [ -s "$METRICS/netbench-compare.prom" ] && [ "$compared" -ne 2 ] || published=no
-netbench runs --keep "${KEEP:-30}"
 
 # After a usage error, the latest run may be that of an earlier night.
 [ "$verified" -eq 2 ] || netbench compare last-good
+# This comes last, so that the printed comparison has the same baseline as the published one.
+netbench runs --keep "${KEEP:-30}"
 
 finish() {
     echo "Nightly check: $2"

@@ -182,11 +182,14 @@ def test_the_systemd_units_are_valid():
 def test_the_script_ends_with_the_nights_verdict(tmp_path, names, verified, status, last_line):
     Nights(tmp_path / "results").add(*(recorded_nights.load(2, name) for name in names))
     variables = {"PATH": PATH, "HOSTS": "a,b", "METRICS": "metrics", "STATUS": str(verified)}
+    variables["KEEP"] = "1"
     command = ["sh", "-c", STUB + (SHIPPED / "nightly.sh").read_text()]
     outcome = cli.finish(cli.start(command, tmp_path, env=os.environ | variables))
     assert outcome.status == status, outcome.text
     assert outcome.stdout.splitlines()[-1].startswith(f"Nightly check: {last_line}")
     assert ("Causes" in outcome.text) == bool(status)
+    # Removing old runs must not take the baseline from the comparison that is printed.
+    assert ("NOT COMPARED" in outcome.text) == (len(names) == 1)
 
 
 def test_the_script_on_a_night_that_runs_and_one_that_cannot(make_lab, tmp_path):

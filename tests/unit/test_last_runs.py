@@ -44,6 +44,18 @@ def test_the_page_shows_a_regression_that_began_before_its_first_run(nights):
     assert "No longer seen: ssh-failed on b" in page
 
 
+@pytest.mark.parametrize("outage", ["dead_host", "unplugged"])
+def test_a_cause_ends_only_in_a_run_that_measured_its_place(nights, outage):
+    def times_ended():
+        assert netbench("report", "--last", 30, "--out", "history.html").status == 0
+        return Path("history.html").read_text().count("No longer seen: slower")
+
+    nights.add(*(recorded_nights.load(2, name) for name in ("healthy", "slower", outage)))
+    assert times_ended() == 0
+    nights.add(recorded_nights.load(2, "healthy_again"))
+    assert times_ended() == 1
+
+
 def test_it_replaces_only_its_own_page(nights):
     nights.add(night())
     for name in ("history.html", "history.html"):

@@ -153,6 +153,7 @@ def events(
     `causes` has each run's causes, if they are known.
     """
     steps = grouped((step.index, (trend, step)) for trend in all_trends for step in trend.steps)
+    changed_causes = dict(enumerate(_changed_causes(runs, causes))) if causes else {}
     timeline = []
     for index, (old, new) in enumerate(itertools.pairwise(runs), 1):
         similar = grouped(
@@ -174,19 +175,49 @@ def events(
             view.difference(first) + _and_others(len(others))
             for first, *others in across_hosts.values()
         ]
-        faults = _changed_causes(causes[index - 1], causes[index]) if causes else []
+        faults = changed_causes.get(index, [])
         if results or configuration or faults:
             timeline.append(Event(new, results, configuration, faults))
     return timeline[::-1]
 
 
-def _changed_causes(old: Sequence[Cause], new: Sequence[Cause]) -> list[tuple[bool, str]]:
-    before, after = ({cause.title: cause for cause in side} for side in (old, new))
-    appeared = [
-        f"{title}: {cause.summary}" for title, cause in after.items() if title not in before
-    ]
-    ended = [f"No longer seen: {title}" for title in before if title not in after]
-    return [(line in appeared, line) for line in appeared + ended]
+def _changed_causes(
+    runs: Sequence[Run], causes: Sequence[Sequence[Cause]]
+) -> Iterator[list[tuple[bool, str]]]:
+    """Yields, for each run, the causes that appeared in it and those that it shows to be over."""
+    previous: dict[str, Cause] = {}
+    unresolved: dict[str, Cause] = {}
+    for run, found in zip(runs, causes, strict=True):
+        current = {cause.title: cause for cause in found}
+        # An error, such as a dead host, can keep a run from seeing an earlier fault.
+        has_error = any(cause.severity == "error" for cause in found)
+        ended = [
+            title
+            for title, cause in unresolved.items()
+            if title not in current and (not has_error or _was_measured(cause, run))
+        ]
+        appeared = [cause for title, cause in current.items() if title not in previous]
+        yield [
+            *((True, f"{cause.title}: {cause.summary}") for cause in appeared),
+            *((False, f"No longer seen: {title}") for title in ended),
+        ]
+        unresolved = {title: cause for title, cause in unresolved.items() if title not in ended}
+        unresolved |= current
+        previous = current
+
+
+def _was_measured(cause: Cause, run: Run) -> bool:
+    """Returns whether the run has a result that did not fail on each of the cause's hosts."""
+    results = [link.interfaces for link in run.links if link.bits_per_s and link.verdict != "fail"]
+    results += [series.interfaces for series in run.series if series.points]
+    interfaces = {name for twins in cause.interfaces for name in twins.split("+")}
+    hosts = {
+        host
+        for result in results
+        for host, names in result.items()
+        if not interfaces or interfaces.intersection(names)
+    }
+    return bool(hosts) and hosts.issuperset(cause.hosts)
 
 
 def _and_others(count: int) -> str:
