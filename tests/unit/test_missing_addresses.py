@@ -5,6 +5,7 @@ import io
 import pytest
 from rich.console import Console
 
+from netbench.checks import gaps
 from netbench.checks.findings.fixes import assign_addresses
 from netbench.checks.findings.twins import repair_twins
 from netbench.command_options import parse_options
@@ -127,3 +128,14 @@ def test_a_twin_that_is_down_needs_one_command(names, addresses, line):
     fix = repair_twins(run, [run.port("a", "cx1")])
     assert [step.line for step in fix.commands] == [line]
     assert bool(fix.text) != bool(addresses)
+
+
+def test_iface_is_not_said_to_leave_out_an_interface_that_it_selected():
+    hosts = [
+        host(name, nic("eth0", f"10.0.0.{number}/24", gigabits=1), nic("qsfp0"), nic("spare0"))
+        for number, name in enumerate("ab", 1)
+    ]
+    run = verified(hosts)
+    run.options["iface"] = "eth0,qsfp0"
+    run.untested = [each for each in run.untested if each.interface == "qsfp0"]
+    assert gaps.untested_interfaces(indexed(run)) == "Not tested: spare0 on a, b."

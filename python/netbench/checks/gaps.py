@@ -106,6 +106,10 @@ def skipped_links(run: IndexedRun, required: Sequence[Reach] | None = None) -> I
 def untested_interfaces(run: IndexedRun) -> str:
     """Returns a sentence naming the cabled, untested NICs that are as fast as the tested ones."""
     nics = run.derived(Layout).faster_untested() if run.reachability else []
+    if "iface" in run.options:
+        # Those that it selected are untested for another reason, which the report gives.
+        selected = {(nic.host, nic.interface) for nic in run.untested}
+        nics = [nic for nic in nics if nic.key not in selected]
     if not nics:
         return ""
     hosts = labels.host_list(list(dict.fromkeys(nic.host.name for nic in nics)))
