@@ -72,11 +72,11 @@ def test_a_sampler_that_crashes_leaves_the_rest_of_the_watch(make_lab):
         assert line
 
     def samplers():
-        # The sampler is the newest of the agent, its two other workers and itself.
-        pids = cli.agent_processes(lab["b"])
-        return pids if len(pids) >= 4 else None
+        # In order: the agent, the inspector, the watcher, the stack sampler and the GPU sampler.
+        pids = sorted(cli.agent_processes(lab["b"]))
+        return pids if len(pids) >= 5 else None
 
-    lab["b"].sh(f"kill -SEGV {max(cli.wait_until(samplers))}")
+    lab["b"].sh(f"kill -SEGV {cli.wait_until(samplers)[-2]}")
     run = cli.finish(process).run
     assert (len(run["traffic"]), run["problems"]) == (2, [])
     assert [rank["obstacle"] for rank in run["stacks"]["ranks"]] == [None, "failed"]

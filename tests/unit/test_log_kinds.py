@@ -83,7 +83,7 @@ SECONDARY_CODES = ("peer-died", "stall", "none")
 )
 def test_secondary_errors_before_their_cause_do_not_hide_it(name):
     # A real lost peer would rightly outrank these, which end in a timeout or in mere warnings.
-    if name in ("p2p-hang.log", "ray-head-unreachable.log"):
+    if name in ("p2p-hang.log", "nccl-diag-write-mismatch.log", "ray-head-unreachable.log"):
         secondary = "[rank1]: BrokenPipeError: [Errno 32] Broken pipe\n"
     else:
         secondary = SECONDARY_ERRORS
