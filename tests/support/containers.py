@@ -64,6 +64,13 @@ def install_podman(host, *shared):
         tar -c . | podman import --quiet - {IMAGE}""")
 
 
+def install_podman_once(guest):
+    """Several test modules share the virtual machines, and only the guest sees its own files."""
+    if not guest.sh(f"[ ! -d {guest.folder}/image ] || echo installed"):
+        guest.sh(f"mkdir -p {guest.folder}/drivers")
+        install_podman(guest)
+
+
 def start(host, name="job", flags="--network host --ipc host", image=IMAGE):
     """Starts an idle container, as the recipes do that run their job with `exec`."""
     host.sh(f"podman run -d --name {name} {flags} {image} sleep infinity")

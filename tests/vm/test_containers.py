@@ -21,8 +21,7 @@ BRIEF_CHECK = cli.patched("measure.load.data_check", "MAX_SECONDS", 0.7)
 @pytest.fixture(scope="module")
 def both(vm_lab):
     def install(guest):
-        guest.sh(f"mkdir {guest.folder}/drivers")
-        containers.install_podman(guest)
+        containers.install_podman_once(guest)
         guest.sh(f"""
             cd {guest.folder}/image; cp -r {PROVIDERS} etc
             tar -c . | podman import --quiet - {WITH_PROVIDERS}""")

@@ -71,10 +71,7 @@ def test_a_users_own_job_needs_sudo(lab, hosts):
 @pytest.mark.timeout(600)
 def test_a_job_in_a_container_is_read_from_the_hosts(lab, hosts):
     for host in hosts:
-        # Another test may have set up the guest's Podman.
-        if not (host.folder / "image").exists():
-            host.sh(f"mkdir -p {host.folder}/drivers")
-            containers.install_podman(host)
+        containers.install_podman_once(host)
         containers.start(host)
     try:
         start_ranks(hosts, "podman exec job")
