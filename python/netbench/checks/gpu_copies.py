@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from ..model.evidence import Fault
+from ..model.evidence import Fault, is_corruption
 from ..model.gpus import GpuCopy, GpuLinks
 from ..model.inventory import Host
 from ..model.run import Ceiling, Run, Series
@@ -44,13 +44,9 @@ def tests_on(run: Run, host: str) -> list[Series]:
 
 
 def symptom_of(fault: Fault) -> Symptom:
-    return (
-        "hangs"
-        if fault.kind in HANGS
-        else "corrupts"
-        if fault.kind == FaultKind.CORRUPT
-        else "fails"
-    )
+    if fault.kind in HANGS:
+        return "hangs"
+    return "corrupts" if is_corruption(fault) else "fails"
 
 
 def is_unfinished(series: Series) -> bool:

@@ -13,6 +13,8 @@ from ..model.run import Run
 from ..protocol.faults import FaultKind
 from .ceilings import line_rate
 
+MAX_LISTED_PAIRS = 6
+
 
 def interface_names(hosts: Sequence[str], interfaces: Mapping[str, Sequence[str]]) -> str:
     names = ["+".join(interfaces[host]) for host in hosts if host in interfaces]
@@ -25,6 +27,14 @@ def host_names(hosts: Sequence[str]) -> str:
 
 def host_list(hosts: Sequence[str]) -> str:
     return ", ".join(hosts) if len(hosts) <= 4 else f"{hosts[0]} and {len(hosts) - 1} more"
+
+
+def between_pairs(host_pairs: Sequence[Sequence[str]]) -> str:
+    """Lists pairs of hosts, as in "between a and c, or between b and d". The rest are counted."""
+    parts = [f"between {' and '.join(pair)}" for pair in host_pairs[:MAX_LISTED_PAIRS]]
+    if more := len(host_pairs[MAX_LISTED_PAIRS:]):
+        parts.append(f"for {units.count(more, 'more pair')}")
+    return ", or ".join(parts)
 
 
 def all_host_names(hosts: Sequence[str]) -> str:

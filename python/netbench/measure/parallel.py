@@ -13,6 +13,8 @@ Outcome = TypeVar("Outcome")
 
 # A link that is this far behind the others has a problem, so they stop waiting for it.
 BARRIER_TIMEOUT_SECONDS = 10.0
+#: How many hosts to work on at once.
+MAX_HOSTS = 32
 
 
 def each(

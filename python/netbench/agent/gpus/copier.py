@@ -43,8 +43,9 @@ class GpuCopier(Role, GpuRequests):
         return list(itertools.starmap(is_in_use, enumerate(addresses)))
 
     def peer_pairs(self, gpus: list[int]) -> list[tuple[int, int]]:
-        pairs = ((first, second) for first, second in itertools.permutations(gpus, 2))
-        return [pair for pair in pairs if _core.can_access_peer(*pair)]
+        # One query covers both directions.
+        peers = {pair for pair in itertools.combinations(gpus, 2) if _core.can_access_peer(*pair)}
+        return [pair for pair in itertools.permutations(gpus, 2) if {pair, pair[::-1]} & peers]
 
     def open_copy(self, ends: CopyEnds, capacity: int, cpus: list[int], timeout: float) -> None:
         self._session = None

@@ -16,8 +16,6 @@ from ..jobs.rails import ports_of
 from .entry import Diagnosis, Stage, finding, note, warning
 from .wording import setting_advice
 
-MAX_LISTED_PAIRS = 6
-
 
 @finding(
     "crossed-cables",
@@ -114,10 +112,7 @@ def uncabled_pairs(run: IndexedRun) -> Iterator[Diagnosis]:
     networks = run.derived(Networks)
     if not (mesh := networks.partial_mesh):
         return
-    names = [" and ".join(pair) for pair in mesh.uncabled]
-    listed = ", or ".join(f"between {pair}" for pair in names[:MAX_LISTED_PAIRS])
-    if more := len(names[MAX_LISTED_PAIRS:]):
-        listed += f", or for {units.count(more, 'more pair')}"
+    listed = labels.between_pairs(mesh.uncabled)
     rate = kind = units.line_rate(networks.speed(mesh.links))
     switch = f"a {rate} switch"
     if all(thunderbolt.carries(*run.port(*port)) for port in ports_of(mesh.links)):

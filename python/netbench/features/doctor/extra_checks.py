@@ -27,7 +27,6 @@ from ...plan.cabling import all_addresses
 from ...progress import Progress
 from ...protocol.messages.survey import SurveyRequests
 
-MAX_PARALLEL_HOSTS = 32
 # A host may have hundreds, and what blocks its traffic to one usually blocks all.
 MAX_OWN_ADDRESSES = 8
 # If this many pairs of devices connect across rails, a switch joins the rails.
@@ -54,7 +53,7 @@ def read_limits(cluster: Cluster) -> list[str]:
         host.limits.clock_seconds = clock - min(max(clock, requested_at), time.time())
         return None
 
-    return list(filter(None, parallel.each(read, cluster.hosts, MAX_PARALLEL_HOSTS)))
+    return list(filter(None, parallel.each(read, cluster.hosts, parallel.MAX_HOSTS)))
 
 
 def try_default_addresses(cluster: Cluster, reachability: Sequence[Reach]) -> None:

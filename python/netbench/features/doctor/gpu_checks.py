@@ -29,7 +29,6 @@ SCHEDULE = Schedule((MESSAGE_BYTES,), rounds=2, seconds=0.005)
 # NCCL connects the GPUs during its first operation.
 ALLREDUCE_TIMEOUT_SECONDS = 45.0
 ALLREDUCE_ROUNDS = 5
-MAX_PARALLEL_HOSTS = 32
 
 
 def run(recording: Recording[DoctorOptions], cluster: Cluster, progress: Progress) -> None:
@@ -53,7 +52,7 @@ def run(recording: Recording[DoctorOptions], cluster: Cluster, progress: Progres
             tests.append(_allreduce(cluster, host, is_p2p_disabled=False))
         return tests
 
-    for host, tests in zip(hosts, parallel.each(check, hosts, MAX_PARALLEL_HOSTS), strict=True):
+    for host, tests in zip(hosts, parallel.each(check, hosts, parallel.MAX_HOSTS), strict=True):
         record.gpu_checks += tests
         broken = [path.direct for path in broken_paths(record, host.name)]
         host.p2p_broken = bool(broken)

@@ -58,9 +58,9 @@ def bring_up(transaction: Transaction, nics: Sequence[Nic], take_survey: TakeSur
     return replace(survey, nics=list(map(as_found, survey.nics)))
 
 
-def take_down_unused(transaction: Transaction, raised: Sequence[Nic], plan: Plan) -> None:
+def take_down_unused(transaction: Transaction, brought_up: Sequence[Nic], plan: Plan) -> None:
     used = {nic.key for nic in plan.cabling.nics}
-    unused = (nic for nic in raised if nic.key not in used)
+    unused = (nic for nic in brought_up if nic.key not in used)
     transaction.change((nic.host.name, [steps.set_link(nic.name, "down")], []) for nic in unused)
 
 

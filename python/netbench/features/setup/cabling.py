@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ... import units
 from ...checks import labels
 from ...grouping import grouped
 from ...model.inventory import Host
@@ -20,7 +19,6 @@ from .state import Nic, Remark, Survey
 Shape = Literal["none", "pair", "switch", "ring", "mesh", "partial"]
 #: Interfaces that are to share a subnet, one on each of their hosts.
 Rail = tuple[Nic, ...]
-MAX_LISTED_PAIRS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -262,10 +260,8 @@ def _uncabled_pairs(
 ) -> Iterator[Remark]:
     joined = _joined_pairs(segments)
     pairs = itertools.combinations((host.name for host in hosts), 2)
-    if missing := [" and ".join(pair) for pair in pairs if pair not in joined]:
-        listed = ", or ".join(f"between {pair}" for pair in missing[:MAX_LISTED_PAIRS])
-        if more := len(missing[MAX_LISTED_PAIRS:]):
-            listed += f", or for {units.count(more, 'more pair')}"
+    if missing := [pair for pair in pairs if pair not in joined]:
+        listed = labels.between_pairs(missing)
         advice = "Add the missing cables, or connect the hosts to a switch."
         if shape == "ring":
             advice = f"A ring of {len(hosts)} hosts needs a switch, except for MLX's ring backend."
@@ -281,10 +277,12 @@ def _crossed(survey: Survey, segments: Sequence[Segment]) -> Iterator[Remark]:
     # Without RDMA devices to put in order, only equal names show which ports correspond.
     if not has_rdma and len({frozenset(nic.name for nic in nics) for nics in by_host}) != 1:
         return
-    orders = [
-        tuple(map(nics.index, sorted(nics, key=lambda nic: nic.pci_order[not has_rdma :])))
-        for nics in by_host
-    ]
+
+    def position(nic: Nic) -> tuple[str, ...]:
+        return nic.pci_order if has_rdma else (nic.name,)
+
+    # For each host, the rails in the order of its interfaces.
+    orders = [tuple(map(nics.index, sorted(nics, key=position))) for nics in by_host]
     usual = max(orders, key=orders.count, default=())
     for nics, order in zip(by_host, orders, strict=True):
         if moved := [

@@ -102,10 +102,10 @@ def _apply(
 ) -> Plan:
     """Returns the plan that was applied."""
     transaction.become_root(shown.hosts_to_change)
-    if raised := shown.cabling.to_bring_up:
-        user.show([view.activity(f"Bringing up {cabling.describe(raised)}")])
+    if brought_up := shown.cabling.to_bring_up:
+        user.show([view.activity(f"Bringing up {cabling.describe(brought_up)}")])
     # Root can read more files, and an interface that was down can now be traced.
-    survey = applying.bring_up(transaction, raised, take_survey)
+    survey = applying.bring_up(transaction, brought_up, take_survey)
     has_new_carrier = any(nic.state.carrier and not nic.state.up for nic in survey.nics)
     plan = applying.retry(
         partial(_make_plan, survey, prober, options, may_bring_up=False),
@@ -113,12 +113,12 @@ def _apply(
         applying.FORWARDING_SECONDS if has_new_carrier else 0,
     )
     _stop_if_blocked(plan, shown, user)
-    if raised or plan.new_settings != shown.new_settings:
+    if brought_up or plan.new_settings != shown.new_settings:
         user.show(view.of_revised_plan(plan))
         if plan.changes:
             user.confirm(view.plan_question(plan))
         transaction.become_root(plan.hosts_to_change)
-    applying.take_down_unused(transaction, raised, plan)
+    applying.take_down_unused(transaction, brought_up, plan)
     testable = mtu.testable(prober, plan.cabling.segments)
     if any(change.mtu.trial for change in plan.changes):
         user.show([view.activity("Testing jumbo frames")])

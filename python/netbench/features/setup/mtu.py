@@ -78,12 +78,12 @@ def choose(
     if outcome == "dropped":
         return fall_back(segment, MtuChoice(STANDARD_MTU, trial=current), outcome)
     # A Mac is configured by hand, and so cannot take part in a trial.
-    leaders = [nic.state.mtu for nic in nics if nic in fixed or nic.host.is_mac]
+    fixed_mtus = [nic.state.mtu for nic in nics if nic in fixed or nic.host.is_mac]
     # An earlier choice holds after a reboot, and for a host that joins.
-    leaders = leaders or [nic.record.settings.mtu for nic in nics if nic.record]
-    if not leaders and current > STANDARD_MTU and all(nic.state.mtu == current for nic in nics):
+    fixed_mtus = fixed_mtus or [nic.record.settings.mtu for nic in nics if nic.record]
+    if not fixed_mtus and current > STANDARD_MTU and all(nic.state.mtu == current for nic in nics):
         return MtuChoice(current)
-    wanted = min(*(leaders or [JUMBO_MTU]), limit)
+    wanted = min(*(fixed_mtus or [JUMBO_MTU]), limit)
     if wanted <= max(current, STANDARD_MTU):
         text = f"The MTU for {describe(nics)} is {wanted}, because {why_limited}."
         remark = Remark("note", "no-jumbo-frames", text) if limit <= STANDARD_MTU else None

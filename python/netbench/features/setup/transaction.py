@@ -7,6 +7,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from ...checks import labels
+from ...checks.verdict import INTERRUPTED
 from ...cluster.cluster import Cluster
 from ...cluster.replies import gather, gather_outcomes
 from ...errors import NetbenchError
@@ -40,7 +41,7 @@ class Transaction:
             is_error = isinstance(error, NetbenchError)
             cause = str(error).rstrip(".") if is_error else "Interrupted"
             failure = NetbenchError(f"{cause}. {transaction._roll_back()}")
-            failure.exit_status = getattr(error, "exit_status", 130)
+            failure.exit_status = getattr(error, "exit_status", INTERRUPTED)
             raise failure from None
 
     def become_root(self, hosts: Iterable[str]) -> None:

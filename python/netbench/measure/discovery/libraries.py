@@ -21,8 +21,6 @@ from .. import parallel
 from ..runner import running
 from . import inventories
 
-MAX_PARALLEL_HOSTS = 32
-
 
 def probe(
     cluster: Cluster, libraries: Collection[Library], with_gpus: bool, chosen_nccl: str | None
@@ -112,4 +110,4 @@ def try_cma(cluster: Cluster) -> list[str]:
             host.cma = False
         return None
 
-    return list(filter(None, parallel.each(attempt, cluster.hosts, MAX_PARALLEL_HOSTS)))
+    return list(filter(None, parallel.each(attempt, cluster.hosts, parallel.MAX_HOSTS)))
